@@ -1,0 +1,30 @@
+"""clinfit takes a clinical study's table to a model one can trust."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clinfit.errors import ClinfitError as ClinfitError
+
+if TYPE_CHECKING:
+    from clinfit.api.fitting import fit as fit
+
+# Each name is imported on first use, so that a command pays only for what it runs.
+_HOMES = {
+    "fit": "clinfit.api.fitting",
+}
+_SUBPACKAGES = ("network", "risk")
+
+__all__ = ["ClinfitError"]
+__all__ += [*_HOMES, *_SUBPACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"clinfit.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'clinfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
