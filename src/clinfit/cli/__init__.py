@@ -1,0 +1,40 @@
+"""The command line. Each command lives in a module of its own, which parses, calls one public function and prints."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from clinfit.errors import ClinfitError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+app = App(
+    name="clinfit",
+    help="From a clinical study's table to a model one can trust.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+# A command's module is imported only when it runs. It returns its exit status, or None for 0.
+_COMMANDS = {
+    "fit": ("fit:fit", "Fit a model to a table."),
+    "summary": ("summary:summary", "Print a saved fit again."),
+}
+for _name, (_target, _help) in _COMMANDS.items():
+    app.command(f"clinfit.cli.{_target}", name=_name, help=_help)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. A traceback from here always means a bug."""
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:
+        return BAD_INPUT
+    except ClinfitError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return INTERRUPTED
