@@ -1,0 +1,34 @@
+"""Options that every command with a table shares.
+
+def command(data: str, *, reading: ReadingOptions = DEFAULT_READING) -> None:
+    clinfit.function(data, **reading.keywords())
+"""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Literal, cast
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from clinfit.api.data import Reading
+
+
+@Parameter(name="*", group="Reading the table")
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    where: str | None = None
+    """Keep the rows where this expression holds, such as "WT > 50 and sex == 'F'"."""
+    encoding: str | None = None
+    """A text file's encoding, such as cp1252. Detected by default."""
+    sheet: str | None = None
+    """A workbook's sheet, by name or by position from 1."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, where the file leaves it in doubt."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year, where the dates leave it in doubt."""
+
+    def keywords(self) -> "Reading":
+        return cast("Reading", asdict(self))
+
+
+DEFAULT_READING = ReadingOptions()
