@@ -1,0 +1,124 @@
+"""Loops and memory: the nodes that turn expressions into a program.
+
+Inside a loop every number is a vector with one lane a subject; outside all loops it is a scalar.
+A node is computed in the innermost loop that it depends on, so what does not change is hoisted by construction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinfit.graph.node import ONE, ZERO, Node, Value, as_node, innermost, intern
+
+
+@dataclass(eq=False)
+class Cell:
+    """What makes one carried value distinct from another, and where its next value is kept."""
+
+    next: Node | None = None
+
+
+class Loop:
+    """Runs at most `count` turns, and stops sooner once `condition` holds in no lane.
+
+    A lane whose condition fails keeps its carried values, adds nothing to totals and stores nothing. So one
+    construct is both the scan over subjects with unequal numbers of rows and the masked `while` of a solver.
+    """
+
+    def __init__(self, count: Value, parent: Loop | None) -> None:
+        self.count = as_node(count)
+        self.parent = parent
+        self.depth: int = 1 if parent is None else parent.depth + 1
+        self.condition = ONE
+
+    @property
+    def index(self) -> Node:
+        return intern("index", (), None, self)
+
+    def carry(self, initial: Value) -> Node:
+        """A value handed from turn to turn. It reads as its value at the start of the turn."""
+        return Node("carry", (as_node(initial),), Cell(), self)
+
+    def update(self, carried: Node, value: Value) -> Node:
+        """Set a carried value for the next turn, and return its value after the loop."""
+        carried.detail.next = as_node(value)
+        return self.final(carried)
+
+    def final(self, carried: Node) -> Node:
+        return intern("final", (carried,), self, self.parent)
+
+    def total(self, value: Node) -> Node:
+        """The sum over turns. An outermost loop's total is summed over the lanes too."""
+        return ZERO if value is ZERO else intern("total", (value,), self, self.parent)
+
+    def pin(self, value: Node) -> Node:
+        """The same value, kept inside: work on it is skipped when the loop has no turn."""
+        return value if value.op == "constant" else intern("pin", (value,), None, self)
+
+    def ranking(self, key: Node, scratch: Buffer) -> Node:
+        """Sort each lane's turns by `key`, stably. `scratch` needs two vectors a turn; `ranked` reads the result."""
+        return intern("ranking", (key,), (self, scratch), self.parent)
+
+    def holds(self, node: Node) -> bool:
+        loop = node.loop
+        while loop is not None and loop.depth > self.depth:
+            loop = loop.parent
+        return loop is self
+
+
+def ranked(ranking: Node, place: Node) -> Node:
+    """In each lane, the turn that came at `place` in a ranking."""
+    return intern("ranked", (ranking, place), ranking.detail[1], innermost([ranking, place]))
+
+
+def address(offset: int, *steps: tuple[Node, int]) -> Node:
+    """A position in a buffer that all lanes share: `offset` plus each index times its stride."""
+    indices = tuple(index for index, _ in steps)
+    return intern("address", indices, (offset, tuple(stride for _, stride in steps)), innermost(indices))
+
+
+def lane(loop: Loop) -> Node:
+    """0, 1, 2, ... across the lanes."""
+    return intern("lane", (), None, loop)
+
+
+class Buffer:
+    """Doubles in memory: fixed `data`, private `scratch` space, or else an argument that each call supplies.
+
+    Whole vectors are read from fixed data, which must be padded for that. Arguments are touched in live lanes only.
+    """
+
+    def __init__(self, name: str, size: int, *, data: np.ndarray | None = None, scratch: bool = False) -> None:
+        self.name = name
+        self.size = size
+        self.data = data
+        self.scratch = scratch
+
+    @classmethod
+    def of(cls, data: np.ndarray) -> Buffer:
+        return cls("data", data.size, data=np.ascontiguousarray(data, dtype=np.float64).ravel())
+
+    def scalar(self, position: int) -> Node:
+        return intern("load", (address(position),), self, None)
+
+    def index(self, at: Node) -> Node:
+        """A whole number that all lanes share, for use in an address or as a loop's count."""
+        return intern("load_index", (at,), self, at.loop)
+
+    def lanes(self, at: Node) -> Node:
+        return intern("load", (at,), self, at.loop)
+
+    def gather(self, positions: Node, loop: Loop) -> Node:
+        """Each lane reads from a position of its own. Lanes that are idle in `loop` read the first element."""
+        return intern("gather", (positions,), self, loop)
+
+    def store(self, at: Node, value: Value, loop: Loop | None = None) -> Node:
+        return intern("store", (at, as_node(value)), self, loop)
+
+    def scatter_add(self, positions: Node, value: Node, loop: Loop) -> Node:
+        return intern("scatter_add", (positions, value), self, loop)
+
+    def clear(self, start: int, stop: int) -> Node:
+        return intern("clear", (), (self, start, stop), None)

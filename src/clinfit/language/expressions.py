@@ -1,0 +1,154 @@
+"""Syntax trees to graph nodes over a table's columns, and those nodes' values."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+import numpy as np
+
+from clinfit.errors import ClinfitError, did_you_mean
+from clinfit.graph import Node, as_node, evaluate, symbol, symbols_in
+from clinfit.graph.functions import MODEL_FUNCTIONS, add_up, equal, power
+from clinfit.language.parser import parse_expression
+from clinfit.language.syntax import Expr
+from clinfit.tables import Table
+
+DATA_SYMBOLS = ("column", "level")
+
+_OPERATORS: dict[str, Callable[..., Node]] = {
+    "+": lambda *values: add_up(values),
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": power,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": equal,
+    "!=": lambda a, b: ~equal(a, b),
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "neg": operator.neg,
+    "brackets": lambda inner: inner,
+}
+_MISPLACED = {
+    "string": 'Text can only be compared with a column, as in `sex == "M"`.',
+    "rows": "Square brackets choose a response's rows, on the left of `~`. Here, use `ifelse`.",
+    ":": "`:` joins terms. To multiply, write `*`.",
+    "|": "A group effect belongs on a parameter's own line, as in `a ~ 1 + (1 | ID)`. For logic, write `or`.",
+    "||": "A group effect belongs on a parameter's own line, as in `a ~ 1 + (1 || ID)`. For logic, write `or`.",
+}
+
+
+def column(name: str) -> Node:
+    return symbol("column", name)
+
+
+def level(name: str, label: str) -> Node:
+    """1 where the column holds that label, and 0 where it holds another."""
+    return symbol("level", (name, label))
+
+
+class Scope:
+    """Gives names their meaning. Here every name is a column; a model adds its own.
+
+    While `training`, text compared with a column must occur in it, which catches a misspelt label.
+    """
+
+    def __init__(self, table: Table, training: bool = True) -> None:
+        self.table = table
+        self.training = training
+
+    def node(self, expr: Expr) -> Node:
+        if expr.kind == "number":
+            return as_node(float(expr.text))
+        if expr.kind == "name":
+            return self.name(expr)
+        if expr.kind == "call":
+            return self.call(expr)
+        if expr.kind in ("==", "!=") and any(arg.kind == "string" for arg in expr.args):
+            matches = self._matches(*sorted(expr.args, key=lambda arg: arg.kind == "string"))
+            return matches if expr.kind == "==" else ~matches
+        if expr.kind not in _OPERATORS:
+            raise expr.error(_MISPLACED[expr.kind])
+        return _OPERATORS[expr.kind](*map(self.node, expr.args))
+
+    def declared_names(self) -> Iterable[str]:
+        return ()
+
+    def column_named(self, expr: Expr) -> str | None:
+        """The column that an expression names, if it is just such a name."""
+        if expr.kind != "name" or expr.text in self.declared_names():
+            return None
+        return self.table.find(expr.text)
+
+    def required_column(self, expr: Expr) -> str:
+        if (name := self.column_named(expr)) is None:
+            raise expr.error(f"`{expr.label}` must be a column here.{did_you_mean(expr.label, self.table.names)}")
+        return name
+
+    def name(self, expr: Expr) -> Node:
+        if expr.text == "pi" and "pi" not in self.table.names:
+            return as_node(math.pi)
+        if (name := self.column_named(expr)) is None:
+            raise self.unknown(expr)
+        return column(name)
+
+    def unknown(self, expr: Expr) -> ClinfitError:
+        return expr.error(f"The table has no column `{expr.text}`.{did_you_mean(expr.text, self.table.names)}")
+
+    def call(self, expr: Expr) -> Node:
+        if expr.text not in MODEL_FUNCTIONS:
+            advice = " Write `log`." if expr.text == "ln" else did_you_mean(expr.text, MODEL_FUNCTIONS)
+            raise expr.error(f"`{expr.text}` is not a function that an expression can use.{advice}")
+        build, fewest, most = MODEL_FUNCTIONS[expr.text]
+        args, _ = expr.arguments()
+        if not fewest <= len(args) <= most:
+            wanted = f"{fewest} or more arguments" if most > fewest else f"{fewest} argument{'s' * (fewest > 1)}"
+            raise expr.error(f"`{expr.text}` takes {wanted}, not {len(args)}.")
+        return build(*map(self.node, args))
+
+    def _matches(self, subject: Expr, text: Expr) -> Node:
+        name = self.required_column(subject.bare())
+        factor = self.table.factor(name)
+        if self.training and factor.code_of(text.text) is None:
+            shown = ", ".join(factor.levels[:10]) + ", ..." * (len(factor.levels) > 10)
+            raise text.error(f"Column `{name}` never holds `{text.text}`. It holds: {shown}.")
+        return level(name, text.text)
+
+
+def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
+    """Each data-only node's value on every row; NaN where a cell that it needs is missing."""
+    factor_of = cache(table.factor)
+
+    def value_of(leaf: Node) -> np.ndarray:
+        kind, name = leaf.detail
+        if kind == "column":
+            return table.numbers(name)
+        factor = factor_of(name[0])
+        code = factor.code_of(name[1])
+        return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)
+
+    return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, value_of)]
+
+
+def is_data(node: Node) -> bool:
+    return all(leaf.detail[0] in DATA_SYMBOLS for leaf in symbols_in([node]))
+
+
+def columns_in(nodes: Iterable[Node]) -> list[str]:
+    """The names of the columns that the nodes read."""
+    leaves = (leaf.detail for leaf in symbols_in(nodes, *DATA_SYMBOLS))
+    return list(dict.fromkeys(name if kind == "column" else name[0] for kind, name in leaves))
+
+
+def select_rows(table: Table, where: str) -> Table:
+    """The rows where the expression holds. A row where it cannot be judged, for a missing cell, is not kept."""
+    [holds] = data_values([Scope(table).node(parse_expression(where))], table)
+    kept = np.abs(holds) > 0
+    if not kept.any():
+        raise ClinfitError(f"No rows are left where `{where}`.")
+    return table.take(kept)

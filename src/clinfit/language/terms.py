@@ -1,0 +1,119 @@
+"""The right side of a linear predictor, expanded by R's rules into terms, offsets and group effects."""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+from clinfit.language.syntax import Expr
+
+MAX_TERMS = 1000
+
+Term = tuple[Expr, ...]  # the variables that an interaction multiplies
+
+
+@dataclass
+class Terms:
+    intercept: bool = True
+    terms: list[Term] = field(default_factory=list)
+    offsets: list[Expr] = field(default_factory=list)
+    groups: list["GroupTerm"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    effects: Terms
+    grouping: tuple[Expr, ...]  # the columns whose combinations are the groups
+    correlated: bool
+    label: str | None  # effects that share a label are correlated across parameters
+    source: Expr
+
+
+def expand_terms(expr: Expr) -> Terms:
+    """Main effects come first, then interactions by their order."""
+    if expr.kind in ("|", "||"):  # `1 | g` is short for `1 + (1 | g)`
+        groups = _group_terms(expr)
+        return Terms(groups[0].effects.intercept, groups[0].effects.terms, [], groups)
+    expanded = Terms()
+    _add(expr, expanded)
+    expanded.terms = sorted(_distinct(expanded.terms), key=len)
+    return expanded
+
+
+def term_key(term: Term) -> frozenset[str]:
+    return frozenset(variable.label for variable in term)
+
+
+def _distinct(terms: list[Term]) -> list[Term]:
+    first: dict[frozenset[str], Term] = {}
+    for term in terms:
+        first.setdefault(term_key(term), tuple({variable.label: variable for variable in term}.values()))
+    return list(first.values())
+
+
+def _is_number(expr: Expr, *values: float) -> bool:
+    return expr.kind == "number" and float(expr.text) in values
+
+
+def _add(expr: Expr, expanded: Terms) -> None:
+    if expr.kind == "+":
+        for summand in expr.args:
+            _add(summand, expanded)
+    elif _is_number(expr, 0, 1):
+        expanded.intercept = _is_number(expr, 1)
+    elif expr.kind in ("-", "neg") and _is_number(expr.args[-1], 1):
+        if expr.kind == "-":
+            _add(expr.args[0], expanded)
+        expanded.intercept = False
+    elif expr.bare().kind in ("|", "||"):
+        expanded.groups += _group_terms(expr.bare())
+    elif expr.is_call("offset"):
+        args, _ = expr.arguments()
+        if len(args) != 1:
+            raise expr.error("`offset` takes one expression.")
+        expanded.offsets += args
+    else:
+        expanded.terms += _products(expr, expr)
+        if len(expanded.terms) > MAX_TERMS:
+            raise expr.error(f"A linear predictor is limited to {MAX_TERMS:,} terms.")
+
+
+def _products(expr: Expr, whole: Expr) -> list[Term]:
+    if expr.kind in ("name", "call") and not expr.is_call("offset"):
+        return [(expr,)]
+    if expr.kind in ("brackets", "+"):
+        return [term for arg in expr.args for term in _products(arg, whole)]
+    if expr.kind in (":", "*"):
+        left, right = (_products(arg, whole) for arg in expr.args)
+        if len(left) * len(right) > MAX_TERMS:
+            raise whole.error(f"A linear predictor is limited to {MAX_TERMS:,} terms.")
+        crossed = [a + b for a, b in product(left, right)]
+        return _distinct(crossed if expr.kind == ":" else left + right + crossed)
+    text = whole.bare().span.text
+    raise whole.error(
+        f"Arithmetic has no meaning among terms. Write `I({text})` to estimate a slope for it, "
+        f"or `offset({text})` to add it as it is."
+    )
+
+
+def _group_terms(expr: Expr) -> list[GroupTerm]:
+    left, grouping = expr.args
+    label = None
+    if left.kind == "|":
+        left, shared = left.args
+        if shared.kind not in ("name", "number") or expr.kind == "||":
+            raise shared.error("Correlated effects are written `(1 | label | group)`, with any name as the label.")
+        label = shared.text
+    effects = expand_terms(left)
+    if effects.offsets or effects.groups or not (effects.intercept or effects.terms):
+        raise left.error("A group effect needs `1` or some terms here, as in `(1 + x | group)`.")
+    return [GroupTerm(effects, columns, expr.kind == "|", label, expr) for columns in _groupings(grouping)]
+
+
+def _groupings(expr: Expr) -> list[tuple[Expr, ...]]:
+    expr = expr.bare()
+    if expr.kind == "name":
+        return [(expr,)]
+    if expr.kind not in ("/", ":"):
+        raise expr.error("A group is a column, `a:b` for the combinations of two, or `a/b` for b nested in a.")
+    outer, inner = map(_groupings, expr.args)
+    nested = [outer[-1] + columns for columns in inner]
+    return outer + nested if expr.kind == "/" else nested
