@@ -1,6 +1,8 @@
 """Reading text, and writing files so that nothing is lost."""
 
+import codecs
 import json
+import math
 import os
 import secrets
 import shutil
@@ -31,14 +33,23 @@ def decode(content: bytes, name: str, encoding: str | None = None) -> str:
     """Bytes as text, with a note if they were not UTF-8. `name` stands for the file in messages."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, cp_isolation=[encoding] if encoding else None).best()
+    # A named encoding is believed, however odd its text looks.
+    named: dict[str, Any] = {"cp_isolation": [_codec_name(encoding)], "threshold": math.inf} if encoding else {}
+    match = from_bytes(content, preemptive_behaviour=False, **named).best()
     if match is None:
         raise ClinfitError(
             f"{name} is not text in {encoding or 'a known encoding'}. Name its encoding with --encoding."
         )
     if not encoding and match.encoding not in ("ascii", "utf_8"):
         note(f"Read {name} as {match.encoding}. If its text looks wrong, name the encoding with --encoding.")
-    return str(match)
+    return str(match).removeprefix("\ufeff")
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise ClinfitError(f"There is no encoding `{encoding}`. Common ones are utf-8, cp1252 and cp932.") from None
 
 
 def check_output(path: PathLike | None, inputs: Iterable[object] = ()) -> None:

@@ -1,5 +1,6 @@
 """How every public function takes its table."""
 
+from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
 from clinfit.tables import Data, Table, read_table
@@ -13,6 +14,7 @@ class Reading(TypedDict, total=False):
     sheet: str | int | None
     decimal: str | None
     date_order: str | None
+    na: str | Sequence[str | float] | None
 
 
 def load_table(data: Data, **reading: Unpack[Reading]) -> Table:

@@ -5,7 +5,7 @@ def command(data: str, *, reading: ReadingOptions = DEFAULT_READING) -> None:
 """
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from cyclopts import Parameter
 
@@ -26,6 +26,8 @@ class ReadingOptions:
     """The decimal mark, where the file leaves it in doubt."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year, where the dates leave it in doubt."""
+    na: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """Further marks for a missing value, such as -99,unknown."""
 
     def keywords(self) -> "Reading":
         return cast("Reading", asdict(self))

@@ -1,15 +1,28 @@
 """The one way in: any source to a `Table`."""
 
 import os
+import re
 import sys
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
 import polars as pl
 
+from clinfit.errors import ClinfitError
 from clinfit.files import PathLike, read_bytes
+from clinfit.messages import note
+from clinfit.tables.columns import MISSING, Conventions, trimmed, type_columns
+from clinfit.tables.dates import DATE_ORDERS
+from clinfit.tables.formats import frame_grid, read_content
+from clinfit.tables.layout import Grid, check_width
+from clinfit.tables.numerals import COMMA, POINT
 from clinfit.tables.table import Table
+from clinfit.text import counted
+
+_DECIMAL_MARKS = {None: None, "point": POINT, "comma": COMMA, POINT: POINT, COMMA: COMMA}
+_ROW_NUMBER_NAME = re.compile(r"|Unnamed: 0|\.\.\.1|rownames|__index_level_0__")
 
 
 class Frame(Protocol):
@@ -29,13 +42,82 @@ def read_table(
     sheet: str | int | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    na: str | Sequence[str | float] | None = None,
 ) -> Table:
+    """Read a file (`-` for standard input), a pandas or Polars frame, or a dict of columns.
+
+    `sheet` is a name, or a position from 1. `decimal` (`point`, `comma`) and `date_order` (`dmy`, `mdy`, `ymd`) settle
+    what the file leaves in doubt. `na` lists further marks for a missing value, such as `-99`.
+    """
     if isinstance(source, Table):
         return source
+    if decimal not in _DECIMAL_MARKS:
+        raise ClinfitError(f"decimal must be point or comma, not {decimal}.")
+    if date_order not in (None, *DATE_ORDERS):
+        raise ClinfitError(f"date_order must be dmy, mdy or ymd, not {date_order}.")
     if isinstance(source, str | os.PathLike):
-        content = sys.stdin.buffer.read() if source == "-" else read_bytes(source)
-        frame = pl.read_csv(content, null_values=["", ".", "NA"], infer_schema_length=None)
-        return Table(frame, np.arange(frame.height) + 2)
-    if not isinstance(source, pl.DataFrame):
-        source = pl.DataFrame({str(k): np.asarray(v).tolist() for k, v in source.items()}, strict=False)  # type: ignore[union-attr]
-    return Table(source.fill_nan(None), np.arange(source.height) + 1)
+        name, content = _content_of(source)
+        grid = read_content(content, name, encoding, sheet, _DECIMAL_MARKS[decimal])
+    else:
+        name, grid = "The table", frame_grid(source)
+    marks = [str(mark).strip() for mark in (na.split(",") if isinstance(na, str) else na or ())]
+    conventions = Conventions(_DECIMAL_MARKS[decimal], date_order, marks, grid.separator, grid.decimal_seen)
+    table = _table_of(_without_ignored_rows(grid), name, conventions)
+    if not len(table):
+        raise ClinfitError(f"{name} has no rows of data.")
+    return table
+
+
+def _content_of(path: PathLike) -> tuple[str, bytes]:
+    if path == "-":
+        return "Standard input", sys.stdin.buffer.read()
+    if "\n" in str(path):
+        raise ClinfitError("The data must be the path of a file, not its text.")
+    return str(path), read_bytes(path)
+
+
+def _table_of(grid: Grid, name: str, conventions: Conventions) -> Table:
+    check_width(len(grid.columns), name)
+    columns: dict[str, pl.Series] = {}
+    uses: Counter[str] = Counter()
+    titles = trimmed(pl.Series([cells.name for cells in grid.columns], dtype=pl.String))
+    for position, (cells, title) in enumerate(zip(grid.columns, titles, strict=True)):
+        title = " ".join(title.split())  # a sheet's header may wrap
+        if (not title and _is_blank(cells)) or (not columns and _is_row_numbers(cells, title)):
+            continue
+        title = title.lstrip("# ") or title if position == 0 else title
+        title = unique = title or f"column {position + 1}"
+        uses[title] += 1
+        while unique in columns:
+            unique = f"{title} ({uses[title]})" if unique == title else f"{unique}'"
+        columns[unique] = cells.rename(unique)
+    if not columns:
+        raise ClinfitError(f"{name} has no rows of data.")
+    frame, spellings = type_columns(pl.DataFrame(list(columns.values())), conventions)
+    return Table(frame, grid.row_numbers, spellings, tuple(title for title in uses if uses[title] > 1), grid.origin)
+
+
+def _is_blank(cells: pl.Series) -> bool:
+    return bool((trimmed(cells.cast(pl.String)) == "").all())
+
+
+def _is_row_numbers(cells: pl.Series, title: str) -> bool:
+    """The first column that R and pandas add."""
+    if not _ROW_NUMBER_NAME.fullmatch(title):
+        return False
+    numbers = trimmed(cells.cast(pl.String)).cast(pl.Int64, strict=False)
+    return numbers.null_count() == 0 and numbers.n_unique() == len(numbers)
+
+
+def _without_ignored_rows(grid: Grid) -> Grid:
+    """In a NONMEM table, a first column `C` holds a C in the rows to ignore, and nothing or 0 in the others."""
+    names = [cells.name.strip("# ").upper() for cells in grid.columns]
+    if names[:1] != ["C"] or not {"ID", "TIME"}.intersection(names):
+        return grid
+    marks = trimmed(grid.columns[0].cast(pl.String)).fill_null("")
+    is_ignored = marks.str.contains(r"^([Cc]\b|#)")
+    if not is_ignored.any() or not (is_ignored | marks.is_in([*MISSING, "0"])).all():
+        return grid
+    note(f"Skipped {counted(int(is_ignored.sum()), 'row')} marked in the column `C`.")
+    columns = [cells.filter(~is_ignored) for cells in grid.columns]
+    return replace(grid, columns=columns, row_numbers=grid.row_numbers[~is_ignored.to_numpy()])

@@ -1,0 +1,138 @@
+"""A file's bytes to a grid. The content says what the format is, so that standard input and any name will do."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+
+from clinfit.errors import ClinfitError
+from clinfit.files import decode
+from clinfit.messages import note
+from clinfit.tables.delimited import read_delimited
+from clinfit.tables.frames import columns_of
+from clinfit.tables.layout import Grid
+
+# An archive may unpack to the larger of these. Real tables shrink 5 to 50 times.
+MOST_UNPACKED_BYTES = 2**28
+MOST_UNPACKED_RATIO = 200
+
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "lzma": rb"\xfd7zXZ\x00",
+    "zip": rb"PK\x03\x04",
+    "workbook": rb"\xd0\xcf\x11\xe0",
+    "Parquet": rb"PAR1[\x00-\x1f]",
+    "Arrow": rb"ARROW1\x00",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+    "SAS": rb"\x00{12}\xc2\xea\x81\x60",
+    "SPSS": rb"\$FL[23]",
+    "Stata": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00",
+    "R": rb"RD[XAB][23]\n|X\n\x00\x00\x00[\x02\x03]",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "PDF": rb"%PDF-",
+    "netCDF": rb"\x89HDF",
+    "image": rb"\x89PNG|\xff\xd8\xff",
+    "HTML or XML": rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)",
+    "JSON": rb'\s*(\[\s*)?\{\s*"',
+}
+_STATISTICS_READERS = {"SAS transport": "read_xport", "SAS": "read_sas7bdat", "SPSS": "read_sav", "Stata": "read_dta"}
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+def read_content(content: bytes, name: str, encoding: str | None, sheet: str | int | None, decimal: str | None) -> Grid:
+    """`name` stands for the file in messages."""
+    kind = _kind_of(content)
+    if kind in ("gzip", "bz2", "lzma", "zip"):
+        with _damage_reported(name, kind):
+            content = _unpacked(content, kind, name)
+        kind = _kind_of(content)
+    if sheet is not None and kind not in ("workbook", "zip"):
+        raise ClinfitError(f"{name} is not a workbook, so it has no sheet `{sheet}`.")
+    if kind == "text":
+        if content.isascii() and encoding is None:  # Polars takes these bytes as they are
+            return read_delimited(content, name, decimal)
+        return read_delimited(decode(content, name, encoding).encode(errors="replace"), name, decimal)
+    with _damage_reported(name, kind):
+        if kind in ("workbook", "zip"):
+            from clinfit.tables.workbooks import read_workbook
+
+            return read_workbook(content, name, sheet)
+        return replace(frame_grid(_binary_frame(content, kind, name, encoding)), origin=f"a file in {kind} format")
+
+
+def frame_grid(source: Any) -> Grid:
+    columns = columns_of(source)
+    return Grid(columns, np.arange(len(columns[0]) if columns else 0) + 1, "a frame")
+
+
+def _kind_of(content: bytes) -> str:
+    # Only a start that is not a plain name is worth the compiling of every signature.
+    if re.match(rb'"?[A-Za-z_.]{1,30}"?[,;\t]', content):
+        return "text"
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, content[:200])), "text")
+
+
+@contextmanager
+def _damage_reported(name: str, kind: str) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file, and those written in Rust may panic."""
+    try:
+        yield
+    except (ClinfitError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ClinfitError(f"{name} is damaged or locked, and cannot be read as a {kind} file: {reason}.") from error
+
+
+def _unpacked(content: bytes, kind: str, name: str) -> bytes:
+    """The one file in an archive. A workbook is an archive too, and comes back as it is."""
+    limit = max(MOST_UNPACKED_BYTES, MOST_UNPACKED_RATIO * len(content))
+    too_large = ClinfitError(
+        f"{name} unpacks to more than {limit // 2**20:,} MB, the limit for its size. Unpack it first."
+    )
+    stream: IO[bytes]
+    if kind == "zip":
+        import zipfile
+
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise too_large
+        if _WORKBOOK_PARTS.intersection(archive.namelist()):
+            return content
+        members = [member for member in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.", member)]
+        if len(members) != 1:
+            raise ClinfitError(f"{name} holds {len(members)} files, not one. Unpack it, and name the table.")
+        stream = archive.open(members[0])
+    else:
+        stream = import_module(kind).open(io.BytesIO(content))
+    unpacked = io.BytesIO()
+    with stream:
+        while block := stream.read(2**22):
+            if unpacked.write(block) and unpacked.tell() > limit:
+                raise too_large
+    return unpacked.getvalue()
+
+
+def _binary_frame(content: bytes, kind: str, name: str, encoding: str | None) -> Any:
+    if kind == "Parquet":
+        return pl.read_parquet(io.BytesIO(content))
+    if kind == "Arrow":
+        return pl.read_ipc(io.BytesIO(content))
+    if kind not in _STATISTICS_READERS:
+        raise ClinfitError(f"{name} is in {kind} format, which is not read as a table. Save the table as CSV.")
+    if kind == "SAS transport" and len(content) % 80:
+        raise ValueError("it ends within a record")
+    import pyreadstat
+
+    read = getattr(pyreadstat, _STATISTICS_READERS[kind])
+    columns, about = read(io.BytesIO(content), encoding=encoding, output_format="dict")
+    if coded := [column for column, labels in about.variable_value_labels.items() if len(labels) > 2]:
+        note(f"{name}: the codes of {', '.join(coded)} are read, not their labels. `factor()` makes them categories.")
+    return columns

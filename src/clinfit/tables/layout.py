@@ -1,0 +1,238 @@
+"""Where the table lies among the titles, comments, units and totals of a file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from clinfit.errors import ClinfitError
+from clinfit.messages import note
+from clinfit.tables.columns import MISSING, trimmed
+from clinfit.text import counted
+
+HEAD_ROWS = 300  # the header is sought among these
+MOST_COLUMNS = 20_000
+
+ROW = "row"  # beside a body's cells, whose columns are named by position: the row's number in the file
+
+_NUMBER = re.compile(r"[<>]?\s*[+−-]?[.,]?\d[\d.,' \u00a0\u202f]*([eEdD][+-]?\d+)?")
+_UNIT = (
+    r"[mµμunpkd]?(g|l|mol|m|iu|u|eq)2?|h|hrs?|hours?|min(ute)?s?|s|sec|d|days?|w(ee)?ks?|months?|y|yrs?|years?"
+    r"|%|cm|m²|mm ?hg|bpm|lbs?|mcg|°?[cf]|units?|1"
+)
+_UNITS = re.compile(rf"(?i)[(\[].*[)\]]|(?!1$)({_UNIT})([/*·. ]({_UNIT}))*")
+_RULE = re.compile(r":?[-=_]{3,}[-=+: ]*")
+_COMMENT = r"^#($|[^A-Z]|[A-Z][^/!?]*$)"  # but not a spreadsheet's #N/A or #REF!
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|(geo\w* ?)?mean|average|median|sd|cv ?%?|min|max|n):?")
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Columns as found in a source, before typing. Their names may be empty or repeated."""
+
+    columns: list[pl.Series]
+    row_numbers: np.ndarray
+    origin: str
+    separator: str | None = None
+    decimal_seen: str | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    position: int  # among the rows that were searched
+    body: int  # the position of the first row of data
+
+
+def is_comment(row: Row) -> bool:
+    return bool(row) and row[0].startswith(("#", "```"))
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def check_width(columns: int, name: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise ClinfitError(f"{name} has {columns:,} columns; the limit is {MOST_COLUMNS:,}.")
+
+
+class _Shape:
+    """What the later rows, which are surely data, show of each column."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        filled = [row for row in rows if any(row) and not is_comment(row)]
+        widest = Counter(sum(map(bool, row)) > 1 for row in filled)[True]
+        filled = [row for row in filled if sum(map(bool, row)) > 1 or widest * 4 < len(filled)]
+        later = filled[len(filled) // 2 :]
+        cells: dict[int, list[str]] = {}
+        for row in later:
+            for position, cell in enumerate(row):
+                if cell:
+                    cells.setdefault(position, []).append(cell)
+        self.used = {position for position, column in cells.items() if len(column) * 3 >= len(later)} or set(cells)
+        known = {position: [cell for cell in cells[position] if cell not in MISSING] for position in self.used}
+        self.numeric = {place for place, column in known.items() if sum(map(is_number, column)) * 2 > len(column)}
+        self.counts = Counter(entry for row in filled for entry in enumerate(row))
+
+    def cover(self, row: Row) -> int:
+        return sum(1 for position, cell in enumerate(row) if cell and position in self.used)
+
+    def spans(self, row: Row) -> bool:
+        """Whether the row is filled in most columns, as a title is not."""
+        return self.cover(row) * 2 > len(self.used)
+
+    def numeric_cells(self, row: Row) -> list[str]:
+        return [cell for place, cell in enumerate(row) if place in self.numeric and cell not in MISSING]
+
+    def is_data(self, row: Row) -> bool:
+        if self.numeric:
+            cells = self.numeric_cells(row)
+            return self.spans(row) and bool(cells) and all(map(is_number, cells))
+        return any(self.counts[entry] > 1 for entry in enumerate(row) if entry[1])
+
+    def could_be_names(self, row: Row) -> bool:
+        return self.spans(row) and not any(is_number(cell) or (cell and cell in MISSING - {"NA", "na"}) for cell in row)
+
+    def is_units(self, row: Row) -> bool:
+        cells = self.numeric_cells(row)
+        return (
+            not any(map(is_number, row)) and sum(bool(_UNITS.fullmatch(cell)) for cell in cells) * 2 >= len(cells) > 0
+        )
+
+
+def find_header(rows: Sequence[Row], name: str) -> Header:
+    """The header among the first rows of a file, whose cells are trimmed."""
+    if not any(map(any, rows)):
+        raise ClinfitError(f"{name} is empty: it has no rows.")
+    check_width(max(map(len, rows)), name)
+    shape = _Shape(rows)
+    position = _header_position(rows, shape, name)
+    if above := [row for row in rows[:position] if any(row) and not is_comment(row)]:
+        note(f"Skipped {counted(len(above), 'row')} above the header of {name}, from `{_quoted(above[0])}`.")
+    body = position + 1
+    while body < len(rows):
+        if shape.is_units(rows[body]):
+            note(f"Skipped a row of units below the header of {name}: `{_quoted(rows[body])}`.")
+        elif not all(_RULE.fullmatch(cell) for cell in rows[body] if cell):
+            break
+        body += 1
+    first, *others = rows[position]
+    return Header([first.lstrip("# "), *others], position, body)
+
+
+def _header_position(rows: Sequence[Row], shape: _Shape, name: str) -> int:
+    def is_wide(row: Row) -> bool:  # the first column may hold row numbers, under no name
+        return shape.spans(row) or (any(row) and not row[0] and shape.cover(row) >= len(shape.used) - 1 > 0)
+
+    wide = [position for position, row in enumerate(rows) if is_wide(row) and not is_comment(row)]
+    if not wide:
+        return max(range(len(rows)), key=lambda position: any(rows[position]))
+    best = wide[0]
+    commented = [position for position in range(best) if is_comment(rows[position]) and shape.spans(rows[position])]
+    if commented and (shape.is_data(rows[best]) or any(map(is_number, shape.numeric_cells(rows[best])))):
+        return commented[-1]
+    for position in wide[1:]:
+        row, current = rows[position], rows[best]
+        if shape.is_data(row) or (shape.numeric == shape.used and shape.is_data(current)):
+            break
+        is_set_apart = not any(rows[position - 1]) or current[0].endswith(":") or any(map(is_number, current))
+        is_better = shape.cover(row) > shape.cover(current) or (is_set_apart and bool(shape.numeric))
+        if is_better and shape.could_be_names(row) and not shape.is_units(row) and _is_distinct(row):
+            best = position
+    # A wide table may have times for names, but then its other columns have names that no cell below repeats.
+    labels = [entry for entry in enumerate(rows[best]) if entry[1] not in MISSING and not is_number(entry[1])]
+    if shape.is_data(rows[best]) and shape.numeric and all(shape.counts[entry] > 1 for entry in labels):
+        raise ClinfitError(
+            f"{name} needs a header with a name for each column. Its first full row is `{_quoted(rows[best])}`."
+        )
+    return best
+
+
+def _is_distinct(row: Row) -> bool:
+    filled = [cell for cell in row if cell]
+    return len(set(filled)) * 2 > len(filled)
+
+
+def _quoted(row: Row) -> str:
+    text = ", ".join(cell for cell in row if cell)
+    return text if len(text) <= 60 else f"{text[:60]}..."
+
+
+def data_rows(body: pl.DataFrame, names: Sequence[str], name: str) -> pl.DataFrame:
+    """The body without empty rows, comments, repeats of the header, and the totals and footnotes at its end."""
+    cells = body.select(str(position) for position in range(len(names)))
+    is_kept = ~_is_empty(cells)
+    if (first := cells["0"]).dtype == pl.String:
+        is_comment_row = _is_comment(cells, is_kept)
+        if is_comment_row.any():
+            note(f"Skipped {counted(int(is_comment_row.sum()), 'row')} of {name} marked with #.")
+        is_kept &= ~is_comment_row
+        if len(names) > 1 and cells["1"].dtype == pl.String and (is_repeat := first == names[0]).any():
+            is_kept &= ~(is_repeat & (trimmed(cells["1"]) == names[1])).fill_null(False)
+    body = body if is_kept.all() else body.filter(is_kept)
+    if footer := _footer_length(body, len(names)):
+        note(
+            f"Skipped {counted(footer, 'row')} of totals or notes at the end of {name}, from row {body[ROW][-footer]}."
+        )
+    return body.head(body.height - footer)
+
+
+def _is_empty(cells: pl.DataFrame) -> pl.Series:
+    """Each column is looked at only in the rows that are empty so far."""
+    suspects = pl.int_range(cells.height, eager=True)
+    for column in sorted(cells, key=lambda column: (column.dtype == pl.String, column.null_count())):
+        found = column.gather(suspects) if len(suspects) < len(column) else column
+        suspects = suspects.filter(
+            (trimmed(found) == "").fill_null(True) if found.dtype == pl.String else found.is_null()
+        )
+        if suspects.is_empty():
+            break
+    return pl.repeat(False, cells.height, eager=True).scatter(suspects, True)
+
+
+def _is_comment(cells: pl.DataFrame, is_filled: pl.Series) -> pl.Series:
+    """Rows that start with #. In a column of labels `#12` is a label, so there a comment must be `# like this`."""
+    first = cells["0"]
+    is_marked = first.str.starts_with("#").fill_null(False)
+    if not is_marked.any():
+        return is_marked
+    is_marked &= first.str.contains(_COMMENT)
+    others = trimmed(first.filter(is_filled & ~is_marked).head(HEAD_ROWS)).fill_null("")
+    if sum(is_number(cell) or cell in MISSING for cell in others) * 2 > len(others):
+        return is_marked
+    return is_marked & (first.str.contains(r"^#+(\s|$)") | (_is_empty(cells.drop("0")) & (cells.width > 1)))
+
+
+def _footer_length(body: pl.DataFrame, width: int) -> int:
+    """How many of the last rows are summaries, or lone remarks below a gap."""
+    tail = body.tail(20)
+    rows = [[str(cell or "").strip() for cell in row[:width]] for row in tail.cast(pl.String).rows()]
+    numbers = tail[ROW].to_list()
+    length = 0
+    for position in range(len(rows) - 1, 0, -1):
+        filled = [(place, cell) for place, cell in enumerate(rows[position]) if cell]
+        place, label = filled[0] if filled else (0, "")
+        column = body[str(place)]
+        if column.dtype != pl.String or is_number(label) or (column == label).sum() > 1:
+            break
+        is_among_numbers = is_number(rows[0][place])
+        is_apart = numbers[position] > numbers[position - 1] + 1
+        is_total = "total" in label.lower() and any(is_number(cell) for _, cell in filled)
+        if _SUMMARY.fullmatch(label) and (is_among_numbers or is_apart or is_total):
+            length = len(rows) - position
+        elif len(filled) == 1 < width and label not in MISSING:
+            if is_apart or label.startswith(("```", "*")) or (is_among_numbers and " " in label):
+                length = len(rows) - position
+        elif not _SUMMARY.fullmatch(label):
+            break
+    return length
+
+
+def grid_columns(body: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
+    return [body[str(position)].rename(name) for position, name in enumerate(names)]
