@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.graph import Node
 from clinfit.graph.functions import equal, multiply_out
-from clinfit.language.expressions import Scope, columns_in, data_values, is_data, level
+from clinfit.language.expressions import Scope, categories, columns_in, data_node, data_values, level
 from clinfit.language.splines import MAX_KNOTS, default_knots, spline_basis
 from clinfit.language.syntax import Expr
 from clinfit.language.terms import Term, Terms, term_key
@@ -87,36 +87,14 @@ def _variable(expr: Expr, scope: Scope, coding: Coding) -> _Variable:
     if name is not None and (scope.table.is_text(name) if scope.training else expr.label in coding.levels):
         return _factor(expr, None, scope, coding)
     if expr.is_call("I") and len(expr.args) == 1:
-        return _Variable(expr.label, {expr.label: _data_node(expr.arguments()[0][0], scope)})
-    return _Variable(expr.label, {expr.label: _data_node(expr, scope)})
-
-
-def _data_node(expr: Expr, scope: Scope) -> Node:
-    node = scope.node(expr)
-    if not is_data(node):
-        raise expr.error(
-            f"A term must come from the table alone, but `{expr.label}` depends on a parameter. "
-            "Put it in an `offset(...)`, or in the response's expression."
-        )
-    return node
+        return _Variable(expr.label, {expr.label: data_node(expr.arguments()[0][0], scope)})
+    return _Variable(expr.label, {expr.label: data_node(expr, scope)})
 
 
 def _factor(expr: Expr, reference: Expr | None, scope: Scope, coding: Coding) -> _Variable:
     name = scope.column_named(expr)
-    node = None if name is not None else _data_node(expr, scope)
-    if name is not None:
-        found = scope.table.factor(name)
-        codes, labels = found.codes, list(found.levels)
-    else:
-        assert node is not None
-        [values] = data_values([node], scope.table)
-        distinct = np.unique(values[~np.isnan(values)])
-        codes = np.where(np.isnan(values), -1, np.searchsorted(distinct, values))
-        labels = [repr(float(value)).removesuffix(".0") for value in distinct]
-
-    def code_of(label: str) -> int | None:
-        return found.code_of(label) if name is not None else labels.index(label) if label in labels else None
-
+    found = categories(expr, scope)
+    codes, labels, code_of = found.codes, list(found.levels), found.code_of
     if scope.training:
         _check_level_count(expr, labels)
         first = 0 if reference is None else code_of(reference.text)
@@ -131,7 +109,7 @@ def _factor(expr: Expr, reference: Expr | None, scope: Scope, coding: Coding) ->
             f"`{expr.label}` is `{labels[codes[row]]}` in {scope.table.row_name(row)}, a category that the model "
             f"has never seen. It knows: {', '.join(levels)}."
         )
-    nodes = [level(name, label) if name is not None else equal(node, float(label)) for label in levels]
+    nodes = [level(name, label) if name is not None else equal(scope.node(expr), float(label)) for label in levels]
     return _Variable(expr.label, {f"{expr.label}={label}": n for label, n in zip(levels, nodes, strict=True)}, True)
 
 
@@ -152,7 +130,7 @@ def _spline(expr: Expr, scope: Scope, coding: Coding) -> _Variable:
     knots = [scope.node(arg) for arg in given]
     if not args or len(knots) == 2 or any(knot.op != "constant" for knot in knots):
         raise expr.error("Write `rcs(x, 4)` with a number of knots, or `rcs(x, 20, 40, 60)` with three or more places.")
-    x, label = _data_node(args[0], scope), args[0].label
+    x, label = data_node(args[0], scope), args[0].label
     if scope.training:
         coding.knots[expr.label] = _knots(expr, x, [knot.detail for knot in knots], scope)
     basis = spline_basis(x, coding.knots[expr.label])

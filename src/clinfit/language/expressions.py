@@ -12,9 +12,10 @@ from clinfit.graph import Node, as_node, evaluate, symbol, symbols_in
 from clinfit.graph.functions import MODEL_FUNCTIONS, add_up, equal, power
 from clinfit.language.parser import parse_expression
 from clinfit.language.syntax import Expr
-from clinfit.tables import Table
+from clinfit.tables import Factor, Table
 
-DATA_SYMBOLS = ("column", "level")
+# A "known" symbol is data that does not come straight from a column; whoever makes one keeps its values.
+DATA_SYMBOLS = ("column", "level", "known")
 
 _OPERATORS: dict[str, Callable[..., Node]] = {
     "+": lambda *values: add_up(values),
@@ -120,8 +121,8 @@ class Scope:
         return level(name, text.text)
 
 
-def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
-    """Each data-only node's value on every row; NaN where a cell that it needs is missing."""
+def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
+    """Gives a data symbol's value on every row."""
     factor_of = cache(table.factor)
 
     def value_of(leaf: Node) -> np.ndarray:
@@ -132,7 +133,30 @@ def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
         code = factor.code_of(name[1])
         return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)
 
-    return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, value_of)]
+    return value_of
+
+
+def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
+    """Each data-only node's value on every row; NaN where a cell that it needs is missing."""
+    return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, cell_reader(table))]
+
+
+def categories(expr: Expr, scope: Scope) -> Factor:
+    """The distinct values of a column, or of an expression of columns, and which one each row holds."""
+    if (name := scope.column_named(expr)) is not None:
+        return scope.table.factor(name)
+    [values] = data_values([data_node(expr, scope)], scope.table)
+    return scope.table.with_columns({" value": values}).factor(" value")
+
+
+def data_node(expr: Expr, scope: Scope) -> Node:
+    node = scope.node(expr)
+    if not is_data(node):
+        raise expr.error(
+            f"Only the table can be used here, but `{expr.label}` depends on a parameter. "
+            "Put it in an `offset(...)`, or in the response's expression."
+        )
+    return node
 
 
 def is_data(node: Node) -> bool:
@@ -141,7 +165,7 @@ def is_data(node: Node) -> bool:
 
 def columns_in(nodes: Iterable[Node]) -> list[str]:
     """The names of the columns that the nodes read."""
-    leaves = (leaf.detail for leaf in symbols_in(nodes, *DATA_SYMBOLS))
+    leaves = (leaf.detail for leaf in symbols_in(nodes, "column", "level"))
     return list(dict.fromkeys(name if kind == "column" else name[0] for kind, name in leaves))
 
 

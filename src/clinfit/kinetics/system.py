@@ -1,0 +1,68 @@
+"""What a model says about its compartments, before any table is bound to it."""
+
+from dataclasses import dataclass, field
+
+from clinfit.graph import ZERO, Node, symbol
+
+TIME = symbol("time", "t")
+DOSE_STATEMENTS = ("f", "lag", "dur", "rate")
+PK_ARGUMENTS = ("cl", "v", "ka", "q", "vp", "q2", "vp2", "vmax", "km")
+DEFAULT_TOLERANCE = 1e-6
+
+_PERIPHERALS = {"peripheral": ("q", "vp"), "peripheral2": ("q2", "vp2")}
+
+
+def amount_in(compartment: str) -> Node:
+    return symbol("state", compartment)
+
+
+def pk_compartments(arguments: dict[str, Node] | set[str]) -> list[str]:
+    """The compartments that these arguments of `pk` spell, in the order of their numbers."""
+    peripherals = [name for name, (flow, _) in _PERIPHERALS.items() if flow in arguments]
+    return ["depot"] * ("ka" in arguments) + ["central", *peripherals]
+
+
+def peripherals_of(pk: dict[str, Node]) -> list[tuple[Node, Node]]:
+    """Each peripheral compartment's clearance and volume."""
+    return [(pk[flow], pk[volume]) for flow, volume in _PERIPHERALS.values() if flow in pk]
+
+
+def pk_slopes(pk: dict[str, Node]) -> dict[str, Node]:
+    """The differential equations of `pk`, for when there is no closed form."""
+    concentration = amount_in("central") / pk["v"]
+    slopes = {"central": -pk.get("cl", ZERO) * concentration}
+    if "vmax" in pk:
+        slopes["central"] -= pk["vmax"] * concentration / (pk["km"] + abs(concentration))
+    if "ka" in pk:
+        slopes["depot"] = -(pk["ka"] * amount_in("depot"))
+        slopes["central"] -= slopes["depot"]
+    for name, (flow, volume) in zip(_PERIPHERALS, peripherals_of(pk), strict=False):
+        slopes[name] = flow * (concentration - amount_in(name) / volume)
+        slopes["central"] -= slopes[name]
+    return {name: slopes[name] for name in pk_compartments(pk)}
+
+
+@dataclass
+class System:
+    pk: dict[str, Node] = field(default_factory=dict)  # empty without `pk(...)`
+    own_slopes: dict[str, Node] = field(default_factory=dict)  # from `d/dt` lines
+    initial: dict[str, Node] = field(default_factory=dict)
+    dosing: dict[tuple[str, str], Node] = field(default_factory=dict)  # ("lag", "depot") and the like
+    tolerance: float = DEFAULT_TOLERANCE
+    carry_forward: bool = False  # whether an interval takes its covariates from the row that begins it
+
+    @property
+    def compartments(self) -> list[str]:
+        return (pk_compartments(self.pk) if self.pk else []) + list(self.own_slopes)
+
+    @property
+    def has_closed_form(self) -> bool:
+        return not self.own_slopes and "vmax" not in self.pk
+
+    @property
+    def slopes(self) -> dict[str, Node]:
+        return (pk_slopes(self.pk) if self.pk else {}) | self.own_slopes
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.pk.values(), *self.own_slopes.values(), *self.initial.values(), *self.dosing.values()]
