@@ -77,8 +77,14 @@ def test_a_cut_file_is_refused(tmp_path, kind):
 
 @pytest.mark.parametrize(
     "make",
-    [dict, pl.DataFrame, pl.LazyFrame, pd.DataFrame]
-    + [lambda columns: pd.DataFrame(columns).convert_dtypes(), lambda columns: pd.DataFrame(columns).set_index("ID")],
+    [
+        dict,
+        pl.DataFrame,
+        pl.LazyFrame,
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).set_index("ID"),
+    ],
 )
 def test_frames(make):
     check(read_table(make(COLUMNS)))

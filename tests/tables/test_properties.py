@@ -23,15 +23,16 @@ pieces = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 SOUND = "ID,DATE,TIME,DV,arm\n1,2024-01-31,8:00,<0.5,T\n1,2024-02-01,9:30,2.5,T\n2,2024-02-01,8:00,.,R\n"
 
 
-def read(content, is_large):
+def read(content, is_quick):
     stdin = io.TextIOWrapper(io.BytesIO(content))
-    with patch("sys.stdin", stdin), patch.object(delimited, "LARGE_BYTES", 0 if is_large else 2**30):
+    split = delimited._split_with_numbers if is_quick else lambda *_: None
+    with patch("sys.stdin", stdin), patch.object(delimited, "_split_with_numbers", split):
         return read_table("-")
 
 
-def use_every_way(content, is_large):
+def use_every_way(content, is_quick):
     try:
-        table = read(content, is_large)
+        table = read(content, is_quick)
     except ClinfitError:
         return
     assert Table.from_bytes(table.to_bytes()).frame.equals(table.frame)
@@ -47,14 +48,14 @@ def use_every_way(content, is_large):
 
 @quick
 @given(st.one_of(pieces.map(str.encode), st.binary(max_size=40)), st.booleans())
-def test_any_content_gives_a_table_or_an_error(content, is_large):
-    use_every_way(content, is_large)
+def test_any_content_gives_a_table_or_an_error(content, is_quick):
+    use_every_way(content, is_quick)
 
 
 @settings(quick, max_examples=60)
 @given(st.integers(0, len(SOUND)), st.integers(0, 12), st.lists(st.sampled_from(PIECES), max_size=3), st.booleans())
-def test_a_damaged_file_gives_a_table_or_an_error(start, length, inserted, is_large):
-    use_every_way((SOUND[:start] + "".join(inserted) + SOUND[start + length :]).encode(), is_large)
+def test_a_damaged_file_gives_a_table_or_an_error(start, length, inserted, is_quick):
+    use_every_way((SOUND[:start] + "".join(inserted) + SOUND[start + length :]).encode(), is_quick)
 
 
 numbers = st.one_of(st.none(), st.integers(-(10**6), 10**6), st.floats(-1e9, 1e9).map(lambda value: round(value, 3)))
@@ -68,14 +69,14 @@ labels = st.sampled_from(["a", "b c", "d,e", "f;g", 'h"i', "j\nk", "None", "<5"]
     st.sampled_from(["\n", "\r\n"]),
     st.booleans(),
 )
-def test_a_written_table_reads_back(rows, marks, line_end, is_large):
+def test_a_written_table_reads_back(rows, marks, line_end, is_quick):
     separator, decimal = marks
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator=line_end)
     writer.writerow(["time", "x", "arm", "y"])
     for position, row in enumerate(rows):
         writer.writerow(str(cell).replace(".", decimal) if cell is not None else "" for cell in (position + 0.5, *row))
-    table = read(text.getvalue().encode(), is_large)
+    table = read(text.getvalue().encode(), is_quick)
     x, arms, y = zip(*rows, strict=True)
     np.testing.assert_array_equal([table.numbers("x"), table.numbers("y")], np.array([x, y], float))
     assert tuple(table.frame["arm"]) == arms

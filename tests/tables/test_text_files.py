@@ -24,11 +24,11 @@ def lines(*rows):
     return "\n".join(rows) + "\n"
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=["numbers as it splits", "text first"])
 def read(request, tmp_path, monkeypatch):
-    """Reads text by the route for small files, and by the one for large files."""
-    if request.param == "large":
-        monkeypatch.setattr(delimited, "LARGE_BYTES", 0)
+    """Reads text by the quick route, and by the one that a stray cell forces."""
+    if request.param == "text first":
+        monkeypatch.setattr(delimited, "_split_with_numbers", lambda *_: None)
 
     def read(text, **options):
         path = tmp_path / "data.csv"

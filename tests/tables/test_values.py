@@ -59,7 +59,7 @@ def test_limits_are_censored():
     assert not table.is_text("x")
     with pytest.raises(ClinfitError, match=r"row 3: `BLQ`.*--lloq"):
         table.censored_numbers("x")
-    with pytest.raises(ClinfitError, match="row 1: `<0.5` is a limit"):
+    with pytest.raises(ClinfitError, match=r"row 1: `<0.5` is a limit"):
         table.numbers("x")
 
 

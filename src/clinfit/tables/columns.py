@@ -4,15 +4,17 @@ A column whose cells are all numbers becomes numeric. Any other keeps its text, 
 beside a `Spelling` that says how to read it. So a bad cell is an error only where its column is used.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from clinfit.tables.dates import date_order_shown
-from clinfit.tables.numerals import COMMA, POINT, decimal_shown, plain_numbers, read_limits, read_numbers, read_truths
+from clinfit.tables.numerals import COMMA, POINT, decimal_shown, plain_numbers, read_limits, read_numbers
 
 MISSING = frozenset(
     {"", ".", "-", "--", "–", "—", "?", "NA", "na", "N/A", "n/a", "N/a", "N.A.", "n.a.", "#N/A", "<NA>"}
@@ -22,9 +24,12 @@ MISSING = frozenset(
 _MISSING_AMONG_NUMBERS = r"(?i)^(n\.?/?a\.?|[+-]?nan|null|missing|\.[a-z_])$"
 _PADDING = " \t\r\n\u00a0\u2007\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])id$|^u?subj(ect)?(id)?$|^pat(ient)?(id)?$)|[a-z]I[Dd]$")
+_DIGIT = re.compile(r"\d")
+_DECIMAL_MARKS = [".", ",", "\uff0e", "\uff0c"]
 _WITH_UNIT = r"^[+-]?[0-9][0-9.,]*\s*([%\p{L}][\p{L}/²2]*)$"
 
-SAMPLE_CELLS = 1000
+SAMPLE_CELLS = 100
+MOST_WORDS = 1000  # so few distinct cells are quicker to look at one by one
 LARGEST_EXACT_INTEGER = 2**53
 MOST_LABELS_WITH_A_UNIT = 12  # `5 mg` and `10 mg` are arms; dozens such as `71 kg` are measurements
 
@@ -59,49 +64,67 @@ def trimmed(cells: pl.Series) -> pl.Series:
 
 def type_columns(frame: pl.DataFrame, conventions: Conventions) -> tuple[pl.DataFrame, dict[str, Spelling]]:
     """Columns of integers, floats or text, and the spelling of each of the last."""
-    decimals = _decimal_marks([cells for cells in frame if cells.dtype == pl.String], conventions)
-    columns, spellings = [], {}
-    for cells in frame:
-        cells = _without_marks(cells, conventions.na)
-        if cells.dtype == pl.String:
-            cells, spellings[cells.name] = _typed(cells, decimals[cells.name], conventions.date_order)
-        elif cells.dtype == pl.Categorical:
-            cells, spellings[cells.name] = _labels(cells.cast(pl.String)), Spelling()
-        elif cells.dtype == pl.Float64 and cells.is_nan().any():
-            cells = cells.fill_nan(None)
-        columns.append(cells)
-    typed = pl.DataFrame(columns)
-    return typed, {name: spelling for name, spelling in spellings.items() if typed[name].dtype == pl.String}
+    columns = [_without_marks(cells, conventions.na) for cells in frame]
+    typed = {cells.name: _typed_plainly(cells) for cells in columns}
+    unsettled = [cells for cells in columns if typed[cells.name] is None]
+    decimals = _decimal_marks(unsettled, conventions)
+    results = [typed[cells.name] or _typed(cells, decimals[cells.name], conventions.date_order) for cells in columns]
+    spellings = {cells.name: spelling for cells, spelling in results if cells.dtype == pl.String}
+    return pl.DataFrame([cells for cells, _ in results]), spellings
+
+
+def _typed_plainly(cells: pl.Series) -> tuple[pl.Series, Spelling] | None:
+    """A column that is numeric or categorical already, or that has no digit in it; None for any other."""
+    if cells.dtype == pl.Categorical:
+        return _labels(cells.cast(pl.String)), Spelling()
+    if cells.dtype != pl.String:
+        has_nan = cells.dtype == pl.Float64 and math.isnan(cells.sum())
+        return cells.fill_nan(None) if has_nan else cells, Spelling()
+    if any(cell and _DIGIT.search(cell) for cell in cells.head(SAMPLE_CELLS).to_list()):
+        return None
+    distinct = cells.unique()
+    words = [word for word in distinct.head(MOST_WORDS).to_list() if word is not None]
+    if len(distinct) > MOST_WORDS or any(map(_DIGIT.search, words)):
+        return None
+    labels = {word.strip(_PADDING) for word in words} - MISSING
+    if not labels:
+        return pl.Series(cells.name, [None], pl.Float64).new_from_index(0, len(cells)), Spelling()
+    is_boolean = {label.lower() for label in labels} <= {"true", "false"}
+    return cells if labels == set(words) else _labels(cells), Spelling("boolean" if is_boolean else "text")
 
 
 def _decimal_marks(columns: list[pl.Series], conventions: Conventions) -> dict[str, str | None]:
     """Each column's decimal mark: the one that its own cells prove, or else the one that the other columns do."""
-    with_commas = {cells.name for cells in columns if cells.str.contains(COMMA, literal=True).any()}
-    if conventions.decimal or not (with_commas or conventions.separator == ";"):
-        return {cells.name: conventions.decimal or POINT for cells in columns}
-    own = {cells.name: decimal_shown(_sample_with_marks(cells)) for cells in columns}
+    if conventions.decimal:
+        return {cells.name: conventions.decimal for cells in columns}
+    samples = {cells.name: _sample_with_marks(cells) for cells in columns}
+    own = {name: decimal_shown(sample) for name, sample in samples.items()}
     proved = {*own.values(), conventions.decimal_seen} - {None}
 
-    def borrowed(name: str) -> str | None:
-        if proved == {POINT} or (not proved and name not in with_commas and conventions.separator != ";"):
+    def borrowed(sample: list[str]) -> str | None:
+        could_be_comma = conventions.separator == ";" or any(COMMA in cell for cell in sample)
+        if proved == {POINT} or not sample or not (proved or could_be_comma):
             return POINT
-        # Quoted decimal commas in a comma-separated file are too odd to turn another column's 1.234 into 1234.
-        return COMMA if proved == {COMMA} and (name in with_commas or conventions.separator == ";") else None
+        # Without semicolons, another column's decimal commas are too little to turn 1.234 into 1234.
+        return COMMA if proved == {COMMA} and could_be_comma else None
 
-    return {name: mark or borrowed(name) for name, mark in own.items()}
+    return {name: own[name] or borrowed(sample) for name, sample in samples.items()}
 
 
-def _sample_with_marks(cells: pl.Series) -> pl.Series:
-    """Cells with a digit after a point or a comma, from all along the column."""
-    for candidates in (_spread(cells), cells):
-        marked = candidates.filter(candidates.str.contains(r"[.,\uff0e\uff0c]\d"))
-        if len(marked) * 10 >= SAMPLE_CELLS or len(candidates) == len(cells):
-            break
-    return _spread(marked)
+def _sample_with_marks(cells: pl.Series) -> list[str]:
+    """Cells with a digit and a point or a comma, from all along the column."""
+
+    def marked(sample: pl.Series) -> list[str]:
+        with_digits = [cell for cell in sample.to_list() if cell and _DIGIT.search(cell)]
+        return [cell for cell in with_digits if any(mark in cell for mark in _DECIMAL_MARKS)]
+
+    if len(sample := marked(_spread(cells))) * 4 >= SAMPLE_CELLS or len(cells) < SAMPLE_CELLS:
+        return sample
+    return marked(_spread(cells.filter(cells.str.contains_any(_DECIMAL_MARKS) & (cells != "."))))
 
 
 def _spread(cells: pl.Series) -> pl.Series:
-    return cells.gather_every(len(cells) // SAMPLE_CELLS + 1)
+    return cells.gather(np.arange(0, len(cells), len(cells) // SAMPLE_CELLS + 1))
 
 
 def _without_marks(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
@@ -125,61 +148,58 @@ def _labels(cells: pl.Series) -> pl.Series:
 
 
 def _typed(cells: pl.Series, decimal: str | None, date_order: str | None) -> tuple[pl.Series, Spelling]:
-    first = cells.head(SAMPLE_CELLS)
-    if not trimmed(first).equals(first):
+    if any(cell and cell != cell.strip(_PADDING) for cell in cells.head(SAMPLE_CELLS).to_list()):
         cells = trimmed(cells)
     values = plain_numbers(cells, decimal)
     if values.null_count() == len(cells):
         cells = _labels(cells)
         distinct = cells.drop_nulls().unique()
-        if len(distinct) and read_numbers(distinct, decimal or POINT).null_count() == len(distinct):
+        if not read_numbers(distinct, decimal or POINT).count() and not read_numbers(distinct, COMMA).count():
             return cells, _text_spelling(distinct, decimal, date_order)
-    unread = (values.is_null() & cells.is_not_null()).arg_true()
-    if len(unread):
-        rest = _labels(cells.gather(unread))
-        is_missing = rest.is_null() | rest.str.contains(_MISSING_AMONG_NUMBERS)
-        values = values.scatter(unread, read_numbers(rest, decimal))
-        if (values.gather(unread).is_null() & ~is_missing).any():
-            return _partly_numbers(cells.scatter(unread, rest), values, decimal, date_order)
-        if is_missing.any():
-            cells = cells.scatter(unread.filter(is_missing), None)
+    if values.null_count() > cells.null_count():
+        unread = (values.is_null() & cells.is_not_null()).arg_true()
+        rest = cells.gather(unread)
+        if not MISSING.issuperset(rest.unique().head(len(MISSING) + 1).to_list()):
+            rest = _labels(rest)
+            cells, values = cells.scatter(unread, rest), values.scatter(unread, read_numbers(rest, decimal))
+            if (values.gather(unread).is_null() & ~rest.str.contains(_MISSING_AMONG_NUMBERS)).any():
+                return _partly_numbers(cells, values, decimal, date_order)
     return _numbers_or_identifiers(cells, values), Spelling(decimal=decimal)
 
 
 def _numbers_or_identifiers(cells: pl.Series, values: pl.Series) -> pl.Series:
     """The values, unless they would lose what tells identifiers apart: 007 and 7, 1.10 and 1.1, a 20th digit."""
-    if values.null_count() == len(values):
-        return values
-    is_whole = (values == values.floor()).all() and values.is_finite().all()
-    if is_identifier(cells.name) and not (is_whole and not cells.str.contains("[eE]").any()):
-        return cells
-    if not is_whole:
-        return values
-    if cells.str.contains(r"^0[0-9]+$").any():
-        return cells
-    if (values.abs() < LARGEST_EXACT_INTEGER).all():
-        return values.cast(pl.Int64)
-    return cells if cells.str.contains(r"^[0-9]+$").all() else values
+    numbers = values.head(SAMPLE_CELLS).to_numpy()
+    if is_whole := not (numbers > np.floor(numbers)).any():
+        numbers = values.to_numpy()
+        is_whole = not (numbers > np.floor(numbers)).any()
+    is_exact = is_whole and not (np.abs(numbers) >= LARGEST_EXACT_INTEGER).any()
+    if (
+        (is_identifier(cells.name) and (not is_exact or cells.str.contains("[eE]").any()))
+        or (is_whole and cells.filter(cells.str.starts_with("0")).str.contains("^0[0-9]+$").any())
+        or (is_whole and not is_exact and cells.str.contains("^[0-9]{16,}$").any())
+    ):
+        return cells.set(values.is_null(), None)
+    return values.cast(pl.Int64) if is_exact else values
 
 
 def _partly_numbers(
     cells: pl.Series, values: pl.Series, decimal: str | None, date_order: str | None
 ) -> tuple[pl.Series, Spelling]:
     """Numbers with slips or limits among them, if numbers are most of the cells or of the distinct values."""
-    is_missing = cells.str.contains(_MISSING_AMONG_NUMBERS).fill_null(True)
-    is_number = values.is_finite().fill_null(False)
-    others = cells.filter(~is_number & ~is_missing)
-    in_doubt = read_numbers(others, POINT).is_finite().fill_null(False)
-    words = others.filter(~in_doubt & (read_limits(others, decimal)[1] == 0))
-    numbers = pl.concat([cells.filter(is_number), others.filter(in_doubt)])
+    numbers = cells.filter(values.is_finite())
+    unread = (~values.is_finite().fill_null(False) & cells.is_not_null()).arg_true()
+    others = cells.gather(unread)
+    is_missing = others.str.contains(_MISSING_AMONG_NUMBERS)
+    in_doubt = read_numbers(others, POINT).fill_null(read_numbers(others, COMMA)).is_finite().fill_null(False)
+    words = others.filter(~is_missing & ~in_doubt & (read_limits(others, decimal)[1] == 0))
+    numbers = pl.concat([numbers, others.filter(in_doubt)])
     if is_identifier(cells.name) or not (len(numbers) >= max(len(words), 1) or numbers.n_unique() > words.n_unique()):
         return cells, _text_spelling(cells.drop_nulls().unique(), decimal, date_order)
-    return cells.set(is_missing, None), Spelling("number", decimal)
+    return cells.scatter(unread.filter(is_missing), None), Spelling("number", decimal)
 
 
 def _text_spelling(distinct: pl.Series, decimal: str | None, date_order: str | None) -> Spelling:
-    if read_truths(distinct).null_count() == 0:
-        return Spelling("boolean")
     if len(distinct) > MOST_LABELS_WITH_A_UNIT and not is_identifier(distinct.name):
         units = _spread(distinct.sort()).str.extract(_WITH_UNIT)
         if units.null_count() == 0 and units.n_unique() == 1:

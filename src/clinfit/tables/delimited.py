@@ -14,19 +14,17 @@ import polars as pl
 from clinfit.errors import ClinfitError
 from clinfit.messages import note
 from clinfit.tables.columns import MISSING, is_identifier, trimmed
-from clinfit.tables.layout import ROW, Grid, data_rows, find_header, grid_columns, is_comment
-from clinfit.tables.numerals import COMMA, POINT
+from clinfit.tables.layout import HEAD_ROWS, ROW, Grid, data_rows, find_header, grid_columns, is_comment
+from clinfit.tables.numerals import COMMA, PLAIN, POINT, decimals_allowed
 from clinfit.tables.separators import SPACE, Record, head_of, records, separated, usual_width
 from clinfit.text import counted
 
-LARGE_BYTES = 2**18  # from here on it pays to have Polars parse numbers as it splits
 _FIELDS = "fields"  # beside a body's cells: how many fields the row's line has
 _BATCH_ROWS = 20_000
 _BLOCK_BYTES = 2**18
 
 _INTEGER = re.compile(r"-?[0-9]{1,15}")
-_DECIMAL = {mark: re.compile(rf"-?[0-9]*\{mark}?[0-9]+([eE][+-]?[0-9]+)?") for mark in (POINT, COMMA)}
-_COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_PLAIN = {mark: re.compile(pattern) for mark, pattern in PLAIN.items()}
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
@@ -44,6 +42,7 @@ class _Body:
 def read_delimited(content: bytes, name: str, decimal: str | None) -> Grid:
     """`content` is UTF-8."""
     content, separator, separator_name = separated(_with_plain_lines(content))
+    content = _without_spaces_before(separator, content)
     head = list(records(head_of(content), separator))
     _align_row_names(head, content, separator)
     header = find_header([record.cells for record in head], name)
@@ -53,7 +52,7 @@ def read_delimited(content: bytes, name: str, decimal: str | None) -> Grid:
     body = _Body(content, separator, head[header.body - 1].end, width, name)
 
     decimal = decimal or (COMMA if _has_decimal_commas(body, sample) else POINT)
-    cells = _split_with_numbers(body, header.names, sample, decimal) if len(content) > LARGE_BYTES else None
+    cells = _split_with_numbers(body, header.names, sample, decimal)
     cells = _split(body) if cells is None else cells
     cells = data_rows(cells, header.names, name)
     _check_widths(cells, header.names, body, is_aligned=separator_name == "spaces")
@@ -69,6 +68,14 @@ def _with_plain_lines(content: bytes) -> bytes:
     if b"\r" in content and _LONE_RETURN.search(content):
         content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.removesuffix(b"\x1a")
+
+
+def _without_spaces_before(separator: str, content: bytes) -> bytes:
+    """Polars parses a number after spaces, but not before them, and this is quicker than trimming each cell."""
+    padded = f" {separator}".encode()
+    if separator != SPACE and head_of(content).count(padded) > HEAD_ROWS and b'"' not in content:
+        return content.replace(padded, separator.encode())
+    return content
 
 
 def _align_row_names(head: list[Record], content: bytes, separator: str) -> None:
@@ -91,7 +98,7 @@ def _has_decimal_commas(body: _Body, sample: Sequence[Sequence[str]]) -> bool:
 
 
 def _proves(decimal: str, cell: str) -> bool:
-    return decimal in cell and bool(_DECIMAL[decimal].fullmatch(cell)) and not _COULD_BE_THOUSANDS.fullmatch(cell)
+    return decimal in cell and decimals_allowed(cell) == [decimal]
 
 
 def _split_with_numbers(
@@ -107,23 +114,25 @@ def _split_with_numbers(
         distinct = {row[position] for row in sample if position < len(row)} - {""}
         numbers, missing = distinct - MISSING, distinct & MISSING
         # The first column stays text if it has marks for missing, which tell its rows from empty ones.
-        if not numbers or len(missing) > (position > 0) or is_identifier(name):
+        if not numbers or len(missing) > (position > 0):
             continue
         if all(map(_INTEGER.fullmatch, numbers)):
             if not has_leading_zeros:
                 types[str(position)] = pl.Int64()
-        elif all(map(_DECIMAL[decimal].fullmatch, numbers)) and _shows_fractions(numbers, decimal, body.separator):
+        elif not is_identifier(name) and _are_fractions(numbers, decimal):
             types[str(position)] = pl.Float64()
         if missing and str(position) in types:
             marks[str(position)] = missing.pop()
     return _split_by_polars(body, types, marks, decimal) if types else None
 
 
-def _shows_fractions(cells: set[str], decimal: str, separator: str) -> bool:
-    """Whether these cells settle both that the column is not of integers, and what its mark means."""
-    if all(float(cell.replace(COMMA, POINT)).is_integer() for cell in cells):
-        return False
-    return (separator, decimal) == (",", POINT) or any(_proves(decimal, cell) for cell in cells)
+def _are_fractions(cells: set[str], decimal: str) -> bool:
+    """Whether these are plain numbers that are not all whole, and that prove what their mark means."""
+    return (
+        all(map(_PLAIN[decimal].fullmatch, cells))
+        and not all(float(cell.replace(COMMA, POINT)).is_integer() for cell in cells)
+        and any(_proves(decimal, cell) for cell in cells)
+    )
 
 
 def _scan(body: _Body, seek_points: bool) -> tuple[bool, bool]:
@@ -162,25 +171,31 @@ def _split_by_polars(
             decimal_comma=decimal == COMMA,
             missing_columns="insert",
         )
-        lines = pl.repeat(1, cells.height, dtype=pl.Int64, eager=True)
-        for column in cells if has_quotes else ():
-            if column.dtype == pl.String and column.str.contains("\n", literal=True).any():
-                lines += column.str.count_matches("\n", literal=True).fill_null(0)
-        numbers = lines.cum_sum() - lines + body.lines_above + 1
-        fields = _field_counts(body, numbers, cells[str(body.width - 1)].is_null() & (lines == 1))
-        return cells.with_columns(numbers.alias(ROW), fields.alias(_FIELDS))
+        lines = _lines_spanned(cells, body) if has_quotes else np.ones(cells.height, np.int32)
+        numbers = pl.Series(ROW, np.cumsum(lines, dtype=np.int32) - lines + body.lines_above + 1)
+        return cells.hstack([numbers, _field_counts(body, numbers, cells[str(body.width - 1)], lines)])
     return None
 
 
-def _field_counts(body: _Body, line_numbers: pl.Series, could_be_short: pl.Series) -> pl.Series:
-    """Polars pads a short row without a word, so the lines that end in nothing are counted here."""
-    counts = pl.repeat(body.width, len(line_numbers), dtype=pl.Int64, eager=True)
-    if not could_be_short.any():
-        return counts
-    lines = pl.read_lines(body.content).to_series().gather(line_numbers.filter(could_be_short) - 1)
-    if b'"' in body.content:
-        lines = lines.str.replace_all('"[^"]*"', "")
-    return counts.scatter(could_be_short.arg_true(), lines.str.count_matches(body.separator, literal=True) + 1)
+def _lines_spanned(cells: pl.DataFrame, body: _Body) -> np.ndarray:
+    """A quoted cell may hold line breaks."""
+    lines = np.ones(cells.height, np.int32)
+    if body.content.count(b"\n") + (not body.content.endswith(b"\n")) > body.lines_above + cells.height:
+        for column in cells.select(pl.col(pl.String)):
+            lines += column.str.count_matches("\n", literal=True).fill_null(0).to_numpy()
+    return lines
+
+
+def _field_counts(body: _Body, line_numbers: pl.Series, last: pl.Series, lines_spanned: np.ndarray) -> pl.Series:
+    """Polars pads a short row without a word, so the fields are counted on each line whose `last` cell is empty."""
+    counts = np.full(len(last), body.width, np.int32)
+    if last.has_nulls():
+        suspects = np.flatnonzero(last.is_null().to_numpy() & (lines_spanned == 1))
+        lines = pl.read_lines(body.content).to_series().gather(line_numbers.gather(suspects) - 1)
+        if b'"' in body.content:
+            lines = lines.str.replace_all('"[^"]*"', "")
+        counts[suspects] = lines.str.count_matches(body.separator, literal=True).to_numpy() + 1
+    return pl.Series(_FIELDS, counts)
 
 
 def _split_by_python(body: _Body) -> Iterator[pl.DataFrame]:

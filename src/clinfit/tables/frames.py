@@ -3,7 +3,6 @@
 import datetime
 import math
 import numbers
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,8 +12,8 @@ import polars as pl
 
 from clinfit.errors import ClinfitError
 from clinfit.tables.factors import label_of
+from clinfit.tables.numerals import COMMA, decimals_allowed
 
-_COULD_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _MICROSECONDS_AN_HOUR = 3.6e9
 
 
@@ -66,7 +65,8 @@ def cell_text(value: object) -> str | None:
         return value
     if isinstance(value, float):
         text = label_of(value)
-        return None if math.isnan(value) else text + "0" if _COULD_BE_THOUSANDS.fullmatch(text) else text
+        could_be_thousands = text[-4:-3] == "." and COMMA in decimals_allowed(text)
+        return None if math.isnan(value) else f"{text}0" if could_be_thousands else text
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"

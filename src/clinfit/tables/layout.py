@@ -1,7 +1,6 @@
 """Where the table lies among the titles, comments, units and totals of a file or a sheet."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,8 @@ from clinfit.messages import note
 from clinfit.tables.columns import MISSING, trimmed
 from clinfit.text import counted
 
-HEAD_ROWS = 300  # the header is sought among these
+HEAD_ROWS = 120  # the header is sought among these
+_SHAPE_ROWS = 20
 MOST_COLUMNS = 20_000
 
 ROW = "row"  # beside a body's cells, whose columns are named by position: the row's number in the file
@@ -66,10 +66,10 @@ class _Shape:
     """What the later rows, which are surely data, show of each column."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        filled = [row for row in rows if any(row) and not is_comment(row)]
-        widest = Counter(sum(map(bool, row)) > 1 for row in filled)[True]
-        filled = [row for row in filled if sum(map(bool, row)) > 1 or widest * 4 < len(filled)]
-        later = filled[len(filled) // 2 :]
+        self.filled = [row for row in rows if any(row) and not is_comment(row)]
+        several = [row for row in self.filled if len(row) - row.count("") > 1]
+        later = several if len(several) * 4 >= len(self.filled) else self.filled
+        later = later[len(later) // 2 :][-_SHAPE_ROWS:]
         cells: dict[int, list[str]] = {}
         for row in later:
             for position, cell in enumerate(row):
@@ -78,7 +78,10 @@ class _Shape:
         self.used = {position for position, column in cells.items() if len(column) * 3 >= len(later)} or set(cells)
         known = {position: [cell for cell in cells[position] if cell not in MISSING] for position in self.used}
         self.numeric = {place for place, column in known.items() if sum(map(is_number, column)) * 2 > len(column)}
-        self.counts = Counter(entry for row in filled for entry in enumerate(row))
+
+    def recurs(self, position: int, cell: str) -> bool:
+        """Whether a column has this cell more than once, as it has a label but not its name."""
+        return sum(row[position] == cell for row in self.filled if position < len(row)) > 1
 
     def cover(self, row: Row) -> int:
         return sum(1 for position, cell in enumerate(row) if cell and position in self.used)
@@ -94,13 +97,15 @@ class _Shape:
         if self.numeric:
             cells = self.numeric_cells(row)
             return self.spans(row) and bool(cells) and all(map(is_number, cells))
-        return any(self.counts[entry] > 1 for entry in enumerate(row) if entry[1])
+        return any(self.recurs(*entry) for entry in enumerate(row) if entry[1])
 
     def could_be_names(self, row: Row) -> bool:
         return self.spans(row) and not any(is_number(cell) or (cell and cell in MISSING - {"NA", "na"}) for cell in row)
 
     def is_units(self, row: Row) -> bool:
         cells = self.numeric_cells(row)
+        if self.numeric and set(row) == {"", "-"}:
+            return True
         return (
             not any(map(is_number, row)) and sum(bool(_UNITS.fullmatch(cell)) for cell in cells) * 2 >= len(cells) > 0
         )
@@ -130,14 +135,13 @@ def _header_position(rows: Sequence[Row], shape: _Shape, name: str) -> int:
     def is_wide(row: Row) -> bool:  # the first column may hold row numbers, under no name
         return shape.spans(row) or (any(row) and not row[0] and shape.cover(row) >= len(shape.used) - 1 > 0)
 
-    wide = [position for position, row in enumerate(rows) if is_wide(row) and not is_comment(row)]
-    if not wide:
+    wide = (position for position, row in enumerate(rows) if is_wide(row) and not is_comment(row))
+    if (best := next(wide, None)) is None:
         return max(range(len(rows)), key=lambda position: any(rows[position]))
-    best = wide[0]
     commented = [position for position in range(best) if is_comment(rows[position]) and shape.spans(rows[position])]
     if commented and (shape.is_data(rows[best]) or any(map(is_number, shape.numeric_cells(rows[best])))):
         return commented[-1]
-    for position in wide[1:]:
+    for position in wide:
         row, current = rows[position], rows[best]
         if shape.is_data(row) or (shape.numeric == shape.used and shape.is_data(current)):
             break
@@ -147,7 +151,7 @@ def _header_position(rows: Sequence[Row], shape: _Shape, name: str) -> int:
             best = position
     # A wide table may have times for names, but then its other columns have names that no cell below repeats.
     labels = [entry for entry in enumerate(rows[best]) if entry[1] not in MISSING and not is_number(entry[1])]
-    if shape.is_data(rows[best]) and shape.numeric and all(shape.counts[entry] > 1 for entry in labels):
+    if shape.is_data(rows[best]) and shape.numeric and all(shape.recurs(*entry) for entry in labels):
         raise ClinfitError(
             f"{name} needs a header with a name for each column. Its first full row is `{_quoted(rows[best])}`."
         )
@@ -166,7 +170,7 @@ def _quoted(row: Row) -> str:
 
 def data_rows(body: pl.DataFrame, names: Sequence[str], name: str) -> pl.DataFrame:
     """The body without empty rows, comments, repeats of the header, and the totals and footnotes at its end."""
-    cells = body.select(str(position) for position in range(len(names)))
+    cells = pl.DataFrame(body.get_columns()[: len(names)])  # `select` would copy a large body
     is_kept = ~_is_empty(cells)
     if (first := cells["0"]).dtype == pl.String:
         is_comment_row = _is_comment(cells, is_kept)
@@ -185,6 +189,9 @@ def data_rows(body: pl.DataFrame, names: Sequence[str], name: str) -> pl.DataFra
 
 def _is_empty(cells: pl.DataFrame) -> pl.Series:
     """Each column is looked at only in the rows that are empty so far."""
+    is_empty = pl.Series([False]).new_from_index(0, cells.height)
+    if any(column.dtype != pl.String and not column.has_nulls() for column in cells):
+        return is_empty
     suspects = pl.int_range(cells.height, eager=True)
     for column in sorted(cells, key=lambda column: (column.dtype == pl.String, column.null_count())):
         found = column.gather(suspects) if len(suspects) < len(column) else column
@@ -193,7 +200,7 @@ def _is_empty(cells: pl.DataFrame) -> pl.Series:
         )
         if suspects.is_empty():
             break
-    return pl.repeat(False, cells.height, eager=True).scatter(suspects, True)
+    return is_empty.scatter(suspects, True)
 
 
 def _is_comment(cells: pl.DataFrame, is_filled: pl.Series) -> pl.Series:
@@ -212,7 +219,7 @@ def _is_comment(cells: pl.DataFrame, is_filled: pl.Series) -> pl.Series:
 def _footer_length(body: pl.DataFrame, width: int) -> int:
     """How many of the last rows are summaries, or lone remarks below a gap."""
     tail = body.tail(20)
-    rows = [[str(cell or "").strip() for cell in row[:width]] for row in tail.cast(pl.String).rows()]
+    rows = [["" if cell is None else str(cell).strip() for cell in row[:width]] for row in tail.rows()]
     numbers = tail[ROW].to_list()
     length = 0
     for position in range(len(rows) - 1, 0, -1):

@@ -1,4 +1,7 @@
-"""Numbers as people type them. Each function maps a column of text to a column of the same length."""
+"""Numbers as people type them."""
+
+import re
+from collections.abc import Collection
 
 import polars as pl
 
@@ -10,11 +13,14 @@ _ASCII = {chr(zero + digit): str(digit) for zero in _ZEROS for digit in range(10
 _ASCII |= dict(zip("\u2212\u2013\uff0d\uff0b\uff0e\uff0c\uff1c\uff1e\uff1a\uff0f", "---+.,<>:/", strict=True))
 _ASCII |= dict(zip("\u00a0\u2009\u202f\u3000\u2019\u066b", "    '.", strict=True))
 
+PLAIN = {mark: rf"[+-]?[0-9]*\{mark}?[0-9]+(?:[eE][+-]?[0-9]+)?" for mark in (POINT, COMMA)}
 _GROUPED = {
     POINT: r"^[+-]?[1-9][0-9]{0,2}((,[0-9]{2,3})*,[0-9]{3}|([ '][0-9]{3})+)(\.[0-9]*)?$",
     COMMA: r"^[+-]?[1-9][0-9]{0,2}((\.[0-9]{3})+|([ '][0-9]{3})+)(,[0-9]*)?$",
 }
 _GROUP_MARKS = {POINT: "[, ']", COMMA: "[. ']"}
+_WRITTEN_WITH = {mark: re.compile(f"{PLAIN[mark]}|{_GROUPED[mark]}") for mark in (POINT, COMMA)}
+_TO_ASCII = str.maketrans(_ASCII)
 _FORTRAN_EXPONENT = r"[dD]([+-][0-9]+)$"
 
 _LIMIT_NAME = r"(?:bl?o?q|bql|bloq|bllo?q|blo?d|bdl|l?loq|lod)"
@@ -67,11 +73,16 @@ def read_truths(cells: pl.Series) -> pl.Series:
     return cells.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None, return_dtype=pl.Float64)
 
 
-def decimal_shown(cells: pl.Series) -> str | None:
-    """The decimal mark that most of these cells prove. `0,5` and `1,234.5` prove theirs; `1,234` proves nothing."""
-    cells = cells.str.strip_chars(" <>=≤≥")
-    by_point, by_comma = (read_numbers(cells, mark).is_not_null() for mark in (POINT, COMMA))
-    points, commas = (by_point & ~by_comma).sum(), (by_comma & ~by_point).sum()
-    if points == commas == 0 or (by_point | by_comma).sum() * 2 < len(cells):
+def decimals_allowed(cell: str) -> list[str]:
+    """The decimal marks that make a number of this cell: one for `0,5` and `1,234.5`, both for `1,234`."""
+    number = cell.translate(_TO_ASCII).strip(" <>=≤≥")
+    return [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(number)]
+
+
+def decimal_shown(cells: Collection[str]) -> str | None:
+    """The decimal mark that most of these cells prove, if they are mostly numbers and any proves one."""
+    allowed = [decimals_allowed(cell) for cell in cells]
+    points, commas = allowed.count([POINT]), allowed.count([COMMA])
+    if points == commas == 0 or allowed.count([]) * 2 > len(cells):
         return None
     return POINT if points >= commas else COMMA

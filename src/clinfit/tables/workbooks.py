@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 import polars as pl
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from clinfit.errors import ClinfitError
 from clinfit.messages import note
@@ -39,7 +39,7 @@ def _first_sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
     for position, title in enumerate(shown):
-        if (sheet := book.get_sheet_by_name(title, load_merged_cells=True)).height:
+        if (sheet := _sheet(book, title)).height:
             if later := shown[position + 1 :]:
                 note(f"Read the sheet `{title}` of {name}. Choose another with --sheet: {', '.join(later)}.")
             return sheet
@@ -53,7 +53,14 @@ def _named_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> Calamin
         titles |= {title.strip().casefold(): title for title in book.sheet_names}
     if (title := titles.get(str(sheet).strip().casefold())) is None:
         raise ClinfitError(f"{name} has no sheet `{sheet}`. Its sheets are: {', '.join(book.sheet_names)}.")
-    return book.get_sheet_by_name(title, load_merged_cells=True)
+    return _sheet(book, title)
+
+
+def _sheet(book: CalamineWorkbook, title: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
 def _texts(name: str, values: list[Any]) -> pl.Series:
