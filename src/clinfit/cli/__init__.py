@@ -21,6 +21,9 @@ app = App(
 _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "summary": ("summary:summary", "Print a saved fit again."),
+    "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
+    "inspect": ("inspect:inspect", "Show how a table is read."),
+    "nca": ("nca:nca", "Non-compartmental analysis: half-life, peak, areas and clearance without a model."),
 }
 for _name, (_target, _help) in _COMMANDS.items():
     app.command(f"clinfit.cli.{_target}", name=_name, help=_help)

@@ -1,0 +1,89 @@
+"""The graphs that describe the same distributions as a given one, and respect the user's knowledge."""
+
+import math
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import combinations, product
+
+from clinfit.network.graphs import Edge, Graph, Parents, ancestors, changed, colliders, edges_of, graph_of, toggled
+from clinfit.network.knowledge import Knowledge
+
+MAX_MEMBERS = 5_000
+
+
+class EquivalenceClass:
+    """Its members differ only in the directions of the `undecided` edges."""
+
+    def __init__(self, graph: Graph, knowledge: Knowledge) -> None:
+        self.graph, self._knowledge = graph, knowledge
+        self.directed = sorted(_compelled(graph, knowledge))
+        self.undecided = sorted((min(edge), max(edge)) for edge in set(edges_of(graph)).difference(self.directed))
+        self._orientations: dict[frozenset[int], list[dict[int, Parents]]] = {}
+
+    @cached_property
+    def components(self) -> list[frozenset[int]]:
+        """The groups of variables that undecided edges join. Each takes its directions apart from the others."""
+        links = graph_of(len(self.graph), [*self.undecided, *((b, a) for a, b in self.undecided)])
+        return sorted({frozenset(ancestors(links, node)) for node, _ in self.undecided}, key=min)
+
+    def count(self, near: Collection[int] | None = None) -> int | None:
+        """How many graphs `members` yields at most; None if one component alone has over MAX_MEMBERS."""
+        counts = [len(ways) for ways in self._choices(near)]
+        return None if max(counts, default=0) > MAX_MEMBERS else math.prod(counts)
+
+    def members(self, near: Collection[int] | None = None) -> Iterator[Graph]:
+        """The graph itself first. With `near`, only components that hold one of those variables vary."""
+        for ways in product(*self._choices(near)):
+            families = {node: parents for way in ways for node, parents in way.items()}
+            member = changed(self.graph, families)
+            if len(ways) < 2 or not self._knowledge.tiers or self._knowledge.allows(member, families):
+                yield member
+
+    def _choices(self, near: Collection[int] | None) -> list[list[dict[int, Parents]]]:
+        chosen = [nodes for nodes in self.components if near is None or not nodes.isdisjoint(near)]
+        for nodes in chosen:
+            if nodes not in self._orientations:
+                self._orientations[nodes] = self._orient(nodes)
+        return [self._orientations[nodes] for nodes in chosen]
+
+    def _orient(self, nodes: frozenset[int]) -> list[dict[int, Parents]]:
+        """Every member is reached by reversing edges whose ends have the same other parents (Chickering 1995)."""
+        knowledge = self._knowledge
+        found, known = [self.graph], {self.graph}
+        for graph in found:
+            if len(found) > MAX_MEMBERS:
+                break
+            for child in nodes:
+                for parent in nodes.intersection(graph[child]):
+                    if len(graph[child]) != len(graph[parent]) + 1 or toggled(graph[parent], parent) != graph[child]:
+                        continue
+                    turned = changed(graph, {child: graph[parent], parent: toggled(graph[parent], child)})
+                    possible = knowledge.optional[child, parent] and turned not in known
+                    if possible and (not knowledge.tiers or knowledge.allows(turned, (parent, child))):
+                        found.append(turned)
+                        known.add(turned)
+        return [{node: graph[node] for node in nodes} for graph in found]
+
+
+def _compelled(graph: Graph, knowledge: Knowledge) -> set[Edge]:
+    """The edges that point the same way in every member, by the rules of Meek (1995)."""
+    edges = set(edges_of(graph))
+    directed = {(parent, child) for a, b, child in colliders(graph) for parent in (a, b)}
+    directed |= {(parent, child) for parent, child in edges if not knowledge.optional[child, parent]}
+    joined = graph_of(len(graph), [*edges, *((b, a) for a, b in edges)])
+
+    def follows(a: int, b: int, parents: Graph, earlier: list[set[int]]) -> bool:
+        shared = [c for c in joined[a] if c in parents[b]]
+        return (
+            any(c not in joined[b] for c in parents[a])
+            or a in ancestors(earlier, b)
+            or any(c not in joined[d] for c, d in combinations([c for c in shared if c not in parents[a]], 2))
+            or any(d in joined[a] and d != b and d not in joined[b] for c in shared for d in parents[c])
+        )
+
+    while True:
+        parents = graph_of(len(graph), directed)
+        earlier = knowledge.with_order(parents)
+        if not (new := {(a, b) for a, b in edges - directed if follows(a, b, parents, earlier)}):
+            return directed
+        directed |= new

@@ -1,0 +1,89 @@
+"""Fits one graph to the observed data, and keeps the ranking of all that have been fitted."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from clinfit.network import em
+from clinfit.network.cases import Cases
+from clinfit.network.circuit import Circuit
+from clinfit.network.graphs import Graph, parameter_count, signature
+
+Criterion: TypeAlias = Literal["bic", "aic"]
+
+# Differences in the criterion. Under 6, the evidence for one graph over another is not strong (Kass and Raftery 1995).
+TIE = 0.01
+CLOSE = 6.0
+
+# Gains in log-likelihood at which EM stops: enough to rank a graph, to report it, and to tell a tie.
+ROUGH, FINE, EXACT = 0.2, 1e-3, 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    graph: Graph
+    estimate: em.Estimate
+    seen: np.ndarray  # patients in each table cell whose whole family is observed
+    parameters: int
+    score: float
+
+
+def penalty_of(criterion: Criterion, patients: int) -> float:
+    """What one parameter adds to -2 log-likelihood."""
+    return math.log(patients) if criterion == "bic" else 2.0
+
+
+def random_tables(circuit: Circuit, rng: np.random.Generator, concentration: float = 1.0) -> np.ndarray:
+    """Each row from a Dirichlet distribution."""
+    return em.normalised(circuit.layout, rng.gamma(concentration, size=len(circuit.seen)) + 1e-3)
+
+
+def starting_tables(circuit: Circuit, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+    """The shares among the patients whose family is complete, and then random tables."""
+    others = count - 1 if len(circuit.steps) else 0
+    return [em.normalised(circuit.layout, circuit.seen + 1), *(random_tables(circuit, rng) for _ in range(others))]
+
+
+@dataclass
+class Ranking:
+    """One fit for each class of equivalent graphs."""
+
+    cases: Cases
+    penalty: float
+    on_fit: Callable[[int], None] = lambda fitted: None
+    fits: dict[frozenset[tuple[int, ...]], Fit] = field(default_factory=dict)
+    too_dense: bool = False  # whether the limit on inference ruled out a graph that looked good
+
+    @property
+    def best(self) -> Fit:
+        return min(self.fits.values(), key=lambda fit: (fit.score, fit.graph))
+
+    def within(self, margin: float) -> list[Fit]:
+        """Best first. Of graphs that tie, rounding error does not choose the first."""
+        least = self.best.score
+        near = [fit for fit in self.fits.values() if fit.score <= least + margin]
+        return sorted(near, key=lambda fit: (max(fit.score, least + TIE), fit.graph))
+
+    def find(self, graph: Graph) -> Fit | None:
+        return self.fits.get(signature(graph))
+
+    def fit(
+        self,
+        graph: Graph,
+        circuit: Circuit,
+        starts: Iterable[np.ndarray],
+        tolerance: float,
+        cycles: int = em.MAX_CYCLES,
+    ) -> Fit:
+        """Run EM from each start, and record the best result unless the class has a better one."""
+        estimate = max((em.maximise(circuit, start, tolerance, cycles) for start in starts), key=lambda end: end.loglik)
+        parameters = parameter_count(graph, self.cases.levels)
+        fit = Fit(graph, estimate, circuit.seen, parameters, -2 * estimate.loglik + self.penalty * parameters)
+        key = signature(graph)
+        if key not in self.fits or fit.score <= self.fits[key].score:
+            self.fits[key] = fit
+        self.on_fit(len(self.fits))
+        return fit

@@ -1,0 +1,101 @@
+"""Which probabilities of a graph the data fix, and which they leave free."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinfit.network import em
+from clinfit.network.cases import Cases
+from clinfit.network.fitting import EXACT, TIE, Fit, Ranking, random_tables
+from clinfit.network.graphs import Graph, layout_of, parameter_count, split_tables
+from clinfit.network.probabilities import every_combination, log_probabilities
+
+NOBODY = 0.01  # expected patients, below which a row of a table has no estimate
+_SMALL_STUDY = 10_000  # cells in the distinct rows
+_MANY_STARTS, _FEW_STARTS = 30, 4
+_BLIND = 12  # patients who should have been seen whole in a cell, by the shares missing, where none was
+_RANK_STATES, _RANK_PARAMETERS = 4_096, 300
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fitted graph. Every one of its `solutions`, each a set of tables, fits the data as well as the first."""
+
+    graph: Graph
+    solutions: list[np.ndarray]
+    counts: np.ndarray  # the patients expected in each cell, under the first solution
+    rank: int | None
+
+
+def tied_models(ranking: Ranking, hidden: Collection[int], rng: np.random.Generator) -> list[Model]:
+    """The best graph of each class that ties, after EM has been restarted wherever the answer might not be unique."""
+    cases, restarts, ranks = ranking.cases, {}, {}
+    for fit in ranking.within(TIE):
+        ranks[fit.graph] = rank = jacobian_rank(fit.graph, cases, rng)
+        restarts[fit.graph] = _restart(ranking, fit, hidden, rank is not None and rank < fit.parameters, rng)
+    models = []
+    for fit in ranking.within(TIE):
+        others = [end.estimate.tables for end in restarts[fit.graph] if end.score < fit.score + TIE / 5]
+        distinct = [tables for tables in others if np.abs(tables - fit.estimate.tables).max() > 1e-3]
+        models.append(Model(fit.graph, [fit.estimate.tables, *distinct], fit.estimate.counts, ranks[fit.graph]))
+    return models
+
+
+def _restart(
+    ranking: Ranking, fit: Fit, hidden: Collection[int], deficient: bool, rng: np.random.Generator
+) -> list[Fit]:
+    cases = ranking.cases
+    small = cases.codes.size <= _SMALL_STUDY
+    suspect = [deficient or small or doubt for doubt in _doubtful_families(fit, cases, hidden)]
+    if not cases.missing.any() or not any(suspect):
+        return []
+    circuit = cases.plan(fit.graph)
+    redrawn = np.repeat(suspect, np.diff(circuit.layout.table_starts))
+    ends = [ranking.fit(fit.graph, circuit, [fit.estimate.tables], EXACT, cases.cycles)]
+    for _ in range(_MANY_STARTS if small and (hidden or deficient) else _FEW_STARTS):
+        start = np.where(redrawn, random_tables(circuit, rng, 0.5), fit.estimate.tables)
+        ends.append(ranking.fit(fit.graph, circuit, [start], EXACT, cases.cycles))
+    return ends
+
+
+def _doubtful_families(fit: Fit, cases: Cases, hidden: Collection[int]) -> list[bool]:
+    counts, seen = (split_tables(fit.graph, cases.levels, flat) for flat in (fit.estimate.counts, fit.seen))
+    observed = 1 - cases.missing / cases.patients
+    return [
+        any(member in hidden for member in (node, *parents))
+        or not seen[node].any()
+        or bool((counts[node][seen[node] == 0] * observed[[node, *parents]].prod() > _BLIND).any())
+        for node, parents in enumerate(fit.graph)
+    ]
+
+
+def jacobian_rank(graph: Graph, cases: Cases, rng: np.random.Generator) -> int | None:
+    """How many parameters the probabilities of the observable cells determine; None for a large model.
+
+    The rank is taken at random tables, where it is highest. A cell's probability is linear in each table, so a finite
+    difference is its exact derivative.
+    """
+    levels = cases.levels
+    if math.prod(levels) > _RANK_STATES or parameter_count(graph, levels) > _RANK_PARAMETERS:
+        return None
+    layout = layout_of(graph, levels)
+    point = em.normalised(layout, rng.uniform(0.2, 1, layout.table_starts[-1]))
+    moved = [point]
+    for positions in split_tables(graph, levels, np.arange(len(point))):
+        for row in positions:
+            for cell in row[1:]:
+                moved.append(point.copy())
+                moved[-1][[row[0], cell]] += np.array([-0.5, 0.5]) * point[row[0]]
+    logs = log_probabilities(graph, levels, _observable_cells(cases), moved)
+    return int(np.linalg.matrix_rank(np.expm1(logs[1:] - logs[0]), tol=1e-10)) if len(moved) > 1 else 0
+
+
+def _observable_cells(cases: Cases) -> np.ndarray:
+    """The rows that occur, and the complete rows that no patient could have, whose count is known to be zero."""
+    possible = np.zeros(cases.levels, bool)
+    for row in cases.codes.tolist():
+        possible[tuple(slice(None) if code < 0 else code for code in row)] = True
+    empty = every_combination(range(len(cases.levels)), cases.levels)[~possible.ravel()]
+    return np.vstack([cases.codes, empty])

@@ -1,0 +1,134 @@
+"""Questions to a fitted network. Each is put to every tied graph and solution, so an answer is a range."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from clinfit.errors import ClinfitError
+from clinfit.network.cases import distinct_rows
+from clinfit.network.equivalence import MAX_MEMBERS, EquivalenceClass
+from clinfit.network.findings import AGREEMENT, Findings
+from clinfit.network.graphs import Graph, ancestors, changed, graph_of, split_tables
+from clinfit.network.identification import NOBODY, Model
+from clinfit.network.probabilities import every_combination, log_probabilities
+from clinfit.network.strata import Stratum
+
+_ROWS_AT_ONCE = 20_000
+_RELATIONS = {
+    (True, True): "directly and indirectly",
+    (True, False): "directly",
+    (False, True): "indirectly",
+    (False, False): "not at all",
+}
+
+
+def distributions(findings: Findings, target: int, rows: np.ndarray, intervened: Collection[int] = ()) -> np.ndarray:
+    """The target's distribution for each row of codes, by explanation, row and level; NaN for an impossible row.
+
+    The `intervened` variables are set to their codes, where the others are only seen to have them.
+    """
+    return np.concatenate([_under(findings, place, target, rows, intervened) for place in range(len(findings.models))])
+
+
+def implied_in_stratum(findings: Findings, stratum: Stratum) -> list[np.ndarray]:
+    """For each tied class, the hidden variable's distribution in the stratum, by explanation and level."""
+    row = coded_rows(len(findings.levels), dict(stratum.conditions), {})
+    return [_under(findings, place, stratum.variable, row, ())[:, 0] for place in range(len(findings.models))]
+
+
+def _under(findings: Findings, place: int, target: int, rows: np.ndarray, intervened: Collection[int]) -> np.ndarray:
+    # With the joint distribution fixed, an effect depends on the graph only through the parents that are cut off.
+    members = _members(findings.classes[place], intervened)
+    answers = []
+    for graph in {tuple(member[node] for node in intervened): member for member in members}.values():
+        tables = list(_explanations(findings, findings.models[place], graph, intervened))
+        cut = changed(graph, dict.fromkeys(intervened, ()))
+        answers.append(_conditionals(cut, findings.levels, target, rows, tables))
+    return np.concatenate(answers)
+
+
+def relations(members: EquivalenceClass, cause: int, effect: int) -> set[str]:
+    """How the cause acts on the effect, in the graphs of one class."""
+    size = len(members.graph)
+    edges = [*members.directed, *members.undecided, *((b, a) for a, b in members.undecided)]
+    upstream = ancestors(graph_of(size, edges), effect) | {effect}
+    downstream = ancestors(graph_of(size, ((b, a) for a, b in edges)), cause) | {cause}
+    return {
+        _RELATIONS[cause in graph[effect], any(cause in ancestors(graph, parent) for parent in graph[effect])]
+        for graph in _members(members, upstream & downstream)
+    }
+
+
+def coded_rows(size: int, fixed: Mapping[int, int], varied: Mapping[int, Sequence[int]]) -> np.ndarray:
+    """A row for each combination of the `varied` variables' codes."""
+    combinations = list(product(*varied.values()))
+    rows = np.full((len(combinations), size), -1, np.int8)
+    rows[:, list(fixed)] = list(fixed.values())
+    rows[:, list(varied)] = combinations
+    return rows
+
+
+def missing_cells(findings: Findings, codes: np.ndarray, node: int) -> np.ndarray:
+    """For rows that lack this variable, the `ranges` of its posterior by row and level."""
+    rows, positions = distinct_rows(codes)
+    step = max(1, _ROWS_AT_ONCE // findings.levels[node])
+    parts = [ranges(distributions(findings, node, rows[start : start + step])) for start in range(0, len(rows), step)]
+    return np.concatenate(parts, axis=1)[:, positions]
+
+
+def ranges(answers: np.ndarray) -> np.ndarray:
+    """The answer, NaN unless the explanations agree; then their least and greatest. Impossible ones do not count."""
+    lower, upper = np.fmin.reduce(answers), np.fmax.reduce(answers)
+    first = np.where(np.isnan(answers[0]), lower, answers[0])
+    return np.array([np.where(upper - lower < AGREEMENT, first, np.nan), lower, upper])
+
+
+def _members(members: EquivalenceClass, near: Collection[int]) -> Iterator[Graph]:
+    count = members.count(near)
+    if count is None or count > MAX_MEMBERS:
+        raise ClinfitError(
+            f"Over {MAX_MEMBERS:,} tied graphs bear on this question, because the data leave so many directions open. "
+            "Learn the network again with an order or tiers."
+        )
+    return members.members(near)
+
+
+def _conditionals(
+    graph: Graph, levels: Sequence[int], target: int, rows: np.ndarray, tables: list[np.ndarray]
+) -> np.ndarray:
+    filled = np.repeat(rows, levels[target], axis=0)
+    filled[:, target] = np.tile(np.arange(levels[target]), len(rows))
+    logs = log_probabilities(graph, levels, filled, tables).reshape(len(tables), len(rows), -1)
+    with np.errstate(invalid="ignore"):
+        return np.exp(logs - np.logaddexp.reduce(logs, axis=2, keepdims=True))
+
+
+def _explanations(findings: Findings, model: Model, graph: Graph, intervened: Collection[int]) -> Iterator[np.ndarray]:
+    """Each solution's tables for an equivalent graph, without the intervened variables' parents.
+
+    A row of a table that no patient reaches could hold anything, so it takes each level in turn.
+    """
+    levels = findings.levels
+    joints = {
+        node: np.exp(
+            log_probabilities(model.graph, levels, every_combination([*parents, node], levels), model.solutions)
+        )
+        for node, parents in enumerate(graph)
+        if parents != model.graph[node] and node not in intervened
+    }
+    empty = [counts.sum(axis=1, keepdims=True) < NOBODY for counts in split_tables(model.graph, levels, model.counts)]
+    for number, solution in enumerate(model.solutions):
+        tables = split_tables(model.graph, levels, solution)
+        for node, joint in joints.items():
+            patients = findings.patients * joint[number].reshape(-1, levels[node])
+            totals = patients.sum(axis=1, keepdims=True)
+            tables[node], empty[node] = patients / np.maximum(totals, NOBODY), totals < NOBODY
+        for node in intervened:
+            tables[node], empty[node] = np.full((1, levels[node]), 1 / levels[node]), np.array([[False]])
+        for level in range(max((levels[node] for node, rows in enumerate(empty) if rows.any()), default=1)):
+            filled = [
+                np.where(rows, np.arange(count) == level % count, table)
+                for rows, table, count in zip(empty, tables, levels, strict=True)
+            ]
+            yield np.concatenate(filled, axis=None)
