@@ -22,6 +22,7 @@ _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "summary": ("summary:summary", "Print a saved fit again."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
+    "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),
     "inspect": ("inspect:inspect", "Show how a table is read."),
     "nca": ("nca:nca", "Non-compartmental analysis: half-life, peak, areas and clearance without a model."),
 }

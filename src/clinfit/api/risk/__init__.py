@@ -1,0 +1,1 @@
+"""The public functions of `clinfit.risk`, and their results."""

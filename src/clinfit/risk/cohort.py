@@ -1,0 +1,124 @@
+"""Patients with a known outcome, and the weighted samples that they give once their blanks are filled in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clinfit.errors import ClinfitError
+from clinfit.language import columns_in
+from clinfit.parallel import run_all
+from clinfit.risk.design import Design
+from clinfit.risk.imputation import Imputer
+from clinfit.risk.logistic import Sample
+from clinfit.risk.variables import Variable, any_missing
+from clinfit.tables import Table
+
+MAX_CELLS = 400_000_000
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The complete rows, then each imputed copy of the others. The copies share their patient's weight."""
+
+    sample: Sample
+    patients: np.ndarray  # the cohort's row behind each row of the sample
+    copies: int = 1
+    imputed: int = 0  # rows in each copy
+
+    def imputed_rows(self, copy: int) -> np.ndarray:
+        start = len(self.patients) - (self.copies - copy) * self.imputed
+        return np.arange(start, start + self.imputed)
+
+    def rows(self, copy: int) -> np.ndarray | slice:
+        """The rows of the sample that make one filled-in table."""
+        if self.copies == 1:
+            return slice(None)
+        return np.concatenate([np.arange(len(self.patients) - self.copies * self.imputed), self.imputed_rows(copy)])
+
+
+class Cohort:
+    """Columns are centred and scaled, which keeps a fit accurate and puts a penalty on one scale for all."""
+
+    def __init__(self, design: Design, variables: dict[str, Variable], outcome: np.ndarray, table: Table) -> None:
+        if len(outcome) * len(design.names) > MAX_CELLS:
+            raise ClinfitError(
+                f"{len(outcome):,} rows by {len(design.names):,} columns is past the limit of {MAX_CELLS:,} numbers."
+            )
+        self.design, self.variables, self.outcome = design, variables, np.ascontiguousarray(outcome)
+        self.incomplete = any_missing(list(variables.values()), len(outcome))
+        columns, offset = design.compute(variables, len(outcome))
+        self.centre, self.scale = np.zeros(len(columns)), np.ones(len(columns))
+        for position, node in enumerate(design.nodes, 1):
+            known = self._known(design.names[position], columns[position], columns_in([node]), table)
+            if len(known) and np.ptp(known) > 0:
+                self.centre[position], self.scale[position] = known.mean(), known.std()
+        self._known("offset", offset, columns_in([design.offset]), table)
+        rows = np.flatnonzero(~self.incomplete)
+        if len(rows) < len(outcome):
+            columns, offset = columns.take(rows, axis=1), offset[rows]
+        self._complete = Completed(Sample.of(self._standardise(columns), self.outcome[rows], None, offset), rows)
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    @property
+    def has_blanks(self) -> bool:
+        return len(self._complete.patients) < len(self)
+
+    @cached_property
+    def outcome_variable(self) -> Variable:
+        return Variable("outcome", self.outcome)
+
+    def completed(
+        self, counts: np.ndarray, rng: np.random.Generator, copies: int = 1, threads: int | None = 1
+    ) -> Completed:
+        """The sample in which each patient stands `counts` times. Only the patients counted inform the imputation."""
+        sample, patients = self._complete.sample, self._complete.patients
+        if not self.has_blanks:
+            return Completed(sample.weighted(counts), patients)
+        drawn = np.repeat(np.arange(len(self)), counts.astype(int))
+        complete, incomplete = drawn[~self.incomplete[drawn]], drawn[self.incomplete[drawn]]
+        kept = np.flatnonzero(counts[patients])
+        everyone = np.concatenate([patients[kept], np.tile(incomplete, copies)])
+        columns, offset = np.empty((len(sample.columns), len(everyone))), np.empty(len(everyone))
+        for column, source in zip([*columns, offset], [*sample.columns, sample.offset], strict=True):
+            column[: len(kept)] = source[kept]
+        imputer, streams = self._imputer, rng.spawn(copies)
+
+        def fill(copy: int) -> None:
+            values, shift = self.design.compute(imputer.impute(complete, incomplete, streams[copy]), len(incomplete))
+            place = slice(len(kept) + copy * len(incomplete), len(kept) + (copy + 1) * len(incomplete))
+            columns[:, place], offset[place] = self._standardise(values), shift
+
+        if copies == 1:
+            fill(0)
+        else:
+            run_all(fill, range(copies), threads)
+        weight = np.concatenate([counts[patients[kept]], np.full(copies * len(incomplete), 1 / copies)])
+        stacked = Sample.of(columns, self.outcome[everyone], weight, offset)
+        for name, reach in zip([*self.design.names, "offset"], [*stacked.reach, offset.sum()], strict=True):
+            if not np.isfinite(reach):
+                raise ClinfitError(
+                    f"`{name}` cannot be computed from some imputed values. Give it a column of its own in the table, "
+                    "or use --missing complete."
+                )
+        return Completed(stacked, everyone, copies, len(incomplete))
+
+    @cached_property
+    def _imputer(self) -> Imputer:
+        return Imputer(list(self.variables.values()), self.outcome)
+
+    def _standardise(self, columns: np.ndarray) -> np.ndarray:
+        columns -= self.centre[:, None]
+        columns /= self.scale[:, None]
+        return columns
+
+    def _known(self, name: str, values: np.ndarray, inputs: list[str], table: Table) -> np.ndarray:
+        """The values that can be computed. One that cannot, though its inputs are there, is an error."""
+        finite = np.isfinite(values)
+        if finite.all():
+            return values
+        for row in np.flatnonzero(~finite & ~any_missing([self.variables[n] for n in inputs], len(self)))[:1]:
+            raise ClinfitError(f"`{name}` cannot be computed in {table.row_name(row)}: it comes to {values[row]}.")
+        return values[finite]

@@ -1,0 +1,64 @@
+"""Profile-likelihood limits and likelihood-ratio tests, for a plain or a penalised fit."""
+
+import math
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from clinfit.risk.logistic import Fit, Sample, maximise
+
+MAX_STEPS = 60
+TOLERANCE = 1e-6  # for the inner fits, whose last step leaves far less than this
+CLOSE = 1e-3  # on the scale of z; the last correction, which is still made, leaves about the square of this
+
+
+def normal_quantile(level: float) -> float:
+    """The z of a two-sided interval."""
+    return float(ndtri((1 + level) / 2))
+
+
+def profile_limit(sample: Sample, fit: Fit, position: int, z: float) -> float:
+    """The value of coefficient `fit.used[position]` at which the signed root of the likelihood ratio is `z`."""
+    column, variance = fit.used[position], fit.covariance[position, position]
+    path = np.zeros(len(fit.beta))  # how the other coefficients follow this one
+    path[fit.used] = fit.covariance[position] / variance
+    side, target = math.copysign(1, z), abs(z)
+    distance, inside, outside, last = target * math.sqrt(variance), 0.0, math.inf, fit
+    for _ in range(MAX_STEPS):
+        value = fit.beta[column] + side * distance
+        start = last.beta + (value - last.beta[column]) * path
+        tried = maximise(sample, fit.used, fit.penalty, start, TOLERANCE, fit.used == column)
+        if not tried.converged:
+            distance = (distance + side * (last.beta[column] - fit.beta[column])) / 2
+            continue
+        last = tried
+        root = math.sqrt(max(2 * (fit.objective - tried.objective), 0))
+        inside, outside = (distance, outside) if root < target else (inside, distance)
+        steepness = -side * tried.held_slope
+        proposed = distance + (target - root) * root / steepness if steepness > 0 else math.inf
+        if abs(root - target) < CLOSE and math.isfinite(proposed):
+            return fit.beta[column] + side * proposed
+        ceiling = min(outside, 3 * distance)
+        distance = proposed if inside < proposed < ceiling else (inside + ceiling) / 2
+    return math.nan
+
+
+def without(fit: Fit, dropped: np.ndarray) -> tuple[float, np.ndarray]:
+    """Wald's statistic for the members of `fit.used` marked as `dropped`, and the coefficients that it foresees."""
+    across = fit.covariance[:, dropped]
+    beta = fit.beta[fit.used][dropped]
+    scaled = beta / across[dropped][0] if len(beta) == 1 else np.linalg.lstsq(across[dropped], beta)[0]
+    foreseen = fit.beta.copy()
+    foreseen[fit.used] -= across @ scaled
+    foreseen[fit.used[dropped]] = 0
+    return float(beta @ scaled), foreseen
+
+
+def likelihood_ratio(sample: Sample, fit: Fit, dropped: np.ndarray) -> tuple[float, float]:
+    """The statistic and p for the members of `fit.used` marked `dropped`. The penalty is the full model's."""
+    for start in (without(fit, dropped)[1], np.zeros(len(fit.beta))):
+        reduced = maximise(sample, fit.used, fit.penalty, start, TOLERANCE, dropped)
+        if reduced.converged:
+            statistic = max(2 * (fit.objective - reduced.objective), 0)
+            return statistic, float(chdtrc(dropped.sum(), statistic))
+    return math.nan, math.nan

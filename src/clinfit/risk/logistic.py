@@ -1,0 +1,192 @@
+"""Logistic regression on plain arrays."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from clinfit.risk.likelihood import add_combination, log_likelihood
+from clinfit.risk.newton import CONVERGED, UNBOUNDED, newton
+
+EXACT = 1e-13  # twice the log-likelihood that may be left to gain, for a fit that is reported
+ROUGH = 1e-2  # enough for a resample: the last step, which is still taken, leaves about the square of this
+COLLINEAR = 1e-10  # the share of a column's sum of squares that the columns before it leave unexplained
+PILOT_ROWS = 30_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Weighted rows. `columns[0]` is the intercept, and the columns may run on past the end of `outcome`."""
+
+    columns: np.ndarray  # column by row
+    outcome: np.ndarray
+    weight: np.ndarray
+    offset: np.ndarray
+    reach: np.ndarray  # a bound on each column's absolute values
+
+    @classmethod
+    def of(
+        cls,
+        columns: np.ndarray,
+        outcome: np.ndarray,
+        weight: np.ndarray | None = None,
+        offset: np.ndarray | None = None,
+    ) -> "Sample":
+        columns = np.ascontiguousarray(columns, float)
+        weight = np.ones(len(outcome)) if weight is None else weight
+        offset = np.zeros(len(outcome)) if offset is None else offset
+        vectors = (np.require(vector, float, "CW") for vector in (outcome, weight, offset))
+        return cls(columns, *vectors, np.maximum(columns.max(axis=1), -columns.min(axis=1)))
+
+    @property
+    def all_columns(self) -> np.ndarray:
+        return np.arange(len(self.columns))
+
+    def weighted(self, weight: np.ndarray) -> "Sample":
+        return replace(self, weight=weight)
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        vectors = (self.outcome[rows], self.weight[rows], self.offset[rows])
+        return Sample(self.columns.take(rows, axis=1), *vectors, self.reach)
+
+    def logit(self, beta: np.ndarray) -> np.ndarray:
+        """The linear predictor, given a coefficient for every column."""
+        used, logit = np.flatnonzero(beta), self.offset.copy()
+        add_combination(self.columns, used, beta[used], 0, logit)
+        return logit.round(10, out=logit)  # vector code rounds its last few rows differently, which would break ties
+
+    def derivatives(self, used: np.ndarray, beta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The unpenalised log-likelihood, gradient and information in the columns `used`."""
+        size = len(used)
+        gradient, information = np.zeros(size + 2), np.zeros((size + 2, size + 2))
+        rows = (self.columns, self.outcome, self.weight, self.offset)
+        value = log_likelihood(*rows, used, beta[used], np.empty((0, 0)), gradient, information)
+        lower = np.tril(information[:size, :size])
+        return value, gradient[:size], lower + np.tril(lower, -1).T
+
+    def products(self, used: np.ndarray) -> np.ndarray:
+        """The weighted sums of squares and products of the columns `used`."""
+        level = replace(self, offset=np.zeros(len(self.outcome)))
+        return 4 * level.derivatives(used, np.zeros(len(self.columns)))[2]
+
+
+class Penalty(NamedTuple):
+    """Taken from the log-likelihood: ridge * sum(b^2) / 2 + lasso * sum(|b|), or Firth's -log(det(information)) / 2."""
+
+    ridge: float = 0.0
+    lasso: float = 0.0
+    firth: bool = False
+
+    @property
+    def name(self) -> str:
+        return "firth" if self.firth else "lasso" if self.lasso else "ridge" if self.ridge else "none"
+
+
+NO_PENALTY = Penalty()
+FIRTH = Penalty(firth=True)
+
+
+@dataclass(frozen=True)
+class Fit:
+    beta: np.ndarray  # one for every column of the sample; zero where not used
+    used: np.ndarray
+    penalty: Penalty
+    status: int
+    objective: float  # the penalised log-likelihood
+    loglik: float
+    whitener: np.ndarray  # the inverse Cholesky factor of the information
+    last_step: np.ndarray  # when the data are separated, this points to infinity
+    held_slope: float
+
+    @property
+    def converged(self) -> bool:
+        return self.status == CONVERGED
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Of the coefficients in `used`."""
+        return self.whitener.T @ self.whitener
+
+
+def maximise(
+    sample: Sample,
+    used: np.ndarray,
+    penalty: Penalty = NO_PENALTY,
+    start: np.ndarray | None = None,
+    tolerance: float = EXACT,
+    held: np.ndarray | None = None,
+) -> Fit:
+    """One run of Newton's method. `held` marks the members of `used` that stay at their start."""
+    if start is None:
+        start = _first_guess(sample, used, penalty)
+    found = start[used]
+    held = np.zeros(len(used), bool) if held is None else held
+    rows = (sample.columns, sample.outcome, sample.weight, sample.offset, sample.reach)
+    outcome = newton(*rows, used, found, held, *penalty, tolerance)
+    beta = np.zeros(len(start))
+    beta[used] = found
+    return Fit(beta, used, penalty, *outcome)
+
+
+def estimate(
+    sample: Sample,
+    used: np.ndarray,
+    penalty: Penalty = NO_PENALTY,
+    start: np.ndarray | None = None,
+    tolerance: float = EXACT,
+) -> Fit:
+    """A finite fit to any sample: collinear columns are left out, and separated data get Firth's penalty."""
+    fit = maximise(sample, used, penalty, start, tolerance)
+    if fit.converged:
+        return fit
+    if fit.status != UNBOUNDED:
+        used = independent_columns(sample, used)
+        fit = maximise(sample, used, penalty, None, tolerance)
+    return fit if fit.converged else maximise(sample, used, FIRTH, None, tolerance)
+
+
+def independent_columns(sample: Sample, used: np.ndarray) -> np.ndarray:
+    return used[~np.isin(used, list(collinear_columns(sample, used)))]
+
+
+def collinear_columns(sample: Sample, used: np.ndarray) -> dict[int, list[int]]:
+    """Each column that is a combination of earlier ones, with the columns that it is made of."""
+    products = sample.products(used)
+    left = products.copy()
+    kept: list[int] = []
+    collinear = {}
+    for j, column in enumerate(used):
+        if left[j, j] > COLLINEAR * products[j, j]:
+            left -= np.outer(left[j], left[j] / left[j, j])
+            kept.append(j)
+        else:
+            parts = np.linalg.solve(products[np.ix_(kept, kept)], products[kept, j])
+            matters = parts**2 * products.diagonal()[kept] > COLLINEAR * products[j, j]
+            collinear[int(column)] = used[kept][matters].tolist()
+    return collinear
+
+
+def _first_guess(sample: Sample, used: np.ndarray, penalty: Penalty) -> np.ndarray:
+    """The event rate alone or, to save passes over a large sample, the fit to a small part of it."""
+    rows = len(sample.outcome)
+    if rows > 5 * PILOT_ROWS:
+        stride = rows // PILOT_ROWS
+        pilot = sample.take(np.arange(0, rows, stride))
+        fit = maximise(pilot.weighted(pilot.weight * stride), used, penalty, tolerance=ROUGH * stride)
+        if fit.converged:
+            return fit.beta
+    total, events = sample.weight.sum(), weighted_sum(sample.weight, sample.outcome)
+    start = np.zeros(len(sample.columns))
+    start[0] = math.log((events + 0.5) / (total - events + 0.5)) - weighted_sum(sample.weight, sample.offset) / total
+    return start
+
+
+def weighted_sum(weight: np.ndarray, values: np.ndarray) -> float:
+    """A dot product that, unlike BLAS's, gives the same bits on any number of threads."""
+    return float(np.einsum("i,i", weight, values))
+
+
+def inv_logit(logit: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(logit, -700)))

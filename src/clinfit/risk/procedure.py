@@ -1,0 +1,92 @@
+"""Every step that the data decide on the way to a score, in one function that validation can repeat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinfit.risk.association import Association, associate
+from clinfit.risk.cohort import Cohort, Completed
+from clinfit.risk.design import Term
+from clinfit.risk.logistic import EXACT, FIRTH, NO_PENALTY, ROUGH, Fit, Penalty, Sample, estimate, maximise
+from clinfit.risk.selection import backward, best_penalty
+from clinfit.risk.variables import any_missing
+
+_TABLES_IN_A_RESAMPLE = 2000
+
+
+@dataclass(frozen=True)
+class Procedure:
+    screen_p: float | None = None
+    backward: bool = False
+    forced: frozenset[str] = frozenset()  # variables that no selection may drop
+    penalty: str = "none"
+    strength: float | None = None
+
+    @property
+    def selects(self) -> bool:
+        return self.backward or self.screen_p is not None
+
+    @property
+    def tunes(self) -> bool:
+        return self.penalty in ("ridge", "lasso") and self.strength is None
+
+
+@dataclass(frozen=True)
+class Development:
+    fit: Fit
+    terms: list[Term]
+    screened: dict[str, Association]
+    dropped: list[tuple[Term, float]]
+
+
+def develop(
+    cohort: Cohort,
+    procedure: Procedure,
+    counts: np.ndarray,
+    completed: Completed,
+    rng: np.random.Generator,
+    start: np.ndarray | None = None,
+) -> Development:
+    """Screen, select and fit. A `start` marks a repeat for validation, which needs fewer digits."""
+    design, sample, tolerance = cohort.design, completed.sample, EXACT if start is None else ROUGH
+    terms, screened, dropped = design.terms, {}, []
+    if procedure.screen_p is not None:
+        effort = () if start is None else (_TABLES_IN_A_RESAMPLE,)
+        for name in dict.fromkeys(name for term in terms for name in term.variables):
+            screened[name] = associate(cohort.variables[name], cohort.outcome_variable, counts, rng, *effort)
+        passed = {name for name, result in screened.items() if result.p < procedure.screen_p} | procedure.forced
+        terms = [term for term in terms if passed.issuperset(term.variables)]
+    if procedure.backward:
+        forced = {term for term in terms if len(term.parts) == 1 and procedure.forced.issuperset(term.variables)}
+        inflation = {term: _inflation(cohort, term, counts, completed.copies) for term in terms if cohort.has_blanks}
+        dropped, start = backward(sample, design, terms, forced, inflation, start, tolerance)
+        terms = [term for term in terms if term not in dict(dropped)]
+    used = design.columns_of(terms)
+    if procedure.tunes and terms:
+        fit = best_penalty(sample, used, procedure.penalty, tolerance)
+    else:
+        fit = estimate(sample, used, _penalty(procedure), start, tolerance)
+    if fit.penalty.lasso:
+        terms = [term for term in terms if fit.beta[list(term.columns)].any()]
+    return Development(fit, terms, screened, dropped)
+
+
+def _penalty(procedure: Procedure) -> Penalty:
+    if procedure.strength is not None:
+        return Penalty(**{procedure.penalty: float(procedure.strength)})
+    return FIRTH if procedure.penalty == "firth" else NO_PENALTY
+
+
+def _inflation(cohort: Cohort, term: Term, counts: np.ndarray, copies: int) -> float:
+    """The factor by which imputed values, taken as real, overstate the likelihood ratio of a useless term."""
+    blank = counts[any_missing([cohort.variables[name] for name in term.variables], len(cohort))].sum()
+    return 1 + (1 + 1 / copies) * blank / max(counts.sum() - blank, 1)
+
+
+def separating_terms(sample: Sample, terms: list[Term], used: np.ndarray) -> list[Term]:
+    """The terms that each separate the outcomes alone or, if none does, those that do so together."""
+    moves = np.zeros(len(sample.columns))
+    moves[used] = np.abs(maximise(sample, used).last_step) * sample.reach[used]
+    suspects = [term for term in terms if moves[list(term.columns)].max() > 0.01 * moves[1:].max()]
+    alone = [term for term in suspects if not maximise(sample, np.intersect1d([0, *term.columns], used)).converged]
+    return alone or suspects

@@ -1,0 +1,84 @@
+"""A table's columns as numbers or category codes, and expressions computed from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from clinfit.errors import ClinfitError
+from clinfit.graph import Node, evaluate
+from clinfit.tables import Factor, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    values: np.ndarray  # numbers, or positions in `levels`; NaN where missing
+    levels: tuple[str, ...] | None = None
+    ordered: bool = False
+
+    @classmethod
+    def of(cls, table: Table, name: str, categorical: bool) -> "Variable":
+        if categorical or table.is_text(name):
+            factor = table.factor(name)
+            return cls(name, np.where(factor.codes < 0, np.nan, factor.codes), factor.levels)
+        return cls(name, table.numbers(name))
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.values)
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        return np.unique(self.values[~self.missing]) if self.levels is None else np.arange(float(len(self.levels)))
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each row's position among the distinct values. A missing value comes after them all."""
+        if self.levels is None:
+            return np.unique(self.values, return_inverse=True)[1].astype(np.int32)
+        return np.where(self.missing, len(self.levels), self.values).astype(np.int32)
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.levels is not None or len(self.distinct) <= 2
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(f"{value:.15g}" for value in self.distinct) if self.levels is None else self.levels
+
+    def holding(self, values: np.ndarray) -> "Variable":
+        return replace(self, values=values)
+
+    def numbers(self) -> np.ndarray:
+        """For a numeric column that also serves as a factor, the numbers that its levels spell."""
+        if self.levels is None:
+            return self.values
+        try:
+            return np.array([*map(float, self.levels), np.nan])[self.codes]
+        except ValueError:
+            raise ClinfitError(
+                f"Column `{self.name}` holds text, such as `{self.levels[-1]}`, where a number is needed."
+            ) from None
+
+    def indicator(self, label: str) -> np.ndarray:
+        code = Factor(self.codes, self.labels).code_of(label)
+        return np.where(self.missing, np.nan, False if code is None else self.codes == code)
+
+
+def compute(node: Node, variables: Mapping[str, Variable]) -> np.ndarray:
+    """The value of an expression over columns; a scalar if it reads none."""
+
+    def value_of(leaf: Node) -> np.ndarray:
+        kind, name = leaf.detail
+        return variables[name].numbers() if kind == "column" else variables[name[0]].indicator(name[1])
+
+    return evaluate([node], value_of)[0]
+
+
+def any_missing(variables: Sequence[Variable], rows: int) -> np.ndarray:
+    incomplete = np.zeros(rows, bool)
+    for variable in variables:
+        incomplete |= variable.missing
+    return incomplete
