@@ -43,20 +43,18 @@ def profile_limit(sample: Sample, fit: Fit, position: int, z: float) -> float:
     return math.nan
 
 
-def without(fit: Fit, dropped: np.ndarray) -> tuple[float, np.ndarray]:
-    """Wald's statistic for the members of `fit.used` marked as `dropped`, and the coefficients that it foresees."""
-    across = fit.covariance[:, dropped]
-    beta = fit.beta[fit.used][dropped]
-    scaled = beta / across[dropped][0] if len(beta) == 1 else np.linalg.lstsq(across[dropped], beta)[0]
-    foreseen = fit.beta.copy()
-    foreseen[fit.used] -= across @ scaled
-    foreseen[fit.used[dropped]] = 0
-    return float(beta @ scaled), foreseen
+def without(beta: np.ndarray, covariance: np.ndarray, dropped: np.ndarray) -> tuple[float, np.ndarray]:
+    """Wald's statistic for the coefficients marked `dropped`, and all coefficients as it foresees them without."""
+    across = covariance[:, dropped]
+    scaled = np.linalg.lstsq(across[dropped], beta[dropped])[0]
+    return float(beta[dropped] @ scaled), np.where(dropped, 0, beta - across @ scaled)
 
 
 def likelihood_ratio(sample: Sample, fit: Fit, dropped: np.ndarray) -> tuple[float, float]:
     """The statistic and p for the members of `fit.used` marked `dropped`. The penalty is the full model's."""
-    for start in (without(fit, dropped)[1], np.zeros(len(fit.beta))):
+    foreseen = np.zeros(len(fit.beta))
+    foreseen[fit.used] = without(fit.beta[fit.used], fit.covariance, dropped)[1]
+    for start in (foreseen, np.zeros(len(fit.beta))):
         reduced = maximise(sample, fit.used, fit.penalty, start, TOLERANCE, dropped)
         if reduced.converged:
             statistic = max(2 * (fit.objective - reduced.objective), 0)

@@ -57,10 +57,11 @@ def develop(
         passed = {name for name, result in screened.items() if result.p < procedure.screen_p} | procedure.forced
         terms = [term for term in terms if passed.issuperset(term.variables)]
     if procedure.backward:
-        forced = {term for term in terms if len(term.parts) == 1 and procedure.forced.issuperset(term.variables)}
-        inflation = {term: _inflation(cohort, term, counts, completed.copies) for term in terms if cohort.has_blanks}
-        dropped, start = backward(sample, design, terms, forced, inflation, start, tolerance)
-        terms = [term for term in terms if term not in dict(dropped)]
+        forced = [term for term in terms if len(term.parts) == 1 and procedure.forced.issuperset(term.variables)]
+        inflation = np.array([_inflation(cohort, term, counts, completed.copies) for term in terms])
+        dropped, start = backward(sample, terms, forced, inflation, start, tolerance)
+        gone = {term.columns for term, _ in dropped}
+        terms = [term for term in terms if term.columns not in gone]
     used = design.columns_of(terms)
     if procedure.tunes and terms:
         fit = best_penalty(sample, used, procedure.penalty, tolerance)
@@ -79,6 +80,8 @@ def _penalty(procedure: Procedure) -> Penalty:
 
 def _inflation(cohort: Cohort, term: Term, counts: np.ndarray, copies: int) -> float:
     """The factor by which imputed values, taken as real, overstate the likelihood ratio of a useless term."""
+    if not cohort.has_blanks:
+        return 1.0
     blank = counts[any_missing([cohort.variables[name] for name in term.variables], len(cohort))].sum()
     return 1 + (1 + 1 / copies) * blank / max(counts.sum() - blank, 1)
 

@@ -1,80 +1,120 @@
 """Choosing terms and the strength of a penalty from the data."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from clinfit.risk.design import Design, Term
+from clinfit.risk.design import Term
 from clinfit.risk.intervals import without
-from clinfit.risk.logistic import Fit, Penalty, Sample, maximise
+from clinfit.risk.logistic import EXACT, Fit, Penalty, Sample, maximise
 
 # Too slight to change an AIC, but it keeps separated and collinear candidates comparable.
 _FINITE = Penalty(ridge=1e-6)
 _FAR = 8.0  # a foreseen change of logit beyond which the foresight is a poor place to start
+_CLOSE = 1.0  # the same, within which Wald's statistic is good enough for a plain case
+_PLAIN = 0.8  # of the cost of a term's parameters
 STRENGTHS = 31
 
 
 def backward(
     sample: Sample,
-    design: Design,
     terms: Sequence[Term],
     forced: Collection[Term],
-    inflation: Mapping[Term, float],
+    inflation: np.ndarray,
     start: np.ndarray | None,
     tolerance: float,
 ) -> tuple[list[tuple[Term, float]], np.ndarray]:
     """Drop terms while AIC falls. Returns those dropped, each with its change in AIC, and the last coefficients.
 
-    A term's likelihood ratio is divided by its `inflation`, which allows for values that were imputed. Wald's
-    statistic rules out most terms at each step, and only those that could be the best are refitted.
+    A term's likelihood ratio is divided by its `inflation`, which allows for imputed values. Wald's statistic rules
+    out most terms at each step, and only those that could be the best are refitted. At a rough tolerance, a term that
+    is plainly useless goes on Wald's word, for as long as the coefficients stay close to the last true fit.
     """
-    terms, dropped = list(terms), []
-    fit = _refit(sample, design.columns_of(terms), start, tolerance)
-    while True:
-        wholes = [term.parts for term in terms if len(term.parts) > 1]
-        free = [term for term in terms if term not in forced and not any(term.parts < whole for whole in wholes)]
-        costs = np.array([2.0 * len(term.columns) for term in free])
-        scales = np.array([inflation.get(term, 1.0) for term in free])
-        least, foreseen = _least_ratios(sample, fit, free)
-        floors = least / scales - costs
-        best: tuple[Term, Fit] | None = None
-        change = 0.0
-        for index in np.argsort(floors, kind="stable"):
-            if floors[index] >= change:
+    search, dropped = _Search(sample, terms, forced, inflation, start, tolerance), []
+    while (found := search.drop_one()) is not None:
+        dropped.append(found)
+    return dropped, search.beta
+
+
+class _Search:
+    """The model so far: the last true fit, and coefficients and a covariance that may have moved on from it."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        terms: Sequence[Term],
+        forced: Collection[Term],
+        inflation: np.ndarray,
+        start: np.ndarray | None,
+        tolerance: float,
+    ) -> None:
+        self.sample, self.terms, self.inflation, self.tolerance = sample, terms, inflation, tolerance
+        self.owns = np.zeros((len(terms), len(sample.columns)), bool)
+        self.is_within = np.zeros((len(terms), len(terms)), bool)
+        for index, term in enumerate(terms):
+            self.owns[index, term.columns] = True
+            if len(term.parts) > 1:
+                self.is_within[:, index] = [other.parts < term.parts for other in terms]
+        self.firsts, self.sizes = self.owns.argmax(axis=1), self.owns.sum(axis=1)
+        self.is_optional = np.array([term not in forced for term in terms], bool)
+        self.is_in = np.ones(len(terms), bool)
+        self._adopt(self._refit(self.is_in, start))
+
+    def drop_one(self) -> tuple[Term, float] | None:
+        free = np.flatnonzero(self.is_in & self.is_optional & ~(self.is_within @ self.is_in))
+        if not len(free):
+            return None
+        wald, foreseen = self._wald(free)
+        costs, inflation = 2.0 * self.sizes[free], self.inflation[free]
+        distance = np.abs(foreseen - self.fit.beta) @ self.sample.reach + 1e-3
+        best = (wald / inflation - costs).argmin()
+        if self.tolerance > EXACT and distance[best] < _CLOSE and wald[best] / inflation[best] < _PLAIN * costs[best]:
+            self._foresee(free[best], foreseen[best])
+            return self.terms[free[best]], wald[best] / inflation[best] - costs[best]
+        if self.beta is not self.fit.beta:
+            self._adopt(self._refit(self.is_in, self.beta))
+            return self.drop_one()
+        # Over a step that changes no logit by more than d, the likelihood's curvature falls by at most exp(-d).
+        floors = wald * 2 * (np.expm1(-distance) + distance) / distance**2 / inflation - costs
+        winner, change = None, 0.0
+        for k in np.argsort(floors, kind="stable"):
+            if floors[k] >= change:
                 break
-            rest = design.columns_of([term for term in terms if term is not free[index]])
-            near = np.abs(foreseen[index] - fit.beta) @ sample.reach < _FAR
-            reduced = _refit(sample, rest, foreseen[index] if near else None, tolerance)
-            if (tried := 2 * (fit.loglik - reduced.loglik) / scales[index] - costs[index]) < change:
-                best, change = (free[index], reduced), float(tried)
-        if best is None:
-            return dropped, fit.beta
-        term, fit = best
-        terms.remove(term)
-        dropped.append((term, change))
+            rest = self.is_in & (np.arange(len(self.terms)) != free[k])
+            reduced = self._refit(rest, foreseen[k] if distance[k] < _FAR else None)
+            if (tried := 2 * (self.fit.loglik - reduced.loglik) / inflation[k] - costs[k]) < change:
+                winner, change = (free[k], reduced), float(tried)
+        if winner is None:
+            return None
+        self.is_in[winner[0]] = False
+        self._adopt(winner[1])
+        return self.terms[winner[0]], change
 
+    def _wald(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each term: its statistic, and the coefficients foreseen without it."""
+        firsts = self.firsts[free]
+        scaled = self.beta[firsts] / self.covariance[firsts, firsts]
+        wald, foreseen = self.beta[firsts] * scaled, self.beta - scaled[:, None] * self.covariance[firsts]
+        for k in np.flatnonzero(self.sizes[free] > 1):
+            wald[k], foreseen[k] = without(self.beta, self.covariance, self.owns[free[k]])
+        return wald, foreseen
 
-def _refit(sample: Sample, used: np.ndarray, start: np.ndarray | None, tolerance: float) -> Fit:
-    fit = maximise(sample, used, _FINITE, start, tolerance)
-    return fit if fit.converged or start is None else maximise(sample, used, _FINITE, None, tolerance)
+    def _foresee(self, index: int, beta: np.ndarray) -> None:
+        self.is_in[index], self.beta = False, beta
+        for column in self.terms[index].columns:
+            row = self.covariance[column]
+            self.covariance = self.covariance - row[:, None] * (row / row[column])
 
+    def _adopt(self, fit: Fit) -> None:
+        self.fit, self.beta, self.covariance = fit, fit.beta, np.zeros((len(fit.beta), len(fit.beta)))
+        self.covariance[fit.used[:, None], fit.used] = fit.covariance
 
-def _least_ratios(sample: Sample, fit: Fit, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
-    """For dropping each term: about the least that its likelihood ratio can be, and the coefficients foreseen.
-
-    Over a step that changes no logit by more than d, the logistic likelihood's curvature falls by at most exp(-d).
-    """
-    firsts = np.searchsorted(fit.used, [term.columns[0] for term in terms])
-    beta = fit.beta[fit.used[firsts]]
-    scaled = beta / fit.covariance[firsts, firsts]
-    wald, foreseen = beta * scaled, np.tile(fit.beta, (len(terms), 1))
-    foreseen[:, fit.used] -= scaled[:, None] * fit.covariance[firsts]
-    for index, term in enumerate(terms):
-        if len(term.columns) > 1:
-            wald[index], foreseen[index] = without(fit, np.isin(fit.used, term.columns))
-    reach = np.abs(foreseen - fit.beta) @ sample.reach + 1e-3
-    return wald * 2 * (np.expm1(-reach) + reach) / reach**2, foreseen
+    def _refit(self, is_in: np.ndarray, start: np.ndarray | None) -> Fit:
+        is_used = is_in @ self.owns
+        is_used[0] = True
+        fit = maximise(self.sample, np.flatnonzero(is_used), _FINITE, start, self.tolerance)
+        return fit if fit.converged or start is None else self._refit(is_in, None)
 
 
 def best_penalty(sample: Sample, used: np.ndarray, kind: str, tolerance: float) -> Fit:
