@@ -69,3 +69,11 @@ def test_damaged_json_is_refused(old, content):
 def test_text_is_decoded(old, encoding):
     old.write_text("conc ~ A*exp(-k*時間)  # µg/L", encoding=encoding)
     assert read_text(old) == "conc ~ A*exp(-k*時間)  # µg/L"
+
+
+@pytest.mark.parametrize(
+    "text", ["y ~ a*exp(-k*t)  # °C", "time,Возраст\n1,2\n", "a,b\n" + "1,≥65\n" * 30], ids=range(3)
+)
+def test_symbols_do_not_hide_that_a_file_is_utf8(old, text):
+    old.write_text(text, encoding="utf-8")
+    assert read_text(old) == text

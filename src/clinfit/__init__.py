@@ -7,10 +7,14 @@ from clinfit.errors import ClinfitError as ClinfitError
 
 if TYPE_CHECKING:
     from clinfit.api.fitting import fit as fit
+    from clinfit.api.inspection import inspect as inspect
+    from clinfit.api.nca import nca as nca
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "fit": "clinfit.api.fitting",
+    "inspect": "clinfit.api.inspection",
+    "nca": "clinfit.api.nca",
 }
 _SUBPACKAGES = ("network", "risk")
 

@@ -33,9 +33,10 @@ def decode(content: bytes, name: str, encoding: str | None = None) -> str:
     """Bytes as text, with a note if they were not UTF-8. `name` stands for the file in messages."""
     from charset_normalizer import from_bytes
 
-    # A named encoding is believed, however odd its text looks.
-    named: dict[str, Any] = {"cp_isolation": [_codec_name(encoding)], "threshold": math.inf} if encoding else {}
-    match = from_bytes(content, preemptive_behaviour=False, **named).best()
+    # Tables and formulas look like noise to its test for prose, so that test only ranks the encodings, after UTF-8.
+    named = [_codec_name(encoding)] if encoding else None
+    matches = from_bytes(content, cp_isolation=named, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise ClinfitError(
             f"{name} is not text in {encoding or 'a known encoding'}. Name its encoding with --encoding."

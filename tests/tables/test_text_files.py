@@ -198,6 +198,12 @@ def test_names_in_other_scripts(read):
     assert table.find("No\u0302\u0300ng độ (μg/l)") == "Nồng độ (µg/L)"
 
 
+def test_names_are_never_patterns(read):
+    table = read("*,^a.*$,ab\nx,<1,2\ny,3,4\n")
+    assert table.frame.rows() == [("x", "<1", 2), ("y", "3", 4)]
+    assert table.factor("*").levels == ("x", "y")
+
+
 def test_further_marks_for_missing(read):
     table = read("x,y,z\n-99,-99.0,lost\n1,2.5,a\n", na="-99,lost")
     assert table.frame.rows() == [(None, None, None), (1, 2.5, "a")]

@@ -1,8 +1,4 @@
-"""Options that every command with a table shares.
-
-def command(data: str, *, reading: ReadingOptions = DEFAULT_READING) -> None:
-    clinfit.function(data, **reading.keywords())
-"""
+"""Options that every command with a table shares. `cli/inspect.py` shows their use."""
 
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, cast

@@ -19,7 +19,7 @@ from clinfit.tables.numerals import COMMA, PLAIN, POINT, decimals_allowed
 from clinfit.tables.separators import SPACE, Record, head_of, records, separated, usual_width
 from clinfit.text import counted
 
-_FIELDS = "fields"  # beside a body's cells: how many fields the row's line has
+_FIELDS = "fields"  # beside a body's cells: how many fields the row's line has, or null until they are counted
 _BATCH_ROWS = 20_000
 _BLOCK_BYTES = 2**18
 
@@ -173,7 +173,9 @@ def _split_by_polars(
         )
         lines = _lines_spanned(cells, body) if has_quotes else np.ones(cells.height, np.int32)
         numbers = pl.Series(ROW, np.cumsum(lines, dtype=np.int32) - lines + body.lines_above + 1)
-        return cells.hstack([numbers, _field_counts(body, numbers, cells[str(body.width - 1)], lines)])
+        could_be_short = cells[str(body.width - 1)].is_null() & pl.Series(lines == 1)
+        fields = pl.Series(_FIELDS, np.full(cells.height, body.width, np.int32))
+        return cells.hstack([numbers, fields.scatter(could_be_short.arg_true(), None)])
     return None
 
 
@@ -186,16 +188,15 @@ def _lines_spanned(cells: pl.DataFrame, body: _Body) -> np.ndarray:
     return lines
 
 
-def _field_counts(body: _Body, line_numbers: pl.Series, last: pl.Series, lines_spanned: np.ndarray) -> pl.Series:
-    """Polars pads a short row without a word, so the fields are counted on each line whose `last` cell is empty."""
-    counts = np.full(len(last), body.width, np.int32)
-    if last.has_nulls():
-        suspects = np.flatnonzero(last.is_null().to_numpy() & (lines_spanned == 1))
-        lines = pl.read_lines(body.content).to_series().gather(line_numbers.gather(suspects) - 1)
-        if b'"' in body.content:
-            lines = lines.str.replace_all('"[^"]*"', "")
-        counts[suspects] = lines.str.count_matches(body.separator, literal=True).to_numpy() + 1
-    return pl.Series(_FIELDS, counts)
+def _field_counts(cells: pl.DataFrame, body: _Body) -> pl.Series:
+    """Polars pads a short row without a word, so the fields are counted on each line whose last cell is empty."""
+    counts = cells[_FIELDS]
+    if not counts.has_nulls():
+        return counts
+    lines = pl.read_lines(body.content).to_series().gather(cells[ROW].filter(counts.is_null()) - 1)
+    if b'"' in body.content:
+        lines = lines.str.replace_all('"[^"]*"', "")
+    return counts.scatter(counts.is_null().arg_true(), lines.str.count_matches(body.separator, literal=True) + 1)
 
 
 def _split_by_python(body: _Body) -> Iterator[pl.DataFrame]:
@@ -228,25 +229,21 @@ def _python_rows(body: _Body) -> Iterator[list[str | int | None]]:
 def _check_widths(cells: pl.DataFrame, names: Sequence[str], body: _Body, is_aligned: bool) -> None:
     """A row with a field too many or too few has values under the wrong names."""
     named = max((position + 1 for position, name in enumerate(names) if name), default=len(names))
-    is_long = cells[_FIELDS] > body.width
+    fields = _field_counts(cells, body)
+
+    def refuse(is_wrong: pl.Series, advice: str) -> None:
+        for row in is_wrong.arg_true().head(1):
+            found = f"it has {counted(fields[row], 'field')}, but the header has {named}"
+            raise ClinfitError(f"{body.name}, row {cells[ROW][row]}: {found}. {advice}")
+
+    is_long = fields > body.width
     for position in range(len(names), body.width):
         is_long |= (trimmed(cells[str(position)]) != "").fill_null(False)
-    if is_long.any():
-        row = cells.filter(is_long).row(0, named=True)
-        remedy = "A value with a space in it" if body.separator == SPACE else f"A value with `{body.separator}` in it"
-        raise ClinfitError(
-            f"{body.name}, row {row[ROW]}: it has {row[_FIELDS]} fields, but the header has {len(names)}. "
-            f"{remedy} needs quotes, and each column needs a name."
-        )
-    if not (is_short := cells[_FIELDS] < named).any():
-        return
-    # People do leave off a last column of remarks, which is mostly empty.
-    is_usual = [cells[str(position)].null_count() * 2 <= cells.height for position in range(named)]
-    needed = named if is_aligned else max((place + 1 for place, usual in enumerate(is_usual) if usual), default=0)
-    if (is_cut := cells[_FIELDS] < needed).any():
-        row = cells.filter(is_cut).row(0, named=True)
-        raise ClinfitError(
-            f"{body.name}, row {row[ROW]}: it has {counted(row[_FIELDS], 'field')}, but the header has {named}, "
-            "so it is unclear which is missing. Write NA for a missing value."
-        )
-    note(f"{body.name}: in {counted(int(is_short.sum()), 'short row')}, the last columns are read as missing.")
+    separator = "a space" if body.separator == SPACE else f"`{body.separator}`"
+    refuse(is_long, f"A value with {separator} in it needs quotes, and each column needs a name.")
+    if short_rows := int((fields < named).sum()):
+        # People do leave off a last column of remarks, which is mostly empty.
+        usual = [place + 1 for place in range(named) if cells[str(place)].null_count() * 2 <= cells.height]
+        needed = named if is_aligned else max(usual, default=0)
+        refuse(fields < needed, "It is unclear which is missing. Write NA for a missing value.")
+        note(f"{body.name}: in {counted(short_rows, 'short row')}, the last columns are read as missing.")

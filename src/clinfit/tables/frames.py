@@ -40,8 +40,15 @@ def columns_of(source: Any) -> list[pl.Series]:
     return [columns[name] if name in columns else as_column(str(name), source[name], len(longest)) for name in source]
 
 
+def column_name(title: str) -> str:
+    """One line with single spaces. Polars would take a name between ^ and $ for a pattern."""
+    name = " ".join(title.split())
+    return name.lstrip("^ ") if name.endswith("$") else name
+
+
 def as_column(name: str, values: Any, length: int = 1) -> pl.Series:
     """A sequence as a column; a scalar as `length` copies."""
+    name = column_name(name)
     if _is_scalar(values):
         return _from_objects(name, [np.asarray(values).item()]).new_from_index(0, length)
     if isinstance(values, pl.Series):

@@ -10,6 +10,7 @@ import polars as pl
 from clinfit.errors import ClinfitError
 from clinfit.messages import note
 from clinfit.tables.columns import MISSING, trimmed
+from clinfit.tables.frames import column_name
 from clinfit.text import counted
 
 HEAD_ROWS = 120  # the header is sought among these
@@ -242,4 +243,4 @@ def _footer_length(body: pl.DataFrame, width: int) -> int:
 
 
 def grid_columns(body: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
-    return [body[str(position)].rename(name) for position, name in enumerate(names)]
+    return [body[str(position)].rename(column_name(name)) for position, name in enumerate(names)]

@@ -16,6 +16,7 @@ from clinfit.messages import note
 from clinfit.tables.columns import MISSING, Conventions, trimmed, type_columns
 from clinfit.tables.dates import DATE_ORDERS
 from clinfit.tables.formats import frame_grid, read_content
+from clinfit.tables.frames import column_name
 from clinfit.tables.layout import Grid, check_width
 from clinfit.tables.numerals import COMMA, POINT
 from clinfit.tables.table import Table
@@ -82,10 +83,9 @@ def _table_of(grid: Grid, name: str, conventions: Conventions) -> Table:
     uses: Counter[str] = Counter()
     titles = trimmed(pl.Series([cells.name for cells in grid.columns], dtype=pl.String))
     for position, (cells, title) in enumerate(zip(grid.columns, titles, strict=True)):
-        title = " ".join(title.split())  # a sheet's header may wrap
         if (not title and _is_blank(cells)) or (not columns and _is_row_numbers(cells, title)):
             continue
-        title = title.lstrip("# ") or title if position == 0 else title
+        title = column_name(title.lstrip("# ") or title if position == 0 else title)
         title = unique = title or f"column {position + 1}"
         uses[title] += 1
         while unique in columns:
