@@ -95,6 +95,15 @@ def _files_behind(function: Callable[..., Any], found: set[str]) -> set[str]:
     return found
 
 
+def jit_inner(function: Function) -> Function:
+    """As `jit_sums`, for a hot function that only compiled code calls and that allocates nothing.
+
+    Without Numba's runtime it counts no references, which costs more than the arithmetic on short arrays.
+    """
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(error_model="numpy", fastmath={"reassoc", "contract"}, **options)(function)
+
+
 class _FirstRunNotice(event.Listener):
     """Explains the wait when the disk cache is empty."""
 

@@ -33,14 +33,14 @@ def _influence(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, in
     def children(node: Node) -> Sequence[Node]:
         if node in bits:
             return ()
-        if node.op == "carry":
+        if node.op == "carry" and node.detail.next is not None:  # None while its loop is being built
             roots.append(node.detail.next)
         return _smooth_args(node)
 
     order = in_order(roots, children)
     influence = {node: bits.get(node, 0) for node in order}
     inner = [(node, _smooth_args(node)) for node in order if node not in bits]
-    carries = [node for node, _ in inner if node.op == "carry"]
+    carries = [node for node, _ in inner if node.op == "carry" and node.detail.next is not None]
     while True:
         for node, args in inner:
             for arg in args:

@@ -1,6 +1,7 @@
 """What a model says about its compartments, before any table is bound to it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from clinfit.graph import ZERO, Node, symbol
 
@@ -66,3 +67,16 @@ class System:
     @property
     def nodes(self) -> list[Node]:
         return [*self.pk.values(), *self.own_slopes.values(), *self.initial.values(), *self.dosing.values()]
+
+    def dosing_places(self) -> list[tuple[str, Node]]:
+        return [(statement, node) for (statement, _), node in self.dosing.items()]
+
+    def mapped(self, convert: Callable[[list[Node]], Sequence[Node]]) -> "System":
+        nodes = iter(convert(self.nodes))
+        return replace(
+            self,
+            pk={name: next(nodes) for name in self.pk},
+            own_slopes={name: next(nodes) for name in self.own_slopes},
+            initial={name: next(nodes) for name in self.initial},
+            dosing={key: next(nodes) for key in self.dosing},
+        )

@@ -1,0 +1,243 @@
+"""The No-U-Turn sampler: multinomial, built iteratively, with Stan's extra checks across subtrees.
+
+It moves in coordinates q whose metric is the identity: position = centre + A q, where A is a full matrix for the
+first few coordinates and diagonal for the rest. States live in a pool and are never copied; trees hold their slots.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from clinfit.inference.calling import call_kernel
+from clinfit.jit import jit, jit_inner
+from clinfit.model.density import EFFECTS
+
+MAX_DEPTH = 10
+POOL_SLOTS = 3 * (MAX_DEPTH + 2) + 2
+DIVERGENCE = 1000.0  # an error in the energy beyond this
+STATISTICS = ("log_density", "acceptance", "steps", "depth", "diverged", "failed", "energy")
+
+_FIRST, _LAST, _CHOSEN, _SIZE = range(4)
+_STEP_JITTER = 0.1  # keeps a nearly Gaussian target from resonating with one step size
+
+
+class Target(NamedTuple):
+    """One thread's call of the density."""
+
+    address: int
+    table: np.ndarray
+    position: np.ndarray
+    gradient: np.ndarray
+    value: np.ndarray
+
+
+class Metric(NamedTuple):
+    centre: np.ndarray
+    dense: np.ndarray
+    diagonal: np.ndarray  # as long as `centre`; the entries that `dense` covers are not used
+
+
+class Pool(NamedTuple):
+    q: np.ndarray
+    momentum: np.ndarray
+    force: np.ndarray  # the gradient by q
+    effects: np.ndarray
+    log_density: np.ndarray
+
+
+class Trace(NamedTuple):
+    """What a run writes, one row a transition. An array with no columns is not wanted."""
+
+    q: np.ndarray  # the leading coordinates
+    force: np.ndarray
+    effects: np.ndarray
+    effect_places: np.ndarray
+    statistics: np.ndarray
+    moments: np.ndarray  # over the run: the sums of q, its square, and the squared force
+
+
+@jit_inner
+def _evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
+    q, force, position, gradient = pool.q[slot], pool.force[slot], target.position, target.gradient
+    centre, dense, diagonal = metric
+    for i in range(len(q)):
+        position[i] = centre[i] + diagonal[i] * q[i]
+    for i in range(len(dense)):
+        total = centre[i]
+        for j in range(len(dense)):
+            total += dense[i, j] * q[j]
+        position[i] = total
+    target.table[EFFECTS] = pool.effects[slot].ctypes.data
+    call_kernel(target.address, target.table.ctypes.data)
+    pool.log_density[slot] = target.value[0]
+    for i in range(len(q)):
+        force[i] = diagonal[i] * gradient[i]
+    for j in range(len(dense)):
+        total = 0.0
+        for i in range(len(dense)):
+            total += dense[i, j] * gradient[i]
+        force[j] = total
+
+
+@jit_inner
+def _leapfrog(target: Target, metric: Metric, pool: Pool, source: int, slot: int, step: float) -> float:
+    """Fill `slot` with the state one step on from `source`, and return its energy."""
+    q, momentum, force = pool.q[slot], pool.momentum[slot], pool.force[slot]
+    old_q, old_momentum, old_force = pool.q[source], pool.momentum[source], pool.force[source]
+    for i in range(len(q)):
+        momentum[i] = old_momentum[i] + 0.5 * step * old_force[i]
+        q[i] = old_q[i] + step * momentum[i]
+    _evaluate(target, metric, pool, slot)
+    kinetic = 0.0
+    for i in range(len(q)):
+        momentum[i] += 0.5 * step * force[i]
+        kinetic += momentum[i] * momentum[i]
+    return 0.5 * kinetic - pool.log_density[slot]
+
+
+@jit_inner
+def _turns_back(pool: Pool, first: int, last: int, direction: float) -> bool:
+    first_q, last_q, first_momentum, last_momentum = (
+        pool.q[first],
+        pool.q[last],
+        pool.momentum[first],
+        pool.momentum[last],
+    )
+    at_first = at_last = 0.0
+    for i in range(len(first_q)):
+        gap = last_q[i] - first_q[i]
+        at_first += gap * first_momentum[i]
+        at_last += gap * last_momentum[i]
+    return direction * at_first < 0 or direction * at_last < 0
+
+
+@jit_inner
+def _free_slot(trees: np.ndarray, count: int) -> int:
+    """The lowest slot that no tree holds, which keeps the pool's use small and in the cache."""
+    taken = 0
+    for tree in range(count):
+        taken |= 1 << trees[tree, _FIRST] | 1 << trees[tree, _LAST] | 1 << trees[tree, _CHOSEN]
+    slot = 0
+    while taken >> slot & 1:
+        slot += 1
+    return slot
+
+
+@jit_inner
+def _merge(pool: Pool, trees: np.ndarray, weights: np.ndarray, top: int, direction: float, uniform: float) -> bool:
+    """Join the top tree to the one before it, and say whether the two together turn back."""
+    old, new = trees[top - 1], trees[top]
+    # The whole trajectory favours its newest half, which carries a draw further; subtrees choose without bias.
+    if uniform * (weights[0] if top == 1 else weights[top - 1] + weights[top]) < weights[top]:
+        old[_CHOSEN] = new[_CHOSEN]
+    weights[top - 1] += weights[top]
+    turned = _turns_back(pool, old[_FIRST], new[_LAST], direction)
+    if new[_SIZE] > 1 and not turned:
+        turned = _turns_back(pool, old[_FIRST], new[_FIRST], direction) or _turns_back(
+            pool, old[_LAST], new[_LAST], direction
+        )
+    old[_LAST] = new[_LAST]
+    old[_SIZE] *= 2
+    return turned
+
+
+@jit_inner
+def _transition(
+    target: Target,
+    metric: Metric,
+    pool: Pool,
+    current: int,
+    step: float,
+    max_depth: int,
+    rng: np.random.Generator,
+    trees: np.ndarray,
+    weights: np.ndarray,
+    statistics: np.ndarray,
+) -> int:
+    """Return the slot of the next draw. `trees` is a stack whose bottom is the whole trajectory so far."""
+    momentum = pool.momentum[current]
+    energy = -pool.log_density[current]
+    for i in range(len(momentum)):
+        momentum[i] = rng.standard_normal()
+        energy += 0.5 * momentum[i] * momentum[i]
+    trees[0, _FIRST], trees[0, _LAST], trees[0, _CHOSEN], trees[0, _SIZE] = current, current, current, 1
+    weights[0] = direction = 1.0
+    top = steps = depth = 0
+    acceptance = error = 0.0
+    stopped = False
+    while not stopped and depth < max_depth:
+        if top == 0 and rng.random() < 0.5:
+            direction = -direction
+            trees[0, _FIRST], trees[0, _LAST] = trees[0, _LAST], trees[0, _FIRST]
+        slot = _free_slot(trees, top + 1)
+        error = _leapfrog(target, metric, pool, trees[top, _LAST], slot, direction * step) - energy
+        steps += 1
+        if not -np.inf < error < DIVERGENCE:
+            break
+        top += 1
+        trees[top, _FIRST], trees[top, _LAST], trees[top, _CHOSEN], trees[top, _SIZE] = slot, slot, slot, 1
+        weights[top] = math.exp(min(-error, 500.0))
+        acceptance += min(weights[top], 1.0)
+        while not stopped and top > 0 and trees[top, _SIZE] == trees[top - 1, _SIZE]:
+            stopped = _merge(pool, trees, weights, top, direction, rng.random())
+            top -= 1
+            depth += top == 0
+    chosen = trees[0, _CHOSEN]
+    statistics[0], statistics[1], statistics[2], statistics[3] = (
+        pool.log_density[chosen],
+        acceptance / steps,
+        steps,
+        depth,
+    )
+    statistics[4], statistics[5], statistics[6] = not -np.inf < error < DIVERGENCE, math.isnan(error), energy
+    return chosen
+
+
+@jit_inner
+def _record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
+    q, force, effects, moments = pool.q[slot], pool.force[slot], pool.effects[slot], trace.moments
+    for i in range(trace.q.shape[1]):
+        trace.q[row, i] = q[i]
+        trace.force[row, i] = force[i]
+    for i in range(trace.effects.shape[1]):
+        trace.effects[row, i] = effects[trace.effect_places[i]]
+    for i in range(len(q)):
+        moments[0, i] += q[i]
+        moments[1, i] += q[i] * q[i]
+        moments[2, i] += force[i] * force[i]
+
+
+@jit
+def run_chain(
+    target: Target,
+    metric: Metric,
+    pool: Pool,
+    step: float,
+    wanted_acceptance: float,
+    learning_rate: float,
+    max_depth: int,
+    rng: np.random.Generator,
+    trees: np.ndarray,
+    weights: np.ndarray,
+    trace: Trace,
+    signals: np.ndarray,
+) -> tuple[int, float]:
+    """Run from the state in slot 0. Return the last state's slot, and the step size as the run has tuned it.
+
+    A learning rate of 0 holds the step size. The run counts its draws in `signals[0]`, and stops if `signals[1]` is set.
+    """
+    current, count = 0, len(trace.statistics)
+    _evaluate(target, metric, pool, current)
+    log_step, late_steps = math.log(step), 0.0
+    for row in range(count):
+        if signals[1]:
+            break
+        jittered = math.exp(log_step + _STEP_JITTER * (2 * rng.random() - 1))
+        statistics = trace.statistics[row]
+        current = _transition(target, metric, pool, current, jittered, max_depth, rng, trees, weights, statistics)
+        log_step += learning_rate / math.sqrt(1 + row / 4) * (statistics[1] - wanted_acceptance)
+        late_steps += log_step * (row >= count // 2)
+        _record(pool, current, trace, row)
+        signals[0] += 1
+    return current, math.exp(late_steps / (count - count // 2))

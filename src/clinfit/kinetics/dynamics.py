@@ -1,0 +1,132 @@
+"""How amounts move between events, in closed form or by integration, behind one interface."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from clinfit.graph import ONE, ZERO, Node, substitute
+from clinfit.graph.functions import add_up, exp, frozen, is_finite, maximum, minimum, select
+from clinfit.graph.loops import Loop
+from clinfit.graph.matrices import Vector, identity, lower_upper, solve_lower, solve_upper, transposed
+from clinfit.kinetics.events import Dose
+from clinfit.kinetics.linear import LinearModel
+from clinfit.kinetics.ode import Memory, OdeSolver
+from clinfit.kinetics.system import TIME, System, amount_in
+
+MOST_CYCLES = 5000  # dosing intervals in which an ODE must settle to its steady state
+
+# Takes a state through one dosing interval inside the given loop, and also returns the interval's length.
+Cycle = Callable[[Vector, Loop], tuple[Vector, Node]]
+
+
+def added(a: Vector, b: Vector) -> Vector:
+    return [x + y for x, y in zip(a, b, strict=True)]
+
+
+def chosen(condition: Node, a: Vector, b: Vector) -> Vector:
+    return [select(condition, x, y) for x, y in zip(a, b, strict=True)]
+
+
+class Dynamics(ABC):
+    """A state is any linear coding of the compartments' amounts."""
+
+    def state_of(self, amounts: Vector) -> Vector:
+        return amounts
+
+    def amounts(self, state: Vector) -> Vector:
+        return state
+
+    def fault(self, state: Vector) -> Node:
+        return ZERO
+
+    @staticmethod
+    def at_time(values: Vector, time: Node) -> Vector:
+        return substitute(values, {TIME: time})
+
+    @abstractmethod
+    def advance(self, state: Vector, infusions: Vector, start: Node, length: Node, loop: Loop) -> Vector: ...
+
+    @abstractmethod
+    def fixed_point(self, cycle: Cycle, initial: Vector, wanted: Node) -> Vector:
+        """The state that a cycle leaves as it is, in the lanes where it is wanted."""
+
+    @abstractmethod
+    def endless_interval(self, cycles: Loop) -> Node:
+        """A constant infusion has no interval, so any length will do."""
+
+
+class ClosedForm(Dynamics):
+    def __init__(self, system: System, pk: dict[str, Node], dose: Dose, events: Loop) -> None:
+        self.events = events
+        peripherals = [name for name in system.compartments if name.startswith("peripheral")]
+        is_central = all(into is ZERO for into in dose.into[len(dose.into) - len(peripherals) :])
+        is_constant = not any(map(events.holds, pk.values()))
+        self.model = LinearModel(pk, in_modes=is_constant and is_central and not system.initial)
+
+    def state_of(self, amounts: Vector) -> Vector:
+        return self.model.state_of(amounts)
+
+    def amounts(self, state: Vector) -> Vector:
+        return self.model.amounts(state)
+
+    def advance(self, state: Vector, infusions: Vector, start: Node, length: Node, loop: Loop) -> Vector:
+        return self.model.advance(state, infusions, length)
+
+    def endless_interval(self, cycles: Loop) -> Node:
+        return frozen(1 / self.model.rates[0])
+
+    def fixed_point(self, cycle: Cycle, initial: Vector, wanted: Node) -> Vector:
+        """A cycle takes x to A x + b, so the answer is inv(I - A) b."""
+        once = Loop(1, self.events)
+        once.condition = wanted
+        nothing = [ZERO] * len(initial)
+        from_nothing, length = cycle(nothing, once)
+        units = identity(len(initial))
+        kept = transposed([self.model.advance(unit, nothing, length) for unit in units])
+        # The tiny term lets an empty depot with ka = 0 stay empty.
+        lost = [[u - k + 1e-300 * u for u, k in zip(*rows, strict=True)] for rows in zip(units, kept, strict=True)]
+        lower, upper = lower_upper(lost)
+        return [once.update(once.carry(0), value) for value in solve_upper(upper, solve_lower(lower, from_nothing))]
+
+
+class Integrated(Dynamics):
+    def __init__(self, system: System, slopes: Vector, observed: Sequence[Node], events: Loop) -> None:
+        self.events = events
+        states = [amount_in(name) for name in system.compartments]
+        self.solver = OdeSolver(states, slopes, [state in observed for state in states], system.tolerance)
+
+    def fault(self, state: Vector) -> Node:
+        return select(is_finite(add_up(state)), 0, math.nan)
+
+    def advance(self, state: Vector, infusions: Vector, start: Node, length: Node, loop: Loop) -> Vector:
+        fresh = self.solver.fresh_memory()
+        if loop is not self.events:  # so that a cycle depends on the state alone, and can settle
+            return self.solver.advance(state, infusions, start, length, fresh, loop)[0]
+        carried = [loop.carry(value) for value in (fresh.step, fresh.is_stiff, *fresh.peaks)]
+        state, learnt = self.solver.advance(state, infusions, start, length, Memory(*carried[:2], carried[2:]), loop)
+        next_step = select(is_finite(add_up(state)), learnt.step, math.inf)  # a reset may revive a failed lane
+        for old, new in zip(carried, (next_step, learnt.is_stiff, *learnt.peaks), strict=True):
+            loop.update(old, new)
+        return state
+
+    def endless_interval(self, cycles: Loop) -> Node:
+        return exp(minimum(cycles.index, 20))
+
+    def fixed_point(self, cycle: Cycle, initial: Vector, wanted: Node) -> Vector:
+        """Repeat the cycle until what is left of the approach, judged by how fast changes shrink, is in tolerance."""
+        cycles = Loop(MOST_CYCLES, self.events)
+        state = [cycles.carry(value) for value in initial]
+        last_change, is_settled = cycles.carry(math.inf), cycles.carry(0)
+        cycles.condition = wanted & ~is_settled & (last_change >= 0)
+        later, _ = cycle(state, cycles)
+        sizes = [abs(frozen(value)) for value in later]
+        least = 1e-6 * reduce(maximum, sizes) + 1e-290
+        change = reduce(
+            maximum, (abs(frozen(a - b)) / (size + least) for a, b, size in zip(later, state, sizes, strict=True))
+        )
+        ratio = change / last_change
+        margin = select(ratio < 1, 1 - ratio, ONE)  # changes that no longer shrink are the solver's noise
+        cycles.update(last_change, change)
+        fault = select(cycles.update(is_settled, change <= self.solver.tolerance * margin), 0, math.nan)
+        return [cycles.update(old, new) + fault for old, new in zip(state, later, strict=True)]

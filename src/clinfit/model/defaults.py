@@ -1,0 +1,62 @@
+"""Weak default priors, each on its own parameter's scale."""
+
+import math
+
+import numpy as np
+
+from clinfit.graph import as_node
+from clinfit.language import data_values
+from clinfit.model.guesses import Guess
+from clinfit.model.laws import SPREADS, Law
+from clinfit.model.model import Model
+from clinfit.model.parameters import Parameter, Role
+
+_LOG_SPREAD = 2.5  # 95% within a factor of 130 of the guess
+_WIDE = 2.5
+_UNLINKED = 10  # a guess at a magnitude can be well short
+
+
+def set_default_priors(model: Model, guesses: dict[Parameter, Guess], used: np.ndarray) -> None:
+    for parameter in model.free:
+        if parameter.prior is None or parameter.has_default_prior:
+            family, args = _default(parameter, guesses[parameter], _reach_of_slopes(model, parameter, guesses, used))
+            set_default(parameter, family, args)
+
+
+def set_default(parameter: Parameter, family: str, args: tuple[float, ...]) -> None:
+    """The numbers are rounded as printed, so that the printed prior is the one used."""
+    shown = [f"{value:.3g}" for value in args]
+    parameter.prior = Law(family, tuple(as_node(float(text)) for text in shown))
+    is_half = family == "student_t" and parameter.bounds()[0] is not None
+    parameter.prior_text = f"{family}({', '.join(shown)}{', lower=0' * is_half})"
+    parameter.has_default_prior = True
+
+
+def _reach_of_slopes(model: Model, parameter: Parameter, guesses: dict[Parameter, Guess], used: np.ndarray) -> float:
+    """How far slopes can move an intercept that lies outside the data, as at year 0."""
+    slopes = [
+        p for p in model.free if p.role is Role.SLOPE and p.owner == parameter.owner and parameter.role is Role.VALUE
+    ]
+    columns = [column[used & np.isfinite(column)] for column in data_values([p.design for p in slopes], model.table)]
+    return math.hypot(
+        *(guesses[p].unit * column.mean() for p, column in zip(slopes, columns, strict=True) if column.size)
+    )
+
+
+def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tuple[float, ...]]:
+    if parameter.role is Role.CORRELATION:
+        return "lkj", (1,)
+    if parameter.role is Role.SD:
+        return "student_t", (3, 0, guess.unit)
+    if parameter.link.name == "logit" and parameter.role is Role.VALUE:
+        shape = 1 / (1 + reach / _WIDE)
+        return "beta", (shape, shape)
+    if parameter.role is Role.VALUE and parameter.place == "df":
+        return "gamma", (2, 0.1)
+    if parameter.role is Role.VALUE and parameter.link.name == "identity" and parameter.place in SPREADS:
+        return "student_t", (3, 0, _WIDE * guess.unit)
+    if parameter.bounds()[0] is not None:
+        return "lognormal", (math.log(guess.centre), math.hypot(_LOG_SPREAD, reach))
+    if guess.is_magnitude:
+        return "student_t", (3, 0, math.hypot(_UNLINKED * guess.unit, _WIDE * reach))
+    return "student_t", (3, guess.centre, _WIDE * math.hypot(guess.unit, reach))
