@@ -13,7 +13,7 @@ from clinfit.risk.cohort import Cohort, Completed
 from clinfit.risk.design import Term
 from clinfit.risk.equation import Equation, Predictor, standard_errors
 from clinfit.risk.intervals import likelihood_ratio, normal_quantile, profile_limit
-from clinfit.risk.logistic import Fit, Sample, maximise
+from clinfit.risk.logistic import Fit, Sample, maximise, unstandardiser
 
 _UNLIMITED = 1e9  # degrees of freedom
 
@@ -56,10 +56,7 @@ class Inference:
 
     @cached_property
     def to_units(self) -> np.ndarray:
-        """The matrix that takes standardised coefficients to the table's units."""
-        matrix = np.diag(1 / self.cohort.scale[self.used])
-        matrix[0] -= self.cohort.centre[self.used] / self.cohort.scale[self.used]
-        return matrix
+        return unstandardiser(self.cohort.centre[self.used], self.cohort.scale[self.used])
 
     def coefficients(self, level: float) -> dict[str, dict[str, float]]:
         rows = run_all(lambda position: self._coefficient(position, level), range(len(self.used)), self.threads)

@@ -190,3 +190,10 @@ def weighted_sum(weight: np.ndarray, values: np.ndarray) -> float:
 
 def inv_logit(logit: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.maximum(logit, -700)))
+
+
+def unstandardiser(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The matrix that takes the coefficients of (column - centre) / scale to those of the columns themselves."""
+    matrix = np.diag(1 / scale)
+    matrix[0] -= centre / scale
+    return matrix

@@ -1,0 +1,89 @@
+"""The candidates for an operation, with everything about them that chance decides."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from clinfit.risk.logistic import Sample, inv_logit, maximise, unstandardiser
+
+_REFERENCE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Population:
+    """Columns are drawn as (value - centre) / scale: from the rows of `pool`, or else uniformly on (0, 1)."""
+
+    names: list[str]
+    beta: np.ndarray  # the truth, for the columns as drawn
+    centre: np.ndarray
+    scale: np.ndarray
+    pool: Sample | None = None
+
+    @classmethod
+    def uniform(cls, intercept: float, slopes: list[float]) -> "Population":
+        names = ["Intercept", *(f"x{k + 1}" for k in range(len(slopes)))]
+        return cls(names, np.array([intercept, *slopes], float), np.zeros(len(names)), np.ones(len(names)))
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Sample:
+        """Patients whose outcomes are still to be filled in."""
+        if self.pool is not None:
+            return self.pool.take(rng.integers(len(self.pool.outcome), size=rows))
+        columns = rng.random((len(self.beta), rows))
+        columns[0] = 1
+        return Sample(columns, np.zeros(rows), np.ones(rows), np.zeros(rows), np.ones(len(self.beta)))
+
+    @property
+    def to_units(self) -> np.ndarray:
+        return unstandardiser(self.centre, self.scale)
+
+    def target(self, frailty: float) -> np.ndarray:
+        """What an endless registry of everyone would estimate. Unrecorded frailty flattens the slopes even there."""
+        if not frailty:
+            return self.beta
+        patients = self.pool or self.draw(_REFERENCE_ROWS, np.random.default_rng(0))
+        risk = average_risk(patients.logit(self.beta), frailty)
+        return maximise(Sample.of(patients.columns, risk, None, patients.offset), patients.all_columns).beta
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every arm of a replicate meets these same patients, in this order."""
+
+    sample: Sample  # the outcome is what would happen to the patient if operated on
+    risk: np.ndarray  # given the recorded predictors alone
+    own_risk: np.ndarray  # given frailty too
+    opinion: np.ndarray  # what clinicians add to the score's logit
+    instrument: np.ndarray
+    lottery: np.ndarray  # uniform; exploration takes those below its probability
+
+    @classmethod
+    def draw(
+        cls,
+        population: Population,
+        rows: int,
+        frailty: float,
+        judgement: float,
+        surgeon: float,
+        rng: np.random.Generator,
+    ) -> "Candidates":
+        sample = population.draw(rows, rng)
+        (u, e, z), (fate, lottery) = rng.standard_normal((3, rows)), rng.random((2, rows))
+        logit = sample.logit(population.beta)
+        own_risk = inv_logit(logit + frailty * u)
+        sample.outcome[:] = fate < own_risk
+        return cls(
+            sample, average_risk(logit, frailty), own_risk, frailty * u + judgement * e - surgeon * z, z, lottery
+        )
+
+
+def average_risk(logit: np.ndarray, frailty: float) -> np.ndarray:
+    """The mean of inv_logit(logit + frailty * u) over standard normal u."""
+    return np.interp(logit, *_averages(frailty)) if frailty else inv_logit(logit)
+
+
+@cache
+def _averages(frailty: float) -> tuple[np.ndarray, np.ndarray]:
+    logits, u = np.linspace(-40, 40, 8001), np.linspace(-8, 8, 161)
+    weights = np.exp(-(u**2) / 2)
+    return logits, np.average(inv_logit(logits[:, None] + frailty * u), axis=1, weights=weights)
