@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 from clinfit.errors import ClinfitError as ClinfitError
 
 if TYPE_CHECKING:
+    from clinfit.api.fit import Fit as Fit
+    from clinfit.api.fit import load as load
+    from clinfit.api.fit import summary as summary
     from clinfit.api.fitting import fit as fit
     from clinfit.api.inspection import inspect as inspect
     from clinfit.api.nca import nca as nca
+    from clinfit.api.simulation import simulate as simulate
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "fit": "clinfit.api.fitting",
+    "Fit": "clinfit.api.fit",
+    "load": "clinfit.api.fit",
+    "summary": "clinfit.api.fit",
+    "simulate": "clinfit.api.simulation",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",
 }

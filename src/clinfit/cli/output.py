@@ -2,7 +2,11 @@
 
 import json
 import math
-from typing import Any, Protocol
+import sys
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import polars as pl
 
 UNTRUSTED = 3
 
@@ -14,7 +18,18 @@ class Result(Protocol):
 
 
 def show(result: Result, as_json: bool) -> None:
-    print(json.dumps(_without_nan(result.to_dict()), indent=2, ensure_ascii=False) if as_json else result)
+    print(_json_text(result.to_dict()) if as_json else result)
+
+
+def show_rows(rows: "pl.DataFrame", as_json: bool, key: str = "rows") -> None:
+    """As CSV, or as a JSON document with one list under `key`."""
+    from clinfit.tables import write_csv
+
+    sys.stdout.write(_json_text({key: rows.to_dicts()}) + "\n" if as_json else write_csv(rows))
+
+
+def _json_text(document: dict[str, Any]) -> str:
+    return json.dumps(_without_nan(document), indent=2, ensure_ascii=False, default=str)
 
 
 def _without_nan(value: Any) -> Any:

@@ -47,7 +47,7 @@ class Values:
         self.width = width
         self.lines: dict[Loop | None, list[str]] = defaultdict(list)
         self.registers: dict[Node, Register | Node] = {}  # a node here is a constant, written out at each use
-        self._converted: dict[tuple[str, Kind, bool], str] = {}
+        self._converted: dict[tuple[Register, Kind, bool], str] = {}
         self._serial = count()
 
     def fresh(self) -> str:
@@ -71,7 +71,7 @@ class Values:
         register = self.registers[node]
         if isinstance(register, Node):
             return _literal(register.detail, kind, vector)
-        key = (register.name, kind, vector)
+        key = (register, kind, vector)
         if key not in self._converted:
             self._converted[key] = self._convert(register, kind, vector)
         return self._converted[key]

@@ -25,7 +25,7 @@ def _normal_scores(count: int) -> np.ndarray:
     return np.array([quantile((doubled / 2 + 5 / 8) / (count + 1 / 4)) for doubled in range(2 * count - 1)])
 
 
-def _rank_normalised(draws: np.ndarray) -> np.ndarray:
+def rank_normalised(draws: np.ndarray) -> np.ndarray:
     flat = draws.reshape(len(draws), -1)
     scores = np.empty(flat.shape)
     for values, out in zip(flat, scores, strict=True):
@@ -44,7 +44,7 @@ def _plain_rhat(split: np.ndarray) -> np.ndarray:
 def rhat(draws: np.ndarray) -> np.ndarray:
     split = _split(draws)
     folded = np.abs(split - np.median(split, axis=(1, 2), keepdims=True))
-    return np.maximum(_plain_rhat(_rank_normalised(split)), _plain_rhat(_rank_normalised(folded)))
+    return np.maximum(_plain_rhat(rank_normalised(split)), _plain_rhat(rank_normalised(folded)))
 
 
 def worst_rhats(draws: np.ndarray) -> dict[int, float]:
@@ -84,7 +84,7 @@ def _effective_size(split: np.ndarray) -> np.ndarray:
 
 
 def ess_bulk(draws: np.ndarray) -> np.ndarray:
-    return _effective_size(_rank_normalised(_split(draws)))
+    return _effective_size(rank_normalised(_split(draws)))
 
 
 def ess_tail(draws: np.ndarray) -> np.ndarray:

@@ -28,14 +28,20 @@ class Marginal:
     """The compiled kernels. Each thread evaluates them through a `Climber` of its own."""
 
     def __init__(
-        self, problem: Problem, layout: Layout | None = None, with_prior: bool = True, exact_curvature: bool = False
+        self,
+        problem: Problem,
+        layout: Layout | None = None,
+        with_prior: bool = True,
+        with_data: bool = True,
+        exact_curvature: bool = False,
     ) -> None:
         self.problem, self.layout = problem, layout or problem.layout
         self.population = Population(problem.model, problem.guesses)
         self.coordinates = Coordinates(self.layout)
         parts = (self.layout, self.population, self.coordinates)
-        self.density = compile_density(Program(*parts), problem.likelihood, with_prior)
-        self.search = compile_search(*parts, problem.likelihood, exact_curvature) if self.coordinates.local else None
+        self.density = compile_density(Program(*parts), problem.likelihood if with_data else None, with_prior)
+        has_search = with_data and self.coordinates.local
+        self.search = compile_search(*parts, problem.likelihood, exact_curvature) if has_search else None
 
     def precision(self, groupings: list[Grouping], point: np.ndarray) -> np.ndarray:
         """The inverse covariance of these groupings' effects, one after another."""

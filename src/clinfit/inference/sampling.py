@@ -11,6 +11,7 @@ from clinfit.inference.chains import Chains, Run
 from clinfit.inference.marginal import Marginal
 from clinfit.inference.modes import Modes, choose, find_modes
 from clinfit.inference.shared import climb_with_shared
+from clinfit.model.defaults import widen_default_priors
 from clinfit.model.problem import Problem
 from clinfit.stopwatch import Stopwatch
 
@@ -35,6 +36,7 @@ class Settings:
     starts: int | None = None
     seed: int = 0
     threads: int | None = None
+    prior_only: bool = False
 
 
 @dataclass
@@ -72,10 +74,14 @@ class Posterior:
 
 def sample_posterior(problem: Problem, settings: Settings, stopwatch: Stopwatch) -> Posterior:
     cap = _draws_cap(problem, settings)
-    with stopwatch.phase("compile"):
-        marginal = Marginal(problem)
+    for is_last in (False, False, True):
+        with stopwatch.phase("compile"):
+            marginal = Marginal(problem, with_data=not settings.prior_only)
+        with stopwatch.phase("modes"):
+            modes = choose(find_modes(marginal, settings.starts, settings.seed, settings.threads), problem)
+        if is_last or not widen_default_priors(problem.model, modes.modes[0].values):
+            break
     with stopwatch.phase("modes"):
-        modes = choose(find_modes(marginal, settings.starts, settings.seed, settings.threads), problem)
         mode = modes.modes[0]
         point, curvature = mode.point, mode.curvature
         if marginal.coordinates.shared:

@@ -91,11 +91,7 @@ def refuse_rows(table: Table, wrong: np.ndarray, column: str, problem: str) -> N
 
 def numbers_or_zero(table: Table, role: str) -> np.ndarray:
     name = find_column(table, role)
-    if name is None:
-        return np.zeros(len(table))
-    values = table.numbers(name)
-    refuse_rows(table, np.isinf(values), role, "the value is infinite.")
-    return np.nan_to_num(values)
+    return np.zeros(len(table)) if name is None else np.nan_to_num(table.numbers(name))
 
 
 def read_records(table: Table, measured: np.ndarray | None = None) -> Records:

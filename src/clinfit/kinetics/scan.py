@@ -139,7 +139,7 @@ def _steady_state(dynamics: Dynamics, dose: Dose, initial: Vector, time: Node, w
         )
         return [parts.update(*pair) for pair in zip(carried, moved, strict=True)], length
 
-    return dynamics.fixed_point(one_interval, initial, wanted), overlap
+    return dynamics.fixed_point(one_interval, initial, wanted), select(is_endless, 0, overlap)
 
 
 def _dose_fault(events: Events, dose: Dose, field: Callable[[str], Node], loop: Loop) -> Node:

@@ -128,7 +128,8 @@ def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
     def value_of(leaf: Node) -> np.ndarray:
         kind, name = leaf.detail
         if kind == "column":
-            return table.numbers(name)
+            is_time = name.casefold() == "time" and table.is_dated(name)
+            return table.times(name, table.find("ID") or table.find("Subject")) if is_time else table.numbers(name)
         factor = factor_of(name[0])
         code = factor.code_of(name[1])
         return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)

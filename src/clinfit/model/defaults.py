@@ -13,6 +13,7 @@ from clinfit.model.parameters import Parameter, Role
 
 _LOG_SPREAD = 2.5  # 95% within a factor of 130 of the guess
 _WIDE = 2.5
+_TOO_FAR = 3  # times a prior's scale
 _UNLINKED = 10  # a guess at a magnitude can be well short
 
 
@@ -60,3 +61,27 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
     if guess.is_magnitude:
         return "student_t", (3, 0, math.hypot(_UNLINKED * guess.unit, _WIDE * reach))
     return "student_t", (3, guess.centre, _WIDE * math.hypot(guess.unit, reach))
+
+
+def _default_numbers(parameter: Parameter) -> tuple[str, tuple[float, ...]]:
+    assert parameter.prior is not None
+    return parameter.prior.family, tuple(node.detail for node in parameter.prior.args)
+
+
+def default_priors(model: Model) -> dict[str, tuple[str, tuple[float, ...]]]:
+    """Each default prior's family and numbers, as `set_default` takes them."""
+    return {parameter.name: _default_numbers(parameter) for parameter in model.free if parameter.has_default_prior}
+
+
+def widen_default_priors(model: Model, values: np.ndarray) -> bool:
+    """Widen any default prior that has the data's own answer far out in its tail, where it would no longer be weak."""
+    widened = False
+    for parameter, value in zip(model.free, values, strict=True):
+        family, args = _default_numbers(parameter)
+        if parameter.has_default_prior and family in ("student_t", "lognormal"):
+            *rest, centre, scale = args
+            distance = abs((math.log(max(value, 1e-300)) if family == "lognormal" else value) - centre)
+            if distance > _TOO_FAR * scale:
+                set_default(parameter, family, (*rest, centre, distance))
+                widened = True
+    return widened

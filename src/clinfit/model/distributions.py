@@ -4,7 +4,6 @@ A class's fields are nodes when it builds a density, and arrays when it draws.
 """
 
 import math
-
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -52,6 +51,13 @@ class Distribution:
     def information(self) -> Information:
         """Fisher's information as the sum of weight * gradient * gradient' over (node, weight) pairs."""
         return []
+
+    def is_valid(self) -> Any:
+        """Where arrays of arguments can be drawn from."""
+        named = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        checks = [value > 0 for name, value in named.items() if name in ("df", "shape", "rate", "a", "b")]
+        checks += [value >= 0 for name, value in named.items() if name in ("sd", "scale") or self.is_discrete]
+        return np.all([*checks, *([named["p"] <= 1] if "p" in named else [])], axis=0)
 
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.full(shape, np.nan)

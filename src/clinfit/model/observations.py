@@ -85,7 +85,6 @@ def observe(model: Model, lloq: float | None) -> Observations:
         if not used.any():
             raise response.source.left.error(f"No rows have a value for `{response.label}`.")
         _refuse_pooling(model, response, used)
-        refuse_rows(table, used & np.isinf(measured), response.column, "the value is infinite.")
         by_response.append(_transformed(model, response, used, measured, side * used))
     return Observations(by_response, int(is_candidate.sum()))
 
@@ -159,7 +158,7 @@ def _transformed(
     value = transform(measured)
     other = np.full(len(table), np.nan)
     if side.any() and (name := find_column(table, "LIMIT")) is not None:
-        other = np.where(side != 0, table.numbers(name), np.nan)
+        other = np.where(side != 0, table.numbers(name, allow_infinite=True), np.nan)
         wrong_side = "LIMIT must be below the response where CENS is 1, and above it where CENS is -1."
         refuse_rows(table, side * (measured - other) <= 0, "LIMIT", wrong_side)
         other = transform(other)

@@ -1,0 +1,144 @@
+"""Simulating a table's rows from a model with given values, or from a fit."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from clinfit.analysis.drawing import draw_effects, draw_response, noise_nodes
+from clinfit.analysis.summary import listed
+from clinfit.errors import ClinfitError
+from clinfit.graph import Node, symbols_in
+from clinfit.kinetics.records import find_column
+from clinfit.messages import note, progress
+from clinfit.model.layout import Layout
+from clinfit.model.model import Model
+from clinfit.model.observations import check_complete, observation_rows, response_rows
+from clinfit.model.parameters import Role
+from clinfit.model.pointwise import Pointwise
+from clinfit.parallel import run_all
+from clinfit.text import counted
+
+MOST_CELLS = 300_000_000  # in the whole result
+
+
+class Simulator:
+    """`typical` and `draws` give the free parameters by name, and may be empty. Each replicate takes one of the draws."""
+
+    def __init__(self, model: Model, typical: Mapping[str, float], draws: Mapping[str, np.ndarray]) -> None:
+        self.model, self.draws = model, draws
+        self.typical = np.array([typical.get(parameter.name, np.nan) for parameter in model.free])
+        self.unknown = [parameter for parameter in model.free if parameter.name not in typical]
+        self.rows = response_rows(model)
+        self.is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+        check_complete(model, [rows & self.is_observation for rows in self.rows])
+        curves = [response.curve for response in model.responses]
+        if lacking := self._lacking(curves):
+            raise ClinfitError(
+                f"There is no value for {listed(lacking)}. Give each with a `fix` line, or with --set NAME=VALUE."
+            )
+        self.has_effects = self._can_draw_effects()
+        self.noisy = [r for r in model.responses if self.has_effects and not self._lacking(r.law.nodes)]
+        shown = [predictor.name for predictor in model.sketch.predictors if not predictor.is_plain]
+        shown += model.system.compartments if model.system else []
+        self.individual = {
+            name: model.individual[name]
+            for name in shown
+            if self.has_effects and not self._lacking([model.individual[name]])
+        }
+        outputs = [
+            *curves,
+            *self.individual.values(),
+            *(node for response in self.noisy for node in noise_nodes(response)),
+        ]
+        self.outputs = list(dict.fromkeys(outputs))
+        self.pointwise = Pointwise(Layout(model), self.outputs)
+
+    def _lacking(self, nodes: list[Node]) -> list[str]:
+        needed = set(symbols_in([*nodes, *(self.model.system.nodes if self.model.system else [])]))
+        return [parameter.name for parameter in self.unknown if parameter.symbol in needed]
+
+    def _can_draw_effects(self) -> bool:
+        lacking = [parameter.name for parameter in self.unknown if parameter.role in (Role.SD, Role.CORRELATION)]
+        if lacking:
+            note(f"There is no value for {listed(lacking)}, so only the typical subject is simulated.")
+        return not lacking
+
+    def run(self, replicates: int, seed: int, threads: int | None, lloq: float | None) -> pl.DataFrame:
+        table = self.model.table
+        if (
+            not 1
+            <= replicates
+            <= (most := max(MOST_CELLS // (len(table) * (len(table.names) + len(self.outputs) + 3)), 1))
+        ):
+            raise ClinfitError(f"replicates must be from 1 to {most:,} for a table of this size, not {replicates:,}.")
+        at_typical = self.pointwise.at(self.typical)
+        predicted = self._curve("PRED", at_typical)
+
+        def replicate(number: int) -> pl.DataFrame:
+            added = [predicted, *self._individual_columns(at_typical, np.random.default_rng([seed, number]), lloq)]
+            frame = table.frame.with_columns(added)
+            return (
+                frame
+                if replicates == 1
+                else frame.select(pl.lit(number + 1).alias("replicate"), pl.exclude("replicate"))
+            )
+
+        with progress("Simulating", replicates) as show:
+            result = pl.concat(run_all(replicate, range(replicates), threads, show))
+        if failed := failed_rows(result):
+            note(
+                f"The model has no value on {counted(failed, 'row')}: a solve failed, or a parameter is impossible there."
+            )
+        return result
+
+    def _curve(self, name: str, values: np.ndarray) -> pl.Series:
+        """Each row's own response's curve. A row that no response claims takes the first one's if it is an event."""
+        curves = [values[self.outputs.index(response.curve)] for response in self.model.responses]
+        curve = np.select(self.rows, curves, curves[0])
+        is_claimed = np.any(self.rows, axis=0)
+        return _series(name, curve, (is_claimed & self.is_observation) | (~self.is_observation & ~np.isnan(curve)))
+
+    def _individual_columns(
+        self, at_typical: np.ndarray, rng: np.random.Generator, lloq: float | None
+    ) -> list[pl.Series]:
+        model, values = self.model, at_typical
+        if not self.has_effects:
+            return []
+        if self.draws or model.groupings:
+            parameters = self.typical
+            if self.draws:
+                chosen = rng.integers(len(next(iter(self.draws.values()))))
+                parameters = np.array([self.draws[parameter.name][chosen] for parameter in model.free])
+            values = self.pointwise.at(parameters, draw_effects(model, parameters[None], rng)[0])
+        of_node = dict(zip(self.outputs, values, strict=True))
+        columns = [
+            self._curve("IPRED", values),
+            *(pl.Series(name, of_node[node], nan_to_null=True) for name, node in self.individual.items()),
+        ]
+        simulated: dict[str, np.ndarray] = {}
+        for response in self.noisy:
+            drawn = draw_response(model, response, [of_node[node] for node in noise_nodes(response)], rng)
+            rows = self.rows[model.responses.index(response)] & self.is_observation
+            simulated[response.column] = np.where(rows, drawn, simulated.get(response.column, np.nan))
+        return columns + self._censored(simulated, lloq)
+
+    def _censored(self, simulated: dict[str, np.ndarray], lloq: float | None) -> list[pl.Series]:
+        """The table's own CENS described other values, so it is written anew."""
+        flags = find_column(self.model.table, "CENS") or ("CENS" if lloq is not None else None)
+        limit = -np.inf if lloq is None else lloq
+        columns = [pl.Series(name, np.maximum(values, limit), nan_to_null=True) for name, values in simulated.items()]
+        if flags and simulated:
+            columns.append(
+                pl.Series(flags, np.any([values < limit for values in simulated.values()], axis=0).astype(np.int64))
+            )
+        return columns
+
+
+def _series(name: str, values: np.ndarray, applies: np.ndarray) -> pl.Series:
+    return pl.Series(name, values).set(pl.Series(~applies), None)
+
+
+def failed_rows(simulated: pl.DataFrame) -> int:
+    """A curve is null on a row where it does not apply, and NaN where it could not be computed."""
+    return simulated.select(pl.any_horizontal(pl.col("^I?PRED$").cast(pl.Float64, strict=False).is_nan()).sum()).item()

@@ -1,0 +1,99 @@
+"""The object that `fit` and `load` return."""
+
+import html
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clinfit.analysis.printout import printout
+from clinfit.analysis.result import Result, quantities
+from clinfit.analysis.summary import summarise_posterior
+from clinfit.files import PathLike
+
+
+class Fit:
+    """A fitted model. It prints as its summary, in a terminal and in a notebook."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    @property
+    def converged(self) -> bool:
+        return self.diagnostics["converged"]
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        return self.result.report["diagnostics"]
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Elapsed time by phase."""
+        return self.result.report["seconds"]
+
+    @property
+    def cpu_seconds(self) -> dict[str, float]:
+        return self.result.report["cpu_seconds"]
+
+    @cached_property
+    def draws(self) -> dict[str, np.ndarray]:
+        """Each parameter and derived quantity by chain and draw, and each group effect by chain, draw and level."""
+        model = self.result.model
+        effects = {effect.name: self.result.effects[..., where] for effect, where in model.effect_slices.items()}
+        return quantities(model, self.result.parameters) | effects
+
+    def summary(self, level: float | None = None) -> pl.DataFrame:
+        """One row a parameter."""
+        rows = self.at_level(level).to_dict()["parameters"]
+        return pl.DataFrame([{"parameter": name, **row} for name, row in rows.items()], infer_schema_length=None)
+
+    def effects(self) -> pl.DataFrame:
+        """Each level's effects on the link scale: the posterior mean, or a point fit's mode, and the sd."""
+        result, model = self.result, self.result.model
+        draws = result.flat()[1]
+        labels = [
+            (g.name, level, e.coefficient) for g in model.groupings for e in g.effects for level in g.factor.levels
+        ]
+        frame = pl.DataFrame(labels, schema={"group": pl.String, "level": pl.String, "effect": pl.String}, orient="row")
+        centres = draws.mean(axis=0, dtype=float) if result.is_posterior else result.point["effects"]
+        return frame.with_columns(estimate=pl.Series(centres), sd=pl.Series(draws.std(axis=0, dtype=float)))
+
+    def at_level(self, level: float | None) -> "Fit":
+        """The same fit with intervals of another width."""
+        result = self.result
+        if level is None or level == result.report["level"]:
+            return self
+        parameters = summarise_posterior(result.model, result.parameters, level)
+        return Fit(result.with_report(level=level, parameters=parameters))
+
+    def save(self, path: PathLike) -> None:
+        """Write one netCDF file, which `clinfit.load` and ArviZ open. It holds the table."""
+        from clinfit.analysis.storage import save
+
+        save(self.result, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.result.report
+
+    def __repr__(self) -> str:
+        return printout(self.result.report)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def load(path: PathLike) -> Fit:
+    """Open a saved fit."""
+    from clinfit.analysis import storage
+
+    return Fit(storage.load(path))
+
+
+def as_fit(fit: Fit | PathLike) -> Fit:
+    return fit if isinstance(fit, Fit) else load(fit)
+
+
+def summary(fit: Fit | PathLike, *, level: float | None = None) -> Fit:
+    """A saved fit, ready to print again."""
+    return as_fit(fit).at_level(level)

@@ -1,0 +1,91 @@
+"""`clinfit.fit`."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Literal, Unpack
+
+from clinfit.analysis.posterior import report_posterior
+from clinfit.analysis.result import Recipe, Result, tails
+from clinfit.api.data import Reading, load_table
+from clinfit.api.fit import Fit
+from clinfit.api.models import Covariates, model_options, model_text
+from clinfit.files import PathLike, check_output
+from clinfit.inference.sampling import Settings, sample_posterior
+from clinfit.kinetics.system import DEFAULT_TOLERANCE
+from clinfit.messages import note
+from clinfit.model.problem import Problem, prepare
+from clinfit.parallel import choose_seed
+from clinfit.stopwatch import Stopwatch
+from clinfit.tables import Data, Table
+
+Method = Literal["nuts", "focei", "least-squares", "simplex"]
+
+# The sampler's statistics under the names that ArviZ looks for.
+_ARVIZ_NAMES = {
+    "lp": "log_density",
+    "acceptance_rate": "acceptance",
+    "n_steps": "steps",
+    "tree_depth": "depth",
+    "energy": "energy",
+}
+
+
+def fit(
+    model: str | PathLike,
+    data: Data,
+    *,
+    method: Method = "nuts",
+    chains: int = 4,
+    draws: int = 1000,
+    max_draws: int | None = None,
+    starts: int | None = None,
+    prior_only: bool = False,
+    set: Mapping[str, float] | None = None,
+    lloq: float | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    covariates: Covariates = "next",
+    level: float = 0.95,
+    seed: int | None = None,
+    threads: int | None = None,
+    out: PathLike | None = None,
+    **reading: Unpack[Reading],
+) -> Fit:
+    """Fit a model, given as text or a path, to a table: a path, a pandas or Polars frame, or a dict of columns.
+
+    The options are those of `clinfit fit --help`. A fit that did not converge is returned, and says so.
+    """
+    check_output(out, [model, data])
+    tails(level)
+    stopwatch = Stopwatch()
+    settings = Settings(chains, draws, max_draws, starts, choose_seed(seed), threads, prior_only)
+    with stopwatch.phase("read"):
+        text, table = model_text(model), load_table(data, **reading)
+        problem = prepare(text, table, model_options(set, tolerance, covariates, lloq))
+    for remark in problem.model.notes:
+        note(remark)
+    result = _sampled(problem, table, settings, level, stopwatch)
+    result.problem = problem
+    heading = {"method": method, "seed": settings.seed, "level": level, "clinfit": version("clinfit")}
+    ending = {
+        "notes": problem.model.notes,
+        "where": reading.get("where"),
+        "seconds": dict(stopwatch.wall),
+        "cpu_seconds": dict(stopwatch.cpu),
+    }
+    fitted = Fit(result.with_report(**heading, **ending))
+    if not fitted.converged:
+        note(" ".join(["The fit did not converge.", *fitted.diagnostics["problems"]]))
+    if out is not None:
+        fitted.save(out)
+    return fitted
+
+
+def _sampled(problem: Problem, table: Table, settings: Settings, level: float, stopwatch: Stopwatch) -> Result:
+    posterior = sample_posterior(problem, settings, stopwatch)
+    run = posterior.run
+    with stopwatch.phase("summary"):
+        report = report_posterior(problem, posterior, level, settings.prior_only)
+    statistics = {theirs: run.statistic(ours) for theirs, ours in _ARVIZ_NAMES.items()} | {
+        "diverging": run.statistic("diverged") > 0
+    }
+    return Result(Recipe.of(problem, table), report, posterior.parameters, run.effects, statistics)

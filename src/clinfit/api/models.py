@@ -1,0 +1,39 @@
+"""How public functions take a model or a saved fit."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from clinfit.errors import ClinfitError
+from clinfit.files import PathLike, read_bytes, read_text
+from clinfit.model.binding import Options
+
+Covariates = Literal["next", "previous"]
+
+_NETCDF_SIGNATURE = b"\x89HDF"
+
+
+def _is_file(source: object) -> bool:
+    # Unlike pathlib's, these take a long model's text without raising.
+    return isinstance(source, str | os.PathLike) and os.path.isfile(os.path.expanduser(source))  # noqa: PTH111, PTH113
+
+
+def model_text(model: str | PathLike) -> str:
+    """Every model has a `~`, and a path has one only at its start, or in a file that exists."""
+    is_text = isinstance(model, str) and ("~" in model[1:] or "\n" in model) and not _is_file(model)
+    return str(model) if is_text else read_text(model)
+
+
+def is_saved_fit(source: str | PathLike) -> bool:
+    return _is_file(source) and (Path(source).suffix == ".nc" or read_bytes(source).startswith(_NETCDF_SIGNATURE))
+
+
+def model_options(
+    values: Mapping[str, float] | None, tolerance: float, covariates: Covariates, lloq: float | None
+) -> Options:
+    if covariates not in ("next", "previous"):
+        raise ClinfitError(f"covariates must be `next` or `previous`, not `{covariates}`.")
+    return Options(
+        {name: float(value) for name, value in (values or {}).items()}, tolerance, covariates == "previous", lloq
+    )

@@ -1,0 +1,92 @@
+"""`clinfit fit`."""
+
+from typing import Literal
+
+import clinfit
+from clinfit.cli.options import DEFAULT_READING, ReadingOptions
+from clinfit.cli.output import UNTRUSTED, show
+from clinfit.cli.values import named_numbers
+
+
+def fit(
+    model: str,
+    data: str,
+    /,
+    *,
+    method: Literal["nuts", "focei", "least-squares", "simplex"] = "nuts",
+    chains: int = 4,
+    draws: int = 1000,
+    max_draws: int | None = None,
+    starts: int | None = None,
+    prior_only: bool = False,
+    set: list[str] | None = None,
+    lloq: float | None = None,
+    tolerance: float = 1e-6,
+    covariates: Literal["next", "previous"] = "next",
+    level: float = 0.95,
+    seed: int | None = None,
+    threads: int | None = None,
+    out: str | None = None,
+    json: bool = False,
+    reading: ReadingOptions = DEFAULT_READING,
+) -> int:
+    """Fit a model to a table.
+
+    Parameters
+    ----------
+    model
+        A model file.
+    data
+        A table, or - for standard input.
+    method
+        A posterior by NUTS, or a point estimate.
+    chains
+        Chains to run.
+    draws
+        Draws a chain. More are drawn if these do not converge.
+    max_draws
+        The cap on draws a chain; 16 times --draws by default.
+    starts
+        Starting points of the search; 1 uses only the given or default start.
+    prior_only
+        Sample the priors alone, to see what they predict.
+    set
+        NAME=VALUE holds a parameter, as a `fix` line does. May be repeated.
+    lloq
+        The limit of quantification, for levels marked BLQ.
+    tolerance
+        The relative tolerance of ODE solves.
+    covariates
+        Whether an interval takes a changing covariate from the row that ends it, as NONMEM does, or the one before.
+    level
+        The width of intervals.
+    seed
+        Makes the run repeatable, on any number of threads.
+    threads
+        All cores by default.
+    out
+        Save the fit to this netCDF file.
+    json
+        Print one JSON document instead of the summary.
+    """
+    fitted = clinfit.fit(
+        model,
+        data,
+        method=method,
+        chains=chains,
+        draws=draws,
+        max_draws=max_draws,
+        starts=starts,
+        prior_only=prior_only,
+        set=named_numbers("--set", set),
+        lloq=lloq,
+        tolerance=tolerance,
+        covariates=covariates,
+        level=level,
+        seed=seed,
+        threads=threads,
+        out=out,
+        **reading.keywords(),
+    )
+    show(fitted, json)
+    return 0 if fitted.converged else UNTRUSTED
