@@ -4,7 +4,7 @@ suppressPackageStartupMessages(library(nlmixr2))
 arguments <- commandArgs(TRUE)
 rxode2::setRxThreads(1)
 
-# nlmixr2 fits this model faster as an ODE than with linCmt().
+# The linear models are ODEs because nlmixr2 5 fits them faster so than with linCmt() or a written-out curve.
 phenobarbital <- function() {
   ini({
     log_CL <- log(0.0047); log_V <- 0.01; slope <- 0.1
@@ -32,7 +32,10 @@ single_dose <- function() {
     v <- exp(log_V + eta_V)
     q <- exp(log_Q + eta_Q)
     vp <- exp(log_VP + eta_VP)
-    log_conc <- log(linCmt())
+    d/dt(depot) <- -ka * depot
+    d/dt(central) <- ka * depot - (cl + q) / v * central + q / vp * peripheral
+    d/dt(peripheral) <- q / v * central - q / vp * peripheral
+    log_conc <- log(central / v)
     log_conc ~ add(sigma)
   })
 }
