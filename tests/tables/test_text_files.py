@@ -116,6 +116,13 @@ def test_refuses_with_the_cause(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize("above", ["# a, b\n" * 500, "Some title\n" * 50, "Site:,north\n" * 50], ids=range(3))
+@pytest.mark.parametrize("separator", ",; ")
+def test_a_long_preamble_is_skipped(read, above, separator):
+    table = read(above + ("id,time,conc\n" + "1,2,3.5\n" * 200).replace(",", separator))
+    assert (table.names, len(table)) == (("id", "time", "conc"), 200)
+
+
 def test_rows_are_named_by_their_line(read):
     table = read('Title\n\ntime,note,conc\n1,"two\nlines",2\n\n2,b,3\n3,c,4.4S\n')
     assert list(table.row_numbers) == [4, 7, 8]

@@ -1,20 +1,10 @@
 """`clinfit nca`."""
 
-import sys
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import clinfit
 from clinfit.cli.options import DEFAULT_READING, ReadingOptions
-from clinfit.cli.output import show
-
-
-@dataclass(frozen=True)
-class _Profiles:
-    rows: list[dict[str, Any]]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"profiles": self.rows}
+from clinfit.cli.output import show_rows
 
 
 def nca(
@@ -60,8 +50,6 @@ def nca(
     json
         Print JSON instead.
     """
-    from clinfit.tables import write_csv
-
     profiles = clinfit.nca(
         data,
         subject=subject,
@@ -75,7 +63,4 @@ def nca(
         lloq=lloq,
         **reading.keywords(),
     )
-    if json:
-        show(_Profiles(profiles.to_dicts()), as_json=True)
-    else:
-        sys.stdout.write(write_csv(profiles))
+    show_rows(profiles, json, "profiles")

@@ -1,15 +1,19 @@
 """A column as categories."""
 
+import re
 import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from clinfit.tables.numerals import POINT, plain_numbers
+from clinfit.tables.numerals import PLAIN, POINT
 
-_HETEROZYGOTE = "^(" + "|".join(f"{letter.upper()}/?{letter}" for letter in "abcdefghijklmnopqrstuvwxyz") + ")$"
+_HETEROZYGOTE = re.compile("|".join(f"{letter.upper()}/?{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"))
+_SPACE_BESIDE_NO_DIGIT = re.compile(r"(?<![0-9]) | (?![0-9])")
+_NUMBER = re.compile(PLAIN[POINT])
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +28,10 @@ class Factor:
         text = label_of(label)
         if text in self._exact:
             return self._exact[text]
-        levels, wanted = pl.Series(self.levels, dtype=pl.String), pl.Series([text])
-        for simplify in (_keys, lambda labels: plain_numbers(labels, POINT)):
-            if len(matches := (simplify(levels) == simplify(wanted)).arg_true()) == 1:
+        for simplify in (_key, _value):
+            wanted = simplify(text)
+            matches = [code for code, level in enumerate(self.levels) if simplify(level) == wanted]
+            if wanted is not None and len(matches) == 1:
                 return matches[0]
         return None
 
@@ -56,29 +61,32 @@ def numeric_factor(cells: pl.Series) -> Factor:
 
 def text_factor(cells: pl.Series) -> tuple[Factor, list[list[str]]]:
     """The factor, and each group of spellings that became one level, led by the commonest, which names it."""
-    spellings = cells.rename("label").drop_nulls().value_counts()
-    labels = spellings["label"]
-    is_genotype = bool(labels.str.contains(_HETEROZYGOTE).any())  # AA, Aa and aa differ only in case
-    levels = (
-        spellings.with_columns(key=labels if is_genotype else _keys(labels))
-        .sort("count", "label", descending=True)
-        .group_by("key")
-        .agg("label")
-    )
-    levels = levels.with_columns(value=plain_numbers(levels["key"], POINT)).sort("value", "key", nulls_last=True)
-    by_spelling = levels.with_row_index("code").explode("label")
-    codes = cells.replace_strict(by_spelling["label"], by_spelling["code"], default=-1, return_dtype=pl.Int64)
-    merged = levels["label"].filter(levels["label"].list.len() > 1)
-    return Factor(codes.cast(pl.Int64).to_numpy(writable=True), tuple(levels["label"].list.first())), merged.to_list()
+    labels = [label for label in cells.unique().to_list() if label is not None]
+    spelled = cells.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).to_numpy()
+    if cells.has_nulls():
+        spelled = np.nan_to_num(spelled, nan=len(labels)).astype(np.int64)
+    counts = np.bincount(spelled, minlength=len(labels)).tolist()
+    is_genotype = any(map(_HETEROZYGOTE.fullmatch, labels))  # AA, Aa and aa differ only in case
+    groups = defaultdict(list)
+    for position, label in enumerate(labels):
+        groups[label if is_genotype else _key(label)].append(position)
+    codes, levels = np.full(len(labels) + 1, -1), []
+    for code, key in enumerate(sorted(groups, key=_numbers_first)):
+        members = sorted(groups[key], key=lambda position: (counts[position], labels[position]), reverse=True)
+        codes[members] = code
+        levels.append([labels[position] for position in members])
+    return Factor(codes[spelled], tuple(level[0] for level in levels)), [level for level in levels if len(level) > 1]
 
 
-def _keys(labels: pl.Series) -> pl.Series:
-    """Labels without their case, spacing, Unicode form or final full stop. `1 12` and `11 2` stay apart."""
-    return (
-        labels.str.normalize("NFKC")
-        .str.to_lowercase()
-        .str.replace_all(r"\s*([^\s0-9])\s*", "$1")
-        .str.replace_all(r"\s+", " ")
-        .str.strip_chars()
-        .str.replace(r"([^.])\.$", "$1")
-    )
+def _key(label: str) -> str:
+    """A label without its case, spacing, Unicode form or final full stop. `1 12` and `11 2` stay apart."""
+    return _SPACE_BESIDE_NO_DIGIT.sub("", fold(label)).removesuffix(".")
+
+
+def _value(label: str) -> float | None:
+    return float(label) if _NUMBER.fullmatch(label) else None
+
+
+def _numbers_first(key: str) -> tuple[bool, float, str]:
+    value = _value(key)
+    return value is None, value or 0, key

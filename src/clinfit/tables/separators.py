@@ -15,6 +15,8 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}  # wh
 SPACE = " "
 
 _DECLARED = re.compile(rb'"?sep=([\t;|,])"?[\t;|,]*\r?(?=\n)', re.IGNORECASE)
+_LEADING_COMMENTS = re.compile(rb"(?:(?:#[^\n]*|\r?)\n){0,10000}")
+_FIT_ROWS = 60  # the last of the head, which lie below any titles
 _WIDE_GAP = re.compile(rb"[ \t]{2,}|\t")
 _EDGE_SPACE = re.compile(rb"(?m)^[ \t]+|(?<![ \t])[ \t\r]+$")
 _LEAST_SHARE_FOR_SPACES = 0.7  # below it, the spaces are those within a single column of labels
@@ -32,11 +34,12 @@ class Record:
 
 
 def head_of(content: bytes) -> bytes:
-    """The first lines: enough to show the layout."""
-    end = 0
+    """The first lines: enough to show the layout, however many comments come before it."""
+    end = _LEADING_COMMENTS.match(content).end()  # type: ignore[union-attr]
+    limit = end + _HEAD_BYTES
     for line in range(HEAD_ROWS):
         end = content.find(b"\n", end) + 1 or len(content)
-        if end == len(content) or (end > _HEAD_BYTES and line >= 5):
+        if end == len(content) or (end > limit and line >= 5):
             break
     return content[:end]
 
@@ -68,7 +71,7 @@ def separated(content: bytes) -> tuple[bytes, str, str]:
     has_header, share = fits.get(best, (False, 0.0))
     if not has_header or (best == "\t" and share < 0.9):  # tabs may only be there to align
         by_spaces, by_gaps = _fit(_squeezed(head), SPACE), _fit(_gaps_as_tabs(head), "\t")
-        is_loose_list = len(re.findall(rb"[,;] ", head)) > head.count(b"\n") / 2
+        is_loose_list = len(re.findall(rb"(?m)^[^#\n]*[,;] ", head)) * 2 > len(re.findall(rb"(?m)^[^#\s]", head))
         aligned = max(by_spaces, by_gaps)
         if aligned > (has_header, share) and aligned[1] >= _LEAST_SHARE_FOR_SPACES and not is_loose_list:
             if by_spaces >= by_gaps:
@@ -80,12 +83,14 @@ def separated(content: bytes) -> tuple[bytes, str, str]:
 def _fit(head: bytes, separator: str) -> tuple[bool, float]:
     """Whether a row of words heads rows of one width, and the share of rows that have that width."""
     rows = [record.cells for record in records(head, separator) if any(record.cells)]
-    plain = [row for row in rows if not is_comment(row)] or rows
+    plain = ([row for row in rows if not is_comment(row)] or rows)[-_FIT_ROWS:]
     width = usual_width(plain)
     if width < 2:
         return False, 0.0
     share = sum(len(row) == width for row in plain) / len(plain)
-    first = next(position for position, row in enumerate(rows) if len(row) == width and row in plain)
+    first = next(position for position, row in enumerate(rows) if row is plain[0]) + [len(row) for row in plain].index(
+        width
+    )
     return any(_is_words(row) and len(row) >= max(width - 1, 2) for row in rows[: first + 2]), share
 
 
