@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from clinfit.api.fitting import fit as fit
     from clinfit.api.inspection import inspect as inspect
     from clinfit.api.nca import nca as nca
+    from clinfit.api.prediction import predict as predict
     from clinfit.api.simulation import simulate as simulate
 
 # Each name is imported on first use, so that a command pays only for what it runs.
@@ -20,6 +21,7 @@ _HOMES = {
     "Fit": "clinfit.api.fit",
     "load": "clinfit.api.fit",
     "summary": "clinfit.api.fit",
+    "predict": "clinfit.api.prediction",
     "simulate": "clinfit.api.simulation",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",

@@ -64,7 +64,12 @@ class Fit:
         result = self.result
         if level is None or level == result.report["level"]:
             return self
-        parameters = summarise_posterior(result.model, result.parameters, level)
+        if result.is_posterior:
+            parameters = summarise_posterior(result.model, result.parameters, level)
+        else:
+            from clinfit.analysis.point import point_parameters_at
+
+            parameters = point_parameters_at(result, level)
         return Fit(result.with_report(level=level, parameters=parameters))
 
     def save(self, path: PathLike) -> None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Literal, Unpack
+from typing import TYPE_CHECKING, Literal, Unpack, get_args
 
 from clinfit.analysis.posterior import report_posterior
 from clinfit.analysis.result import Recipe, Result, tails
 from clinfit.api.data import Reading, load_table
 from clinfit.api.fit import Fit
 from clinfit.api.models import Covariates, model_options, model_text
+from clinfit.errors import ClinfitError
 from clinfit.files import PathLike, check_output
 from clinfit.inference.sampling import Settings, sample_posterior
 from clinfit.kinetics.system import DEFAULT_TOLERANCE
@@ -17,6 +18,9 @@ from clinfit.model.problem import Problem, prepare
 from clinfit.parallel import choose_seed
 from clinfit.stopwatch import Stopwatch
 from clinfit.tables import Data, Table
+
+if TYPE_CHECKING:
+    from clinfit.api.separate import SeparateFits
 
 Method = Literal["nuts", "focei", "least-squares", "simplex"]
 
@@ -40,6 +44,8 @@ def fit(
     max_draws: int | None = None,
     starts: int | None = None,
     prior_only: bool = False,
+    by: str | None = None,
+    bootstrap: int = 0,
     set: Mapping[str, float] | None = None,
     lloq: float | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
@@ -49,13 +55,15 @@ def fit(
     threads: int | None = None,
     out: PathLike | None = None,
     **reading: Unpack[Reading],
-) -> Fit:
+) -> "Fit | SeparateFits":
     """Fit a model, given as text or a path, to a table: a path, a pandas or Polars frame, or a dict of columns.
 
     The options are those of `clinfit fit --help`. A fit that did not converge is returned, and says so.
+    With `by`, the result is `SeparateFits`.
     """
     check_output(out, [model, data])
     tails(level)
+    _refuse_misplaced(method, prior_only=prior_only, by=by, bootstrap=bootstrap, out=by and out)
     stopwatch = Stopwatch()
     settings = Settings(chains, draws, max_draws, starts, choose_seed(seed), threads, prior_only)
     with stopwatch.phase("read"):
@@ -63,7 +71,17 @@ def fit(
         problem = prepare(text, table, model_options(set, tolerance, covariates, lloq))
     for remark in problem.model.notes:
         note(remark)
-    result = _sampled(problem, table, settings, level, stopwatch)
+    if by is not None:
+        from clinfit.api.separate import SeparateFits
+
+        separate = SeparateFits(problem, by, method, settings, level, stopwatch)
+        for remark in separate.diagnostics["problems"]:
+            note(remark)
+        return separate
+    if method == "nuts":
+        result = _sampled(problem, table, settings, level, stopwatch)
+    else:
+        result = _estimated(problem, table, method, settings, bootstrap, level, stopwatch)
     result.problem = problem
     heading = {"method": method, "seed": settings.seed, "level": level, "clinfit": version("clinfit")}
     ending = {
@@ -89,3 +107,39 @@ def _sampled(problem: Problem, table: Table, settings: Settings, level: float, s
         "diverging": run.statistic("diverged") > 0
     }
     return Result(Recipe.of(problem, table), report, posterior.parameters, run.effects, statistics)
+
+
+def _estimated(
+    problem: Problem,
+    table: Table,
+    method: Method,
+    settings: Settings,
+    resamples: int,
+    level: float,
+    stopwatch: Stopwatch,
+) -> Result:
+    from clinfit.analysis import point
+
+    if method == "focei":
+        optimum = point.focei_optimum(problem, settings, resamples, stopwatch)
+    else:
+        optimum = point.least_squares_optimum(problem, settings, method == "simplex", resamples, stopwatch)
+    with stopwatch.phase("summary"):
+        return point.point_result(problem, table, optimum, settings, level)
+
+
+def _refuse_misplaced(method: str, **given: object) -> None:
+    if method not in get_args(Method):
+        raise ClinfitError(f"method must be one of {', '.join(get_args(Method))}, not `{method}`.")
+    needs = {
+        "prior_only": ["nuts"],
+        "by": ["least-squares", "simplex"],
+        "bootstrap": ["focei", "least-squares", "simplex"],
+    }
+    for option, methods in needs.items():
+        if given[option] and method not in methods:
+            raise ClinfitError(f"--{option.replace('_', '-')} goes with --method {' or '.join(methods)}, not {method}.")
+    if given["by"] and (given["out"] or given["bootstrap"]):
+        raise ClinfitError(
+            "--by gives a table of separate fits, which cannot be saved as one fit, reported or resampled."
+        )

@@ -21,6 +21,7 @@ app = App(
 _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "summary": ("summary:summary", "Print a saved fit again."),
+    "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),

@@ -4,7 +4,7 @@ from typing import Literal
 
 import clinfit
 from clinfit.cli.options import DEFAULT_READING, ReadingOptions
-from clinfit.cli.output import UNTRUSTED, show
+from clinfit.cli.output import UNTRUSTED, show, show_rows
 from clinfit.cli.values import named_numbers
 
 
@@ -19,6 +19,8 @@ def fit(
     max_draws: int | None = None,
     starts: int | None = None,
     prior_only: bool = False,
+    by: str | None = None,
+    bootstrap: int = 0,
     set: list[str] | None = None,
     lloq: float | None = None,
     tolerance: float = 1e-6,
@@ -50,6 +52,10 @@ def fit(
         Starting points of the search; 1 uses only the given or default start.
     prior_only
         Sample the priors alone, to see what they predict.
+    by
+        Fit each value of this column alone, by least squares. Prints CSV with one row a fit.
+    bootstrap
+        Resample subjects this many times for a point fit's intervals.
     set
         NAME=VALUE holds a parameter, as a `fix` line does. May be repeated.
     lloq
@@ -78,6 +84,8 @@ def fit(
         max_draws=max_draws,
         starts=starts,
         prior_only=prior_only,
+        by=by,
+        bootstrap=bootstrap,
         set=named_numbers("--set", set),
         lloq=lloq,
         tolerance=tolerance,
@@ -88,5 +96,8 @@ def fit(
         out=out,
         **reading.keywords(),
     )
-    show(fitted, json)
+    if by is not None and not json:
+        show_rows(fitted.summary(), as_json=False)
+    else:
+        show(fitted, json)
     return 0 if fitted.converged else UNTRUSTED

@@ -1,17 +1,14 @@
 """Finding the posterior's modes, weighing them, and choosing the one to sample."""
 
 import math
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from clinfit.graph import Node, substitute, symbols_in
 from clinfit.inference.marginal import Climber, Marginal
 from clinfit.inference.shared import climb_with_shared
 from clinfit.inference.starts import no_start_error, scattered_starts
-from clinfit.model.parameters import Role
-from clinfit.model.population import at_parameters
+from clinfit.inference.twins import is_same_curve, preferred
 from clinfit.model.problem import Problem
 from clinfit.parallel import run_all
 
@@ -135,43 +132,6 @@ def choose(modes: list[Mode], problem: Problem) -> Modes:
     if not twins:
         return Modes(modes, [], "")
     family = [heaviest, *twins]
-    best, rule = preferred(problem, np.array([mode.values for mode in family]))
+    [best], rule = preferred(problem.model, np.array([[mode.values for mode in family]]))
     chosen = family.pop(best)
     return Modes([chosen, *(mode for mode in modes if mode is not chosen)], family, rule)
-
-
-def is_same_curve(problem: Problem, first: np.ndarray, second: np.ndarray) -> bool:
-    """Group effects fall differently on twins, which moves their typical curves a little apart."""
-    tolerance = 0.1 if problem.model.groupings else 0.02
-    curves = problem.curves.over(np.array([first, second]))
-    used = [observed.used for observed in problem.observations.by_response]
-    pairs = zip(curves[0], curves[1], used, strict=True)
-    return all(np.linalg.norm((a - b)[rows]) <= tolerance * np.linalg.norm(a[rows]) for a, b, rows in pairs)
-
-
-def preferred(problem: Problem, solutions: np.ndarray) -> tuple[int, str]:
-    """Which of several solutions that are one curve to take, and the rule that says so."""
-    model = problem.model
-    absorption = _absorption(problem)
-    if absorption is not None:
-        [rates] = at_parameters([absorption], model, solutions).T
-        if np.ptp(rates) > 0.01 * np.abs(rates).max():
-            return int(rates.argmax()), "the faster absorption"
-    differs = np.ptp(solutions, axis=0) > 0.05 * np.abs(solutions).max(axis=0)
-    first = int(differs.argmax())
-    return int(solutions[:, first].argmax()), f"the larger `{model.free[first].name}`"
-
-
-def _absorption(problem: Problem) -> Node | None:
-    """The `ka` of `pk`, or else a parameter that is named like it."""
-    model = problem.model
-    values = {parameter.name: parameter.symbol for parameter in model.free if parameter.role is Role.VALUE}
-    by_predictor = {p.symbol: values[p.name] for p in model.sketch.predictors if p.name in values}
-    for call in model.sketch.pk_calls.values():
-        for rate in substitute([call.arguments["ka"]] if "ka" in call.arguments else [], by_predictor):
-            if set(symbols_in([rate])) <= set(values.values()):
-                return rate
-    return next(
-        (node for name, node in values.items() if re.fullmatch(r"(l|log|tv)?_?k_?(a|abs|01)", name, re.IGNORECASE)),
-        None,
-    )

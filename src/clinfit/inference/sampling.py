@@ -38,6 +38,11 @@ class Settings:
     threads: int | None = None
     prior_only: bool = False
 
+    def __post_init__(self) -> None:
+        for name, least in (("chains", 1), ("draws", 10), ("max_draws", self.draws), ("starts", 1)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise ClinfitError(f"{name} must be at least {least:,}, not {value:,}.")
+
 
 @dataclass
 class Verdict:
@@ -95,9 +100,6 @@ def sample_posterior(problem: Problem, settings: Settings, stopwatch: Stopwatch)
 
 
 def _draws_cap(problem: Problem, settings: Settings) -> int:
-    for name, least in (("chains", 1), ("draws", 10), ("max_draws", settings.draws), ("starts", 1)):
-        if (value := getattr(settings, name)) is not None and value < least:
-            raise ClinfitError(f"{name} must be at least {least:,}, not {value:,}.")
     model = problem.model
     if not model.free and not model.effect_count:
         raise ClinfitError("Every parameter is fixed, so there is nothing to fit. `simulate` runs such a model.")

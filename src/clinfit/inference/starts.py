@@ -9,21 +9,23 @@ from clinfit.model.parameters import Parameter, Role
 from clinfit.model.pointwise import Pointwise
 from clinfit.model.problem import Problem
 
-_SPREAD = 1.3  # of a log magnitude
+_SPREADS = (1.3, 1.3, 0.6, 2.5, 1.3, 0.6, 4.0)  # of a log magnitude
 _OTHER_SIGN = 0.25
 _JITTER = 0.05  # parts equal guesses, such as ka and ke, where many formulas give 0/0
 
 
-def scattered_starts(problem: Problem, count: int, rng: np.random.Generator, spread: float = _SPREAD) -> np.ndarray:
+def scattered_starts(problem: Problem, count: int, rng: np.random.Generator, wide: bool = False) -> np.ndarray:
     """Natural values, one start a row. The first is the guess itself.
 
-    The rest come in mirrored pairs, so that of two rates each is the faster in some start.
+    The rest come in mirrored pairs, so that of two rates each is the faster in some start. With `wide`, later pairs
+    take turns at narrower and wider scatter.
     """
     free = problem.model.free
     normals = np.repeat(rng.standard_normal((count // 2 + 1, len(free))), 2, axis=0)[1 : count + 1]
     normals[2::2] *= -1
-    normals[0] *= _JITTER / spread
-    columns = [_scattered(p, problem.guesses[p], spread * normals[:, i], rng) for i, p in enumerate(free)]
+    normals *= np.take(_SPREADS, (np.arange(count) - 1) // 2 * wide, mode="wrap")[:, None]
+    normals[0] = _JITTER * np.sin(1 + 2 * np.arange(len(free)))
+    columns = [_scattered(p, problem.guesses[p], normals[:, i], rng) for i, p in enumerate(free)]
     return np.array(columns).reshape(len(free), count).T
 
 

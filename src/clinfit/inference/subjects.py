@@ -13,7 +13,7 @@ from clinfit.graph.loops import Buffer, Loop, address
 from clinfit.graph.matrices import Matrix, Vector, dot, lower_pairs, solve_lower, symmetric
 from clinfit.model.density import reference_fields
 from clinfit.model.layout import Layout
-from clinfit.model.likelihood import Likelihood
+from clinfit.model.likelihood import Likelihood, score
 from clinfit.model.population import Population
 from clinfit.model.program import Coordinates, Program
 from clinfit.model.whitening import log_determinant, solve_transposed
@@ -67,20 +67,6 @@ def compile_search(
     return Kernel(stores, [*arguments, program.shared_reference], layout.width)
 
 
-def _score(program: Program, likelihood: Likelihood, effects: Vector, parent: Loop) -> tuple[Node, Vector, Matrix]:
-    """A subject's log-likelihood, its gradient by the effects, and their Fisher information."""
-    rows = program.rows(parent, effects)
-    pairs = likelihood.information(rows)
-    log_density = likelihood.log_density(rows)
-    slopes, *directions = jacobian([log_density, *(node for node, _ in pairs)], effects)
-    weighted = [[weight * entry for entry in row] for (_, weight), row in zip(pairs, directions, strict=True)]
-    entries = [
-        add_up(a[i] * b[j] for a, b in zip(weighted, directions, strict=True)) for i, j in lower_pairs(len(effects))
-    ]
-    total = rows.loop.total
-    return total(log_density), list(map(total, slopes)), symmetric(list(map(total, entries)), len(effects))
-
-
 def _observed_information(program: Program, likelihood: Likelihood, effects: Vector) -> Matrix:
     rows = program.rows(program.layout.lanes.blocks, effects)
     [slopes] = jacobian([rows.loop.total(likelihood.log_density(rows))], effects)
@@ -98,7 +84,8 @@ def _scoring(program: Program, likelihood: Likelihood, first: Vector, tolerance:
     loop.condition = is_first | ((step * step * promise > tolerance) & is_finite(height))
 
     trial = [value + step * move for value, move in zip(best, direction, strict=True)]
-    log_likelihood, slopes, information = _score(program, likelihood, trial, loop)
+    rows = program.rows(loop, trial)
+    log_likelihood, slopes, information = score(rows, likelihood.log_density(rows), likelihood.information(rows), trial)
     slopes = [slope - pull for slope, pull in zip(slopes, prior.pull(trial), strict=True)]
     factor = prior.posterior_factor(information)
     half_solved = solve_lower(factor, slopes)

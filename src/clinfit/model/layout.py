@@ -49,14 +49,14 @@ class Placement:
         return len(self.levels)
 
 
-def _is_nested(grouping: Grouping, subject: np.ndarray) -> bool:
+def is_nested(grouping: Grouping, subject: np.ndarray) -> bool:
     owner = np.zeros(grouping.size, dtype=int)
     owner[grouping.factor.codes] = subject
     return bool((owner[grouping.factor.codes] == subject).all())
 
 
 def _local_groupings(groupings: list[Grouping], subject: np.ndarray, room: int) -> dict[Grouping, Placement]:
-    nested = {g: Placement.of(g, subject) for g in groupings if _is_nested(g, subject)}
+    nested = {g: Placement.of(g, subject) for g in groupings if is_nested(g, subject)}
     local = {}
     for grouping, placement in sorted(nested.items(), key=lambda item: item[1].slots):
         room -= placement.slots * len(grouping.effects)
@@ -111,7 +111,7 @@ class Layout:
             delivery = Delivery.MODELLED_DURATION if "dur" in stated else infused
             return single_doses(self.subject_of_row, data_values([model.single_dose_time], model.table)[0], delivery)
         records = read_records(model.table)
-        if model.system.pk and not model.system.initial and not records.is_dose.any():
+        if model.system.pk and not (model.system.initial or model.is_part or records.is_dose.any()):
             raise ClinfitError(
                 "`pk` takes its doses from the table's AMT column, and there are none. "
                 "For one dose a subject in a plain table, write `pk(..., dose=COLUMN, time=COLUMN)`."

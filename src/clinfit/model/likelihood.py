@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from clinfit.graph import ZERO, Node, as_node, symbol
-from clinfit.graph.functions import add_up, expm1, select
-from clinfit.model.distributions import Information
+from clinfit.graph.derivatives import jacobian
+from clinfit.graph.functions import add_up, expm1, log, select
+from clinfit.graph.matrices import Matrix, Vector, lower_pairs, symmetric
+from clinfit.model.distributions import Information, LogNormal, Normal
 from clinfit.model.laws import log_between
 from clinfit.model.layout import RowPass
 from clinfit.model.model import Model
@@ -61,6 +63,16 @@ class ResponseTerm:
         density = select(is_censored, self._log_interval(rows), exact) - law.mapped(rows.values).log_mass()
         return select(self.is_used(rows), density + rows.fault, 0)
 
+    def squared_residual(self, rows: RowPass) -> Node | None:
+        """In standard deviations, on the scale where the response is normal; None if there is none. 0 where censored."""
+        distribution, y = self.law.distribution, self.value
+        if isinstance(distribution, LogNormal):
+            distribution, y = distribution.of_log, log(y)
+        if not isinstance(distribution, Normal):
+            return None
+        squared, is_censored = rows.values([((y - distribution.mean) / distribution.sd) ** 2, self.is_censored])
+        return select(self.is_used(rows) & ~is_censored, squared + rows.fault, 0)
+
     def _log_interval(self, rows: RowPass) -> Node:
         if self.is_censored is ZERO:
             return ZERO
@@ -75,3 +87,12 @@ class ResponseTerm:
         pairs = [rows.values(pair) for pair in self.law.distribution.information()]
         used = self.is_used(rows)
         return [(select(used, node, 0), select(used, share * weight, 0)) for node, weight in pairs]
+
+
+def score(rows: RowPass, log_density: Node, information: Information, by: Vector) -> tuple[Node, Vector, Matrix]:
+    """A subject's log-likelihood, its gradient, and Fisher's information, summed over a pass."""
+    slopes, *directions = jacobian([log_density, *(node for node, _ in information)], by)
+    weighted = [[weight * entry for entry in row] for (_, weight), row in zip(information, directions, strict=True)]
+    entries = [add_up(a[i] * b[j] for a, b in zip(weighted, directions, strict=True)) for i, j in lower_pairs(len(by))]
+    total = rows.loop.total
+    return total(log_density), list(map(total, slopes)), symmetric(list(map(total, entries)), len(by))

@@ -40,6 +40,7 @@ class Model:
     derived: dict[str, Node]  # the definitions that depend on parameters alone, at the intercepts
     sketch: Sketch
     notes: list[str] = field(default_factory=list)
+    is_part: bool = False  # of a larger table, so it may lack what the whole has, such as doses
 
     @cached_property
     def free(self) -> list[Parameter]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbol, symbols_in
+from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, exp, inv_logit, log, softplus, sqrt, tanh
 from clinfit.graph.matrices import Matrix, dot
 from clinfit.model.guesses import Guess
@@ -88,7 +89,8 @@ class Population:
         elif upper is not None:
             value, inverse, log_slope = upper - exp(u + size), log(upper - x) - size, u
         else:
-            value, inverse, log_slope = guess.value + guess.unit * u, (x - guess.value) / guess.unit, ZERO
+            origin = 0 if guess.is_magnitude else guess.value  # a magnitude keeps its digits however small it gets
+            value, inverse, log_slope = origin + guess.unit * u, (x - origin) / guess.unit, ZERO
         self.values[x], log_slope = substitute([value, log_slope], self.values)
         self._inverse[parameter], self._log_slopes[parameter] = inverse, log_slope
         self._log_jacobian += log_slope
@@ -142,6 +144,17 @@ class Population:
 
     def natural(self, points: np.ndarray) -> np.ndarray:
         return self.evaluate([self.values[parameter.symbol] for parameter in self.model.free], points)
+
+    def jacobian(self, nodes: list[Node], points: np.ndarray) -> np.ndarray:
+        """The derivatives of expressions of the parameters by the coordinates, as the last two axes."""
+        rows = jacobian(substitute(nodes, self.values), list(self.coordinates.values()))
+        flat = self.evaluate([entry for row in rows for entry in row], points)
+        return flat.reshape(*points.shape[:-1], len(nodes), len(self.coordinates))
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """For each coordinate, whether it is a log or a logit, which runs to infinity at a bound."""
+        return np.array([self._bounds.get(parameter) != (None, None) for parameter in self.model.free], dtype=bool)
 
     def unconstrained(self, natural: np.ndarray) -> np.ndarray:
         """The inverse of `natural`; NaN where a value is out of bounds."""
