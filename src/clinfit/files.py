@@ -36,7 +36,7 @@ def decode(content: bytes, name: str, encoding: str | None = None) -> str:
     # Tables and formulas look like noise to its test for prose, so that test only ranks the encodings, after UTF-8.
     named = [_codec_name(encoding)] if encoding else None
     matches = from_bytes(content, cp_isolation=named, threshold=math.inf, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    match = min(matches, key=lambda match: match.encoding not in ("ascii", "utf_8"), default=None)
     if match is None:
         raise ClinfitError(
             f"{name} is not text in {encoding or 'a known encoding'}. Name its encoding with --encoding."

@@ -105,8 +105,8 @@ class _Shape:
 
     def is_units(self, row: Row) -> bool:
         cells = self.numeric_cells(row)
-        if self.numeric and set(row) == {"", "-"}:
-            return True
+        if self.numeric and set(row) - {""} == {"-"}:  # no units, unless dashes stand for missing further down
+            return "" in row or not any(self.recurs(*entry) for entry in enumerate(row))
         return (
             not any(map(is_number, row)) and sum(bool(_UNITS.fullmatch(cell)) for cell in cells) * 2 >= len(cells) > 0
         )
