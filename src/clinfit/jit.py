@@ -56,7 +56,7 @@ class _CacheFiles:
 
     def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
         self.folder, self.function = folder, function
-        _SOURCES[function.__code__.co_filename] = Path(function.__code__.co_filename).read_bytes()
+        _remember_source(function)
 
     def load(self, key: object) -> Any:
         with suppress(OSError):
@@ -85,6 +85,10 @@ class _CacheFiles:
         return digest.hexdigest().encode()
 
 
+def _remember_source(function: Callable[..., Any]) -> None:
+    _SOURCES[function.__code__.co_filename] = Path(function.__code__.co_filename).read_bytes()
+
+
 def _files_behind(function: Callable[..., Any], found: set[str]) -> set[str]:
     """The function's file, and those of the compiled functions that its module imports."""
     if function.__code__.co_filename not in found:
@@ -100,7 +104,8 @@ def jit_inner(function: Function) -> Function:
 
     Without Numba's runtime it counts no references, which costs more than the arithmetic on short arrays.
     """
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    _remember_source(function)
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(error_model="numpy", fastmath={"reassoc", "contract"}, **options)(function)
 
 
