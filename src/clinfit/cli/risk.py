@@ -1,6 +1,5 @@
 """`clinfit risk`: clinical risk scores."""
 
-import sys
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +7,7 @@ from cyclopts import App
 
 import clinfit
 from clinfit.cli.options import DEFAULT_READING, ReadingOptions
-from clinfit.cli.output import UNTRUSTED, show
+from clinfit.cli.output import UNTRUSTED, show, show_rows
 from clinfit.messages import note
 
 app = App(name="risk", help="Screen variables, build and validate a risk score, and make its calculator.")
@@ -160,7 +159,9 @@ def fit(
 
 
 @app.command(sort_key=3)
-def predict(score: Path, data: str, /, *, level: float = 0.95, reading: ReadingOptions = DEFAULT_READING) -> None:
+def predict(
+    score: Path, data: str, /, *, level: float = 0.95, json: bool = False, reading: ReadingOptions = DEFAULT_READING
+) -> None:
     """Print each patient's risk, with an interval, as CSV.
 
     Parameters
@@ -171,10 +172,10 @@ def predict(score: Path, data: str, /, *, level: float = 0.95, reading: ReadingO
         The patients. No outcome is needed.
     level
         The coverage of intervals.
+    json
+        Print JSON.
     """
-    from clinfit.tables import write_csv
-
-    sys.stdout.write(write_csv(clinfit.risk.predict(score, data, level=level, **reading.keywords())))
+    show_rows(clinfit.risk.predict(score, data, level=level, **reading.keywords()), json)
 
 
 @app.command(sort_key=4)
@@ -235,7 +236,12 @@ def validate(
 
 @app.command(sort_key=5)
 def calculator(
-    *scores: Path, out: Path = Path("calculator.html"), title: str = "Risk calculator", level: float = 0.95
+    *scores: Path,
+    out: Path = Path("calculator.html"),
+    title: str = "Risk calculator",
+    names: str | None = None,
+    labels: str | None = None,
+    level: float = 0.95,
 ) -> None:
     """Write one offline page on which a clinician enters a patient.
 
@@ -247,10 +253,14 @@ def calculator(
         The page to write.
     title
         Its heading.
+    names
+        A heading for each score, with commas.
+    labels
+        What to show for variables, as "age=Age in years,sbp=Systolic pressure".
     level
         The coverage of intervals.
     """
-    clinfit.risk.calculator(scores, out=out, title=title, level=level)
+    clinfit.risk.calculator(scores, out=out, title=title, names=names, labels=labels, level=level)
     note(f"Wrote {out}.")
 
 

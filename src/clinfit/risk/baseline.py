@@ -48,7 +48,7 @@ def odds_ratios(variable: Variable, outcome: Variable, z: float) -> dict[str, di
         names, columns, scale = [variable.labels[code] for code in present[1:]], np.eye(len(present))[1:], 1.0
     else:
         values = variable.distinct[present]
-        names, columns, scale = ["per unit"], [(values - values.mean()) / values.std()], values.std()
+        names, columns, scale = ["per unit"], (values[None] - values.mean()) / values.std(), values.std()
     trials = table[present].sum(axis=1)
     sample = Sample.of(np.vstack([np.ones(len(present)), columns]), table[present, 1] / trials, trials)
     fit = estimate(sample, sample.all_columns)

@@ -45,7 +45,8 @@ class Design:
             )
         if not expanded.intercept:
             raise right.error("A risk score needs its intercept. Remove the `0` or `- 1`.")
-        names, nodes, terms = [INTERCEPT], [], []
+        names, terms = [INTERCEPT], []
+        nodes: list[Node] = []
         for term in design_terms(expanded, scope, coding):
             columns = tuple(range(len(names), len(names) + len(term.columns)))
             terms.append(Term(term.label, frozenset(term.variables), tuple(columns_in(term.columns.values())), columns))

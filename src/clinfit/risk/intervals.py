@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from clinfit.risk.logistic import Fit, Sample, maximise
+from clinfit.risk.logistic import FINITE, NO_PENALTY, Fit, Penalty, Sample, maximise
 
-MAX_STEPS = 60
+MAX_STEPS = 200
+NEAR = 0.1
 TOLERANCE = 1e-6  # for the inner fits, whose last step leaves far less than this
 CLOSE = 1e-3  # on the scale of z; the last correction, which is still made, leaves about the square of this
 
@@ -25,22 +26,30 @@ def profile_limit(sample: Sample, fit: Fit, position: int, z: float) -> float:
     side, target = math.copysign(1, z), abs(z)
     distance, inside, outside, last = target * math.sqrt(variance), 0.0, math.inf, fit
     for _ in range(MAX_STEPS):
-        value = fit.beta[column] + side * distance
-        start = last.beta + (value - last.beta[column]) * path
-        tried = maximise(sample, fit.used, fit.penalty, start, TOLERANCE, fit.used == column)
+        start = last.beta + (fit.beta[column] + side * distance - last.beta[column]) * path
+        tried = maximise(sample, fit.used, _steadied(fit), start, TOLERANCE, fit.used == column)
         if not tried.converged:
             distance = (distance + side * (last.beta[column] - fit.beta[column])) / 2
             continue
-        last = tried
         root = math.sqrt(max(2 * (fit.objective - tried.objective), 0))
-        inside, outside = (distance, outside) if root < target else (inside, distance)
         steepness = -side * tried.held_slope
         proposed = distance + (target - root) * root / steepness if steepness > 0 else math.inf
         if abs(root - target) < CLOSE and math.isfinite(proposed):
             return fit.beta[column] + side * proposed
+        # Firth's likelihood can have a second, lower ridge. Working outwards from the maximum stays on the first.
+        last = tried if root < target + NEAR else last
+        inside, outside = (distance, outside) if root < target else (inside, distance)
+        if outside - inside < CLOSE * inside:
+            if root > target:
+                return fit.beta[column] + side * distance
+            outside = math.inf
         ceiling = min(outside, 3 * distance)
         distance = proposed if inside < proposed < ceiling else (inside + ceiling) / 2
     return math.nan
+
+
+def _steadied(fit: Fit) -> Penalty:
+    return FINITE if fit.penalty == NO_PENALTY else fit.penalty
 
 
 def without(beta: np.ndarray, covariance: np.ndarray, dropped: np.ndarray) -> tuple[float, np.ndarray]:
@@ -55,7 +64,7 @@ def likelihood_ratio(sample: Sample, fit: Fit, dropped: np.ndarray) -> tuple[flo
     foreseen = np.zeros(len(fit.beta))
     foreseen[fit.used] = without(fit.beta[fit.used], fit.covariance, dropped)[1]
     for start in (foreseen, np.zeros(len(fit.beta))):
-        reduced = maximise(sample, fit.used, fit.penalty, start, TOLERANCE, dropped)
+        reduced = maximise(sample, fit.used, _steadied(fit), start, TOLERANCE, dropped)
         if reduced.converged:
             statistic = max(2 * (fit.objective - reduced.objective), 0)
             return statistic, float(chdtrc(dropped.sum(), statistic))

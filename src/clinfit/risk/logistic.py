@@ -37,8 +37,9 @@ class Sample:
         columns = np.ascontiguousarray(columns, float)
         weight = np.ones(len(outcome)) if weight is None else weight
         offset = np.zeros(len(outcome)) if offset is None else offset
-        vectors = (np.require(vector, float, "CW") for vector in (outcome, weight, offset))
-        return cls(columns, *vectors, np.maximum(columns.max(axis=1), -columns.min(axis=1)))
+        # One kind of array for every caller means one compilation.
+        outcome, weight, offset = (np.require(vector, float, ["C", "W"]) for vector in (outcome, weight, offset))
+        return cls(columns, outcome, weight, offset, np.maximum(columns.max(axis=1), -columns.min(axis=1)))
 
     @property
     def all_columns(self) -> np.ndarray:
@@ -79,6 +80,10 @@ class Penalty(NamedTuple):
     lasso: float = 0.0
     firth: bool = False
 
+    @classmethod
+    def of(cls, kind: str, strength: float) -> "Penalty":
+        return cls(lasso=float(strength)) if kind == "lasso" else cls(ridge=float(strength))
+
     @property
     def name(self) -> str:
         return "firth" if self.firth else "lasso" if self.lasso else "ridge" if self.ridge else "none"
@@ -86,6 +91,7 @@ class Penalty(NamedTuple):
 
 NO_PENALTY = Penalty()
 FIRTH = Penalty(firth=True)
+FINITE = Penalty(ridge=1e-9)  # too slight to show in a likelihood ratio, yet every fit with it has a maximum
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def measures(logit: np.ndarray, outcome: np.ndarray) -> dict[str, tuple[float, f
 def summarise(logits: list[np.ndarray], outcome: np.ndarray, z: float) -> dict[str, float]:
     """The measures with their limits, pooled over the imputed tables by Rubin's rules."""
     tables = [measures(logit, outcome) for logit in logits]
-    summary = {}
+    summary: dict[str, float] = {}
     for name in tables[0]:
         values, variances = np.array([table[name] for table in tables]).T
         with np.errstate(invalid="ignore"):

@@ -49,7 +49,8 @@ def develop(
 ) -> Development:
     """Screen, select and fit. A `start` marks a repeat for validation, which needs fewer digits."""
     design, sample, tolerance = cohort.design, completed.sample, EXACT if start is None else ROUGH
-    terms, screened, dropped = design.terms, {}, []
+    terms, screened = design.terms, {}
+    dropped: list[tuple[Term, float]] = []
     if procedure.screen_p is not None:
         effort = () if start is None else (_TABLES_IN_A_RESAMPLE,)
         for name in dict.fromkeys(name for term in terms for name in term.variables):
@@ -74,7 +75,7 @@ def develop(
 
 def _penalty(procedure: Procedure) -> Penalty:
     if procedure.strength is not None:
-        return Penalty(**{procedure.penalty: float(procedure.strength)})
+        return Penalty.of(procedure.penalty, procedure.strength)
     return FIRTH if procedure.penalty == "firth" else NO_PENALTY
 
 

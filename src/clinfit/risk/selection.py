@@ -10,7 +10,7 @@ from clinfit.risk.intervals import without
 from clinfit.risk.logistic import EXACT, Fit, Penalty, Sample, maximise
 
 # Too slight to change an AIC, but it keeps separated and collinear candidates comparable.
-_FINITE = Penalty(ridge=1e-6)
+_STEADY = Penalty(ridge=1e-6)
 _FAR = 8.0  # a foreseen change of logit beyond which the foresight is a poor place to start
 _CLOSE = 1.0  # the same, within which Wald's statistic is good enough for a plain case
 _PLAIN = 0.8  # of the cost of a term's parameters
@@ -39,6 +39,10 @@ def backward(
 
 class _Search:
     """The model so far: the last true fit, and coefficients and a covariance that may have moved on from it."""
+
+    fit: Fit
+    beta: np.ndarray
+    covariance: np.ndarray
 
     def __init__(
         self,
@@ -113,18 +117,18 @@ class _Search:
     def _refit(self, is_in: np.ndarray, start: np.ndarray | None) -> Fit:
         is_used = is_in @ self.owns
         is_used[0] = True
-        fit = maximise(self.sample, np.flatnonzero(is_used), _FINITE, start, self.tolerance)
+        fit = maximise(self.sample, np.flatnonzero(is_used), _STEADY, start, self.tolerance)
         return fit if fit.converged or start is None else self._refit(is_in, None)
 
 
 def best_penalty(sample: Sample, used: np.ndarray, kind: str, tolerance: float) -> Fit:
     """The ridge or lasso fit with the lowest corrected AIC, from strong penalties down to weak ones."""
-    fit = maximise(sample, used[:1], _FINITE)
+    fit = maximise(sample, used[:1], _STEADY)
     _, gradient, information = sample.derivatives(used, fit.beta)
     strongest, decades = (np.abs(gradient).max(), 3) if kind == "lasso" else (30 * information[0, 0], 6)
     best, lowest, rows = fit, math.inf, sample.weight.sum()
     for strength in np.geomspace(1, 10.0**-decades, STRENGTHS) * max(strongest, 1e-3):
-        fit = maximise(sample, used, Penalty(**{kind: float(strength)}), fit.beta, tolerance)
+        fit = maximise(sample, used, Penalty.of(kind, strength), fit.beta, tolerance)
         freedom = effective_parameters(fit)
         if freedom + 1 >= rows:
             break

@@ -144,26 +144,32 @@ def validate(
 
 
 def calculator(
-    scores: Score | PathLike | Sequence[Score | PathLike] | Mapping[str, Score | PathLike],
+    scores: Score | PathLike | Sequence[Score | PathLike],
     *,
     out: PathLike | None = "calculator.html",
     title: str = "Risk calculator",
+    names: common.Names = None,
+    labels: str | Mapping[str, str] | None = None,
     level: float = 0.95,
 ) -> str:
     """Write one offline page on which a clinician enters a patient, and return its HTML.
 
-    A score is headed by its outcome, or by its key if `scores` is a dict.
+    `names` head the scores, in order. `labels` stand for variables, as `age=Age in years,sbp=Systolic pressure`.
     """
     common.check_share("level", level)
-    given = [scores] if isinstance(scores, Score | str | os.PathLike) else scores
-    sources = list(given.values() if isinstance(given, Mapping) else given)
+    sources = [scores] if isinstance(scores, Score | str | os.PathLike) else list(scores)
     if not sources:
         raise ClinfitError("A calculator needs at least one score.")
     check_output(out, sources)
     loaded = [as_score(source) for source in sources]
-    names = list(given) if isinstance(given, Mapping) else _headings(sources, loaded)
-    shown = {name: (score.findings, score.equation) for name, score in zip(names, loaded, strict=True)}
-    page = calculator_page(title, shown, level, normal_quantile(level))
+    headings = common.listed(names) or _headings(sources, loaded)
+    if len(headings) != len(loaded):
+        raise ClinfitError(f"names must hold a different name for each score: {len(loaded)}, not {len(headings)}.")
+    if not isinstance(labels, Mapping):
+        pairs = (entry.partition("=") for entry in common.listed(labels))
+        labels = {name.strip(): label.strip() or name for name, _, label in pairs}
+    shown = {name: (score.findings, score.equation) for name, score in zip(headings, loaded, strict=True)}
+    page = calculator_page(title, shown, labels, level)
     if out is not None:
         page.save(out)
     return page.html()
@@ -171,7 +177,7 @@ def calculator(
 
 def _headings(sources: list[Score | PathLike], scores: list[Score]) -> list[str]:
     """Each score's event and, where that does not tell them apart, its file or its position."""
-    events = [score.findings["event"] for score in scores]
+    events = [f"Risk of {score.findings['event']}" for score in scores]
     files = ["" if isinstance(source, Score) else Path(source).stem for source in sources]
     marks = files if all(files) and len(set(files)) == len(files) else range(1, len(files) + 1)
     return [

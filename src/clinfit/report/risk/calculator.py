@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clinfit.errors import ClinfitError
+from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.report.page import Page
 from clinfit.report.risk.wording import fixed, percent
 from clinfit.risk.equation import Equation, Predictor
+from clinfit.risk.intervals import normal_quantile
 
 
-def calculator_page(title: str, scores: Mapping[str, tuple[dict[str, Any], Equation]], level: float, z: float) -> Page:
+def calculator_page(
+    title: str, scores: Mapping[str, tuple[dict[str, Any], Equation]], labels: Mapping[str, str], level: float
+) -> Page:
     seen: dict[str, list[Predictor]] = {}
     for _, equation in scores.values():
         for name, predictor in equation.predictors.items():
             seen.setdefault(name, []).append(predictor)
+    for name in labels.keys() - seen.keys():
+        raise ClinfitError(f"labels names `{name}`, which no score uses.{did_you_mean(name, seen)}")
     context = {
-        "fields": [_field(name, predictors) for name, predictors in seen.items()],
+        "fields": [{"label": labels.get(name, name)} | _field(name, predictors) for name, predictors in seen.items()],
         "scores": [{"name": name, "about": _about(findings)} for name, (findings, _) in scores.items()],
-        "data": {"z": z, "equations": [equation.to_dict() for _, equation in scores.values()]},
+        "data": {"z": normal_quantile(level), "equations": [equation.to_dict() for _, equation in scores.values()]},
         "level": f"{100 * level:g}%",
     }
     return Page(title, template="calculator.html", context=context)
@@ -30,9 +35,9 @@ def _field(name: str, predictors: list[Predictor]) -> dict[str, Any]:
     if levels and ends and not all(label.lstrip("-").replace(".", "", 1).isdigit() for label in levels):
         raise ClinfitError(f"`{name}` is a number in one score and text in another, so they cannot share a page.")
     if levels:
-        return {"name": name, "choices": {label: label for label in levels}}
+        return {"name": name, "choices": levels}
     if ends == [0, 1] and all(predictor.two_valued for predictor in predictors):
-        return {"name": name, "choices": {"0": "0 (no)", "1": "1 (yes)"}}
+        return {"name": name, "choices": ["0", "1"]}
     return {"name": name, "choices": None, "range": f"{ends[0]:g} to {ends[-1]:g}"}
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from clinfit.report.risk.feedback_plots import FeedbackPlots
 
 Findings = dict[str, Any]
+Writer = Callable[[float | None], str]
 
 GROUPS = {"operated": "Operated on", "turned_down": "Turned down", "everyone": "Everyone"}
 SERIOUS_MISCALIBRATION = 0.1
@@ -39,7 +40,7 @@ def feedback_page(findings: Findings, plots: "FeedbackPlots | None") -> Page:
     if plots:
         section.figure(
             plots.registry(),
-            "The first run, beside its control. The line is where the final score meets the cutoff"
+            "The first run, beside its control. Each line is where a risk meets the cutoff"
             + (", with any other predictor at its mean." if len(findings["coefficients"]) > 3 else "."),
         )
     section = _coefficients(page.section("Coefficients"), findings)
@@ -104,7 +105,7 @@ def _reasons(findings: Findings) -> list[str]:
     return reasons
 
 
-def _with_error(found: Findings, name: str, write: Callable[[float | None], str] = fixed) -> str:
+def _with_error(found: Findings, name: str, write: Writer = fixed) -> str:
     return "-" if found[name] is None else f"{write(found[name])} ± {write(found['mc_error'][name])}"
 
 
@@ -116,11 +117,18 @@ def _small(value: float | None) -> str:
     return fixed(value, 4)
 
 
-_OVERVIEW: dict[str, tuple[str, Callable[[float | None], str]]] = {
+_OVERVIEW: dict[str, tuple[str, Writer]] = {
     "risk_error": ("Risk error", _small),
     "expected_over_true": ("Expected / true", fixed),
     "registry_size": ("Registry size", _whole),
     "locked_out": ("Locked out", percent),
+}
+_WITHIN: dict[str, tuple[str, Writer]] = {
+    "risk_error": ("Risk error", _small),
+    "predicted": ("Predicted", _small),
+    "actual": ("Actual", _small),
+    "slope": ("Slope", fixed),
+    "c": ("C", fixed),
 }
 
 
@@ -152,25 +160,15 @@ def _coefficients(section: Section, findings: Findings) -> Section:
 
 
 def _groups(section: Section, findings: Findings) -> Section:
-    columns = {
-        "share": percent,
-        "risk_error": _small,
-        "predicted": percent,
-        "actual": percent,
-        "slope": fixed,
-        "c": fixed,
-    }
     groups = {label: findings["groups"][name] for name, label in GROUPS.items()}
     groups["Control"] = findings["control"]["groups"]["everyone"]
     rows = [
-        [
-            label,
-            percent(found["share"], 0),
-            *(_with_error(found, name, write) for name, write in list(columns.items())[1:]),
-        ]
+        [f"{label} ({found['share']:.0%})", *(_with_error(found, name, write) for name, (_, write) in _WITHIN.items())]
         for label, found in groups.items()
     ]
-    return section.table(["", "Share", "Risk error", "Predicted", "Actual", "Calibration slope", "C"], rows)
+    return section.table(["", *(label for label, _ in _WITHIN.values())], rows).paragraph(
+        "Predicted and actual are mean risks; the actual counts frailty. The ideal calibration slope is 1."
+    )
 
 
 def _remedies(section: Section, findings: Findings) -> Section:

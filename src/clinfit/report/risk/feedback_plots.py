@@ -18,6 +18,7 @@ from clinfit.risk.simulation.study import Study
 MOST_POINTS = 1500
 SELECTED, CONTROL = "With selection", "Control: everyone operated on"
 _MANY_VALUES = 10
+_PALE = "#c3c9d1"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class FeedbackPlots:
     def registry(self) -> Figure:
         """The first run's patients by the two predictors that matter most, with outcomes and the decision boundary."""
         study, candidates = self.study, self.study.candidates(0)
-        pair = self._strongest(candidates)
+        pair, target = self._strongest(candidates), study.population.target(study.setting.frailty)
         shown = np.arange(0, study.setting.candidates, -(-study.setting.candidates // MOST_POINTS))
         (x, y), died = (self._positions(candidates, k)[shown] for k in pair), candidates.sample.outcome[shown] == 1
         with style.figure(height=4.2) as figure:
@@ -37,14 +38,14 @@ class FeedbackPlots:
                 history = run_years(candidates, setting)
                 operated = history.operated[shown]
                 for rows, marker, colour, size, label in (
-                    (~operated, ".", style.LIGHT, 5, "Turned down, never recorded"),
-                    (operated & ~died, ".", style.SKY, 4, "Survived"),
+                    (~operated, ".", _PALE, 5, "Turned down"),
+                    (operated & ~died, ".", style.BLUE, 4, "Survived"),
                     (operated & died, "x", style.RED, 4, "Died"),
                 ):
                     axes.plot(x[rows], y[rows], marker, color=colour, markersize=size, label=label)
                 axes.set(title=title, xlabel=self._name(pair[0]), xlim=axes.get_xlim(), ylim=axes.get_ylim())
                 self._boundary(axes, candidates, pair, history.fit.beta, "-", "Final score at the cutoff")
-                self._boundary(axes, candidates, pair, study.population.beta, "--", "Truth at the cutoff")
+                self._boundary(axes, candidates, pair, target, "--", "True risk at the cutoff")
             both[0].set_ylabel(self._name(pair[1]))
             figure.legend(*both[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, columnspacing=1)
         return figure

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from clinfit.graph import ZERO
 from clinfit.language import expand_terms, parse_formula
 from clinfit.report.page import Page, Section
-from clinfit.report.risk.wording import fixed, interval_heading, p_value, percent, ratio, span
+from clinfit.report.risk.wording import fixed, interval_heading, odds_ratio, p_value, percent, span
 from clinfit.risk.design import INTERCEPT
 from clinfit.risk.equation import Equation
 from clinfit.risk.sample_size import SHRINKAGE
@@ -137,8 +137,8 @@ def _concerns(findings: Findings) -> list[str]:
 def _coefficients(section: Section, findings: Findings, equation: Equation, full: bool) -> Section:
     in_splines, rows = equation.design.spline_columns, []
     for name, row in findings["coefficients"].items():
-        odds = [ratio(row["odds_ratio"]), span(ratio(row["odds_ratio_lower"]), ratio(row["odds_ratio_upper"]))]
-        odds = ["", ""] if name == INTERCEPT or name in in_splines else odds
+        odds = odds_ratio(row["odds_ratio"], row["odds_ratio_lower"], row["odds_ratio_upper"])
+        odds = ("", "") if name == INTERCEPT or name in in_splines else odds
         rows.append([name, number(row["estimate"]), number(row["se"]), *odds, p_value(row["p"])])
     if full:
         section.code(findings["formula"])
@@ -151,6 +151,8 @@ def _coefficients(section: Section, findings: Findings, equation: Equation, full
         section.paragraph(
             "Intervals are by profile likelihood. An odds ratio is for one unit more, or against the reference level."
             + " A spline's columns have no odds ratio of their own: read its curve." * bool(in_splines)
+            + " A variable in an interaction has its odds ratio where the other is 0, or at its reference."
+            * any(len(term.parts) > 1 for term in equation.design.terms)
         )
     return section
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from clinfit.errors import ClinfitError
 from clinfit.report import style
@@ -32,7 +32,7 @@ def panel_height(count: int, each: float = 2.4) -> float:
 
 def in_percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1, symbol="%"))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
 
 
 def forest(axes: Axes, labels: Sequence[str], rows: Sequence[Sequence[float | None]], ideal: float | None) -> None:
@@ -136,6 +136,9 @@ class ScorePlots(PerformancePlots):
             values = [[row[f"odds_ratio{part}"] for part in ("", "_lower", "_upper")] for row in rows.values()]
             forest(axes, list(rows), values, 1)
             axes.set(xscale="log", xlabel="Odds ratio")
+            if 4 < axes.get_xlim()[1] / axes.get_xlim()[0] < 2000:
+                axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+                axes.xaxis.set_major_formatter("{x:g}")
         return figure
 
     def effects(self) -> Figure:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from clinfit.report.page import Page
-from clinfit.report.risk.wording import fixed, p_value, percent, ratio
+from clinfit.report.risk.wording import fixed, odds_ratio, p_value, percent
 from clinfit.text import counted, number
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def screening_page(findings: Findings, plots: "ScreeningPlots | None") -> Page:
         page.section("Notes").bullets(findings["notes"])
     header = [
         "",
-        *([f"{findings['outcome']} = {label} (n = {n:,})" for label, n in groups.items()] or ["All"]),
+        *([f"{findings['outcome']} = {label} (n={n:,})" for label, n in groups.items()] or ["All"]),
         "Missing",
     ]
     if len(groups) == 2:
@@ -77,4 +77,5 @@ def _rows(name: str, found: Findings) -> Iterator[list[str]]:
 
 
 def _odds(row: Findings) -> str:
-    return f"{ratio(row['odds_ratio'])} ({ratio(row['lower'])}, {ratio(row['upper'])}){'*' * row['firth']}"
+    estimate, limits = odds_ratio(row["odds_ratio"], row["lower"], row["upper"])
+    return f"{estimate} ({limits}){'*' * row['firth']}"

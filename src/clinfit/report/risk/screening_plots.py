@@ -19,7 +19,9 @@ from clinfit.risk.variables import Variable
 MOST_POINTS = 2000
 MOST_OUTLIERS = 100
 LONGEST_LABEL = 16
-_GAP = 0.015
+LETTERS_ACROSS = 28  # a panel
+_GAP = 0.02
+_NARROWEST = 0.1  # the room that a rare category gets for its label
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class ScreeningPlots:
 
     def all(self, names: Sequence[str] | None = None) -> Figure:
         names = names or list(self.variables)
-        with style.figure(height=panel_height(len(names), 2.6)) as figure:
+        with style.figure(height=panel_height(len(names))) as figure:
             for axes, name in zip(panels(figure, len(names)), names, strict=True):
                 self._draw(axes, name)
         return figure
@@ -46,9 +48,9 @@ class ScreeningPlots:
         variable, outcome, found = self.variables[name], self.outcome, self.findings["variables"][name]
         p = p_value(found["p"])
         rho = f" {fixed(found['statistic'], 2)}" if found["test"] == "Spearman" else ""
-        axes.set_title(f"{name}\n{found['test']}{rho}, p {'= ' * (p[0] != '<')}{p}", fontsize=9)
+        axes.set_title(f"{found['test'].partition(' (')[0]}{rho}, p {'= ' * (p[0] != '<')}{p}", fontsize=9)
         if not found["overall"]["rows"]:
-            axes.set_axis_off()
+            axes.set(xticks=[], yticks=[], xlabel=name)
         elif variable.is_categorical and outcome.is_categorical:
             _mosaic(axes, variable, outcome)
         elif variable.is_categorical or outcome.is_categorical:
@@ -64,7 +66,7 @@ def _thinned(values: np.ndarray, most: int) -> np.ndarray:
 def _scatter(axes: Axes, x: Variable, y: Variable) -> None:
     known = np.flatnonzero(~(x.missing | y.missing))
     rows = _thinned(known, MOST_POINTS)
-    axes.plot(x.values[rows], y.values[rows], ".", alpha=0.5, markeredgewidth=0)
+    axes.plot(x.values[rows], y.values[rows], ".", alpha=0.5, markersize=6, markeredgewidth=0)
     axes.set(xlabel=x.name + f" ({len(rows):,} of {len(known):,} shown)" * (len(rows) < len(known)), ylabel=y.name)
 
 
@@ -81,7 +83,7 @@ def _boxes(axes: Axes, groups: Variable, measured: Variable) -> None:
     for points in drawn["fliers"]:
         outliers = _thinned(np.unique(points.get_ydata()), MOST_OUTLIERS)
         points.set_data(np.asarray(points.get_xdata())[: len(outliers)], outliers)
-    _label(axes, np.arange(len(values)) + 1, groups.labels, crowded=len(values) > 8)
+    _label(axes, np.arange(len(values)) + 1.0, groups.labels)
     axes.set(xlabel=groups.name, ylabel=measured.name)
 
 
@@ -89,22 +91,25 @@ def _mosaic(axes: Axes, x: Variable, y: Variable) -> None:
     table = cross_table(x, y)
     present = np.flatnonzero(table.any(axis=1))
     widths, shares = table[present].sum(axis=1) / table.sum(), table[present] / table[present].sum(axis=1)[:, None]
-    middles = np.cumsum(widths + _GAP) - widths / 2
+    places = np.maximum(widths, _NARROWEST) + _GAP
+    middles = np.cumsum(places) - places / 2
     count = len(y.labels)
     colours = [style.LIGHT, style.RED] if count == 2 else colormaps["viridis"](np.linspace(0.1, 0.95, count))
     bottom = np.zeros(len(present))
     for code in reversed(range(count)):  # the event lies at the foot, where the axis reads as its rate
         axes.bar(middles, shares[:, code], widths, bottom, color=colours[code], label=y.labels[code][:LONGEST_LABEL])
         bottom = bottom + shares[:, code]
-    _label(axes, middles, [x.labels[code] for code in present], crowded=np.diff(middles).min(initial=1) < 0.08)
+    _label(axes, middles, [x.labels[code] for code in present])
     axes.set(xlabel=x.name, ylabel=f"{y.name} = {y.labels[1]}" if count == 2 else y.name, ylim=(0, 1))
     in_percent(axes.yaxis)
     if count > 2:
         axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1, borderaxespad=0, reverse=True)
 
 
-def _label(axes: Axes, places: np.ndarray, labels: Sequence[str], crowded: bool) -> None:
+def _label(axes: Axes, places: np.ndarray, labels: Sequence[str]) -> None:
+    """Labels stand upright where they would run into each other."""
     short = [label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…" for label in labels]
-    room = np.diff(places).min(initial=np.inf) / (np.ptp(places) or 1)
-    upright = crowded or max(map(len, short)) > 20 * room * (len(short) - 1) / len(short)
-    axes.set_xticks(places, short, rotation=90 if upright else 0, fontsize=7 if crowded else 9)
+    room = np.diff(places) / np.ptp(axes.get_xlim()) * LETTERS_ACROSS
+    lengths = np.array([len(label) + 1 for label in short])
+    is_crowded = bool(((lengths[1:] + lengths[:-1]) / 2 > room).any())
+    axes.set_xticks(places, short, rotation=90 * is_crowded, fontsize=7 if is_crowded else 9)

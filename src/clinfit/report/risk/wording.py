@@ -22,11 +22,19 @@ def p_value(p: float | None) -> str:
     return "-" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def ratio(value: float | None) -> str:
-    """With enough digits to tell a ratio near 1 from 1."""
-    if value is None or value == 1 or abs(value - 1) > 0.1:
-        return number(value)
-    return f"{value:.{min(1 - math.floor(math.log10(abs(value - 1))), 8)}f}"
+def odds_ratio(estimate: float | None, lower: float | None, upper: float | None) -> tuple[str, str]:
+    """The ratio and its interval, with as many decimals as it takes to tell them from each other and from 1."""
+    gaps = [abs(value - 1) for value in (estimate, lower, upper) if value is not None]
+    decimals = min(1 - math.floor(math.log10(max(gaps))), 8) if gaps and 0 < max(gaps) < 0.2 else 2
+
+    def write(value: float | None) -> str:
+        return (
+            number(value, 3 if value and value > 1 else 2)
+            if value is None or not 0.1 <= value < 10
+            else fixed(value, decimals)
+        )
+
+    return write(estimate), span(write(lower), write(upper))
 
 
 def span(lower: str, upper: str) -> str:

@@ -34,6 +34,7 @@ function toNumber(text) {
 }
 
 const entry = (name) => controls.get(name).value.trim();
+const labelOf = (name) => controls.get(name).labels[0].textContent;
 const fold = (label) => label.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
 
 function isLevel(levels, text, label) {
@@ -57,11 +58,11 @@ function whatIsLacking(equation) {
   const empty = names.filter((name) => entry(name) === "");
   for (const name of names.filter((name) => entry(name) !== "")) {
     const { levels } = equation.predictors[name];
-    if (!levels && Number.isNaN(toNumber(entry(name)))) return `${name}: write a plain number, such as 1250 or 1.25.`;
+    if (!levels && Number.isNaN(toNumber(entry(name)))) return `${labelOf(name)}: write a plain number, such as 1250 or 1.25.`;
     if (levels && !levels.some((label) => isLevel(levels, entry(name), label)))
-      return `This score has never seen ${name} = ${entry(name)}.`;
+      return `This score has never seen ${labelOf(name)} = ${entry(name)}.`;
   }
-  return empty.length ? `Enter ${empty.join(", ")}.` : "";
+  return empty.length ? `Enter ${empty.map(labelOf).join(", ")}.` : "";
 }
 
 function assess(equation) {
@@ -70,7 +71,7 @@ function assess(equation) {
   const dot = (row) => row.reduce((total, value, k) => total + value * columns[k], 0);
   const drivers = new Map();
   for (const term of equation.terms) {
-    const name = [...term.variables].sort().join(" with ");
+    const name = term.variables.map(labelOf).sort().join(" with ");
     drivers.set(name, term.columns.reduce((sum, k) => sum + equation.beta[k] * columns[k], drivers.get(name) ?? 0));
   }
   const offset = values[equation.offset];
@@ -82,7 +83,7 @@ function assess(equation) {
 function warningFor(equation, se) {
   const reasons = Object.entries(equation.predictors)
     .filter(([name, { levels, low, high }]) => !levels && (toNumber(entry(name)) < low || toNumber(entry(name)) > high))
-    .map(([name, { low, high }]) => `${name} ran from ${Number(low.toPrecision(6))} to ${Number(high.toPrecision(6))}`);
+    .map(([name, { low, high }]) => `${labelOf(name)} ran from ${Number(low.toPrecision(6))} to ${Number(high.toPrecision(6))}`);
   if (!reasons.length && se > equation.widest_se * (1 + 1e-6)) reasons.push("none had so unusual a combination of values");
   return reasons.length ? `This patient is outside the data that built the score: ${reasons.join("; ")}.` : "";
 }

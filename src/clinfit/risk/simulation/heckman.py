@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, owens_t
 
 MAX_STEPS = 60
-MOST_CORRELATION = math.atanh(0.99)
+MOST_CORRELATION = 0.99
+_DAMPING = 1.0  # with no instrument, the scores say almost nothing of the correlation
 _SMALLEST_CHANCE = 1e-14
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
@@ -19,7 +20,7 @@ def bivariate_normal(a: np.ndarray, b: np.ndarray, rho: np.ndarray) -> np.ndarra
 
 
 class Heckman:
-    """The parameters are the selection's coefficients, the outcome's, and atanh of the correlation."""
+    """The parameters are the selection's coefficients, the outcome's, and the correlation on an unbounded scale."""
 
     def __init__(self, selectors: np.ndarray, columns: np.ndarray, outcome: np.ndarray, operated: np.ndarray) -> None:
         self.split, self.refused = len(selectors), selectors[:, ~operated]
@@ -27,12 +28,12 @@ class Heckman:
 
     def scores(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-likelihood, and each patient's gradient."""
-        gamma, beta, rho = theta[: self.split], theta[self.split : -1], math.tanh(theta[-1])
+        gamma, beta, rho = theta[: self.split], theta[self.split : -1], MOST_CORRELATION * math.tanh(theta[-1])
         a, b, r = gamma @ self.selectors, self.sign * (beta @ self.chosen), self.sign * rho
         spread = math.sqrt(1 - rho**2)
         chance = np.maximum(bivariate_normal(a, b, r), _SMALLEST_CHANCE)
         by_a, by_b = _density(a) * ndtr((b - r * a) / spread), _density(b) * ndtr((a - r * b) / spread)
-        by_rho = _density(a) * _density((b - r * a) / spread) * spread
+        by_rho = _density(a) * _density((b - r * a) / spread) / spread * (MOST_CORRELATION - rho**2 / MOST_CORRELATION)
         chosen = np.vstack([self.selectors * by_a, self.chosen * (self.sign * by_b), self.sign * by_rho]) / chance
         index = -gamma @ self.refused
         logs, refused = log_ndtr(index), np.zeros((len(theta), len(index)))
@@ -40,27 +41,21 @@ class Heckman:
         return float(np.log(chance).sum() + logs.sum()), np.hstack([chosen, refused])
 
     def maximise(self, gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """The outcome's coefficients, by the method of Berndt, Hall, Hall and Hausman from no correlation."""
-        theta = np.concatenate([gamma, beta, [0.0]])
-        value, scores = self.scores(theta)
-        for _ in range(MAX_STEPS):
-            gradient, information = scores.sum(axis=1), scores @ scores.T
-            information += 1e-10 * (1 + information.max()) * np.eye(len(theta))
-            if abs(theta[-1]) >= MOST_CORRELATION and gradient[-1] * theta[-1] > 0:
-                information[-1, -1] = 1e30  # stay at the bound
-            step = np.linalg.solve(information, gradient)
-            if gradient @ step < 1e-3:
-                break
-            step /= max(1, 2 * abs(step[-1]))
-            for length in 0.5 ** np.arange(12):
-                tried = theta + length * step
-                tried[-1] = np.clip(tried[-1], -MOST_CORRELATION, MOST_CORRELATION)
-                if (found := self.scores(tried))[0] > value:
-                    theta, (value, scores) = tried, found
-                    break
-            else:
-                break
-        return theta[self.split : -1]
+        """The outcome's coefficients, searched for from no correlation, on axes that the first scores make round."""
+        from scipy.optimize import minimize
+
+        start = np.concatenate([gamma, beta, [0.0]])
+        scores = self.scores(start)[1]
+        axes = np.linalg.inv(np.linalg.cholesky(scores @ scores.T + _DAMPING * np.eye(len(start))))
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            value, scores = self.scores(start + point @ axes)
+            return -value, -axes @ scores.sum(axis=1)
+
+        found = minimize(
+            loss, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 0.01, "maxiter": MAX_STEPS}
+        )
+        return (start + found.x @ axes)[self.split : -1]
 
 
 def _density(x: np.ndarray) -> np.ndarray:
