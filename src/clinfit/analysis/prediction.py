@@ -1,0 +1,162 @@
+"""A fit's predictions on a table's rows: for fitted subjects, new ones or the typical one."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from clinfit.analysis.curves import FRESH, NONE, Bands, Draws, bands, spread_evenly
+from clinfit.analysis.parts import Cells, Part, parts, subjects_in
+from clinfit.analysis.result import Result
+from clinfit.analysis.summary import listed
+from clinfit.errors import ClinfitError
+from clinfit.messages import note, progress
+from clinfit.model.layout import is_nested
+from clinfit.model.model import Model
+from clinfit.model.observations import check_complete, observation_rows, response_rows
+from clinfit.model.problem import bind_table
+from clinfit.tables import Factor, Table
+from clinfit.tables.factors import fold
+from clinfit.text import counted
+
+Subjects = Literal["fitted", "new"]
+
+_WORK = 400_000_000  # draws times rows, above which fewer draws are used by default
+_FEWEST_DRAWS = 1000
+_MOST_FAILED = 0.05  # of a row's draws; with more, what is left is not the distribution that was asked for
+
+
+def bind_rows(result: Result, table: Table | None) -> Model:
+    """The fitted model on new rows, or on its own, where a row that lacks only its response gets a prediction too."""
+    recipe = result.recipe
+    if table is not None:
+        return _bound(result, _with_group_columns(result.model, table))
+    if len(recipe.table) == len(result.model.table):
+        return result.model
+    try:
+        return _bound(result, recipe.table)
+    except ClinfitError as error:
+        note(f"Only the rows that were fitted are predicted. {error}")
+        return result.model
+
+
+def _bound(result: Result, table: Table) -> Model:
+    recipe = result.recipe
+    model = bind_table(recipe.text, table, recipe.options, recipe.coding, needs_response=False)
+    is_observation = observation_rows(model, np.zeros(len(table), dtype=bool))[0]
+    check_complete(model, [rows & is_observation for rows in response_rows(model)])
+    return model
+
+
+def _with_group_columns(fitted: Model, table: Table) -> Table:
+    """Rows that do not name their subject, or their occasion, are all one new one's."""
+    names = {name for grouping in fitted.groupings for name in grouping.name.split(":")}
+    lacking = [name for name in names if fitted.table.find(name) and not table.find(name)]
+    return table.with_columns(dict.fromkeys(lacking, "(new)")) if lacking else table
+
+
+def effect_sources(fitted: Model, model: Model, subjects: Subjects | None) -> np.ndarray:
+    """For each of `model`'s effects, its place in the fit or FRESH. A new subject at a fitted site keeps the site's."""
+    sources, found = np.full(model.effect_count, FRESH), subjects_in(fitted)
+    for old, new in zip(fitted.groupings, model.groupings, strict=True):
+        assert found is not None
+        codes = _matched(old.factor, new.factor)
+        if is_nested(old, found[1].codes) and (codes >= 0).any() and subjects != "fitted":
+            if subjects is None:
+                reused = [new.factor.levels[code] for code in np.flatnonzero(codes >= 0)]
+                raise ClinfitError(
+                    f"The fit also has `{old.name}` {listed(reused, 3)}. Say which is meant: "
+                    "--subjects fitted for the same people, or --subjects new for others who share those labels."
+                )
+            continue
+        if subjects == "fitted" and (unseen := int((codes < 0).sum())):
+            note(f"The fit has not seen {counted(unseen, 'level')} of `{old.name}`: drawn from the population.")
+        for before, after in zip(old.effects, new.effects, strict=True):
+            places = fitted.effect_slices[before].start + codes
+            sources[model.effect_slices[after]] = np.where(codes >= 0, places, FRESH)
+    return sources
+
+
+def _matched(old: Factor, new: Factor) -> np.ndarray:
+    """Each new level's code among the old, or -1. `007` is `7` and `ab` is `AB`, unless the fit has both."""
+    exact = {label: code for code, label in enumerate(old.levels)}
+    keys = list(map(_loose_key, old.levels))
+    tally = Counter(keys)
+    loose = {key: code for code, key in enumerate(keys) if tally[key] == 1}
+    return np.array([exact[label] if label in exact else loose.get(_loose_key(label), -1) for label in new.levels])
+
+
+def _loose_key(label: str) -> tuple[str, ...]:
+    return tuple(part.lstrip("0") if part.isdigit() else part for part in fold(label).split(":"))
+
+
+def predict_rows(
+    result: Result,
+    table: Table | None,
+    *,
+    typical: bool,
+    noise: bool,
+    subjects: Subjects | None,
+    level: float,
+    draws: int | None,
+    seed: int,
+    threads: int | None,
+) -> pl.DataFrame:
+    model = bind_rows(result, table)
+    if typical:
+        sources = np.full(model.effect_count, NONE)
+    else:
+        sources = effect_sources(result.model, model, subjects or ("fitted" if table is None else None))
+    claimed = response_rows(model)
+    is_unclaimed = ~np.any(claimed, axis=0)
+    cells = Cells.where([claimed[0] | is_unclaimed, *claimed[1:]])
+    chosen = Draws(result, _chosen_draws(result, len(cells), draws), sources)
+    positions = []
+
+    def pieces() -> Iterator[tuple[Part, Cells]]:
+        with progress("Predicting", len(cells)) as show:
+            for part in parts(model, len(chosen)):
+                where, own = part.cells(cells)
+                positions.append(where)
+                yield part, own
+                show(sum(map(len, positions)))
+
+    found = bands(pieces(), chosen, level, noise, seed, threads)
+    is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+    order = np.argsort(np.concatenate(positions))
+    columns = _columns(found, order, is_observation[cells.row], is_unclaimed[cells.row])
+    frame = model.table.frame.select((table or result.recipe.table).names)
+    if len(cells) > len(frame):
+        frame = frame[cells.row]
+    if len(model.responses) > 1:
+        names = pl.Series("response", [response.label for response in model.responses]).gather(cells.response)
+        columns.insert(0, names.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
+    clashes = {added.name: f"{added.name}_in_data" for added in columns if added.name in frame.columns}
+    return frame.rename(clashes).with_columns(columns)
+
+
+def _chosen_draws(result: Result, cells: int, asked: int | None) -> np.ndarray:
+    total = len(result.flat()[0])
+    if asked is not None and not 2 <= asked <= 100 * total:
+        raise ClinfitError(f"draws must be from 2 to {100 * total:,}, not {asked:,}.")
+    count = asked or min(total, max(_WORK // cells, _FEWEST_DRAWS))
+    if asked is None and count < total:
+        note(f"For so many rows, {count:,} of the {total:,} draws are used. --draws changes that.")
+    return spread_evenly(total, count)
+
+
+def _columns(found: Bands, order: np.ndarray, is_observation: np.ndarray, is_unclaimed: np.ndarray) -> list[pl.Series]:
+    """A value is null where none applies, and NaN where the model failed to give one."""
+    failed = found.failed[order]
+    is_lost = failed > _MOST_FAILED
+    applies = np.where(is_observation, ~is_unclaimed, ~is_lost)
+    if count := int((applies & is_lost).sum()):
+        note(f"The model has no value on {counted(count, 'row')}: a solve failed, or a parameter is impossible there.")
+    elif count := int((applies & (failed > 0)).sum()):
+        note(f"On {counted(count, 'row')}, up to {failed[applies].max():.2%} of draws gave no value and are left out.")
+    return [
+        pl.Series(name, np.where(is_lost, np.nan, getattr(found, name)[order])).set(pl.Series(~applies), None)
+        for name in ("estimate", "lower", "upper", "median")
+    ]
