@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
-from textwrap import fill
 from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from clinfit.report.network_plots import NetworkPlots
 
 _GRAPHS_PRINTED, _STRATA_PRINTED = 8, 3
-_LINE_WIDTH = 100
 _RANKING_TYPES: dict[str, Any] = {"edges": pl.List(pl.String), "cpdag": pl.List(pl.String), "rank": pl.Int64}
 
 
@@ -107,12 +105,9 @@ class Network:
 
     def __repr__(self) -> str:
         findings = self.findings
-        cautions = [
-            fill(line, _LINE_WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
-            for line in wording.cautions(findings)
-        ]
+        cautions = [wording.wrapped(line, "- ") for line in wording.cautions(findings)]
         parts = [
-            "\n".join([wording.verdict(findings), *cautions]),
+            "\n".join([wording.wrapped(wording.verdict(findings)), *cautions]),
             "   ".join(f"{name}: {value}" for name, value in wording.facts(findings).items()),
             text.table(*wording.edge_rows(findings)) if findings.links else "",
             text.table(*wording.ranking_rows(findings, _GRAPHS_PRINTED)),
@@ -120,7 +115,7 @@ class Network:
         for stratum in findings.strata[:_STRATA_PRINTED]:
             rows = text.table(*wording.stratum_rows(findings, stratum))
             parts.append(f"{wording.stratum_heading(findings, stratum)}:\n{rows}")
-        return "\n\n".join(filter(None, [*parts, fill(wording.ASSUMPTIONS, _LINE_WIDTH)]))
+        return "\n\n".join(filter(None, [*parts, wording.wrapped(wording.ASSUMPTIONS)]))
 
 
 def learn(

@@ -1,7 +1,7 @@
 """Answers to questions about a network, which print for a reader and convert to plain data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,7 @@ class Probabilities:
     target: str
     rows: list[dict[str, Any]]
     differences: list[dict[str, Any]]  # from setting a variable to each level instead of its first
+    cautions: list[str]
 
     def __getitem__(self, level: object) -> float:
         """The probability of a level, where there is one such number."""
@@ -45,7 +46,12 @@ class Probabilities:
         return pl.DataFrame(self.rows, schema_overrides=dict.fromkeys(_ENDS, pl.Float64))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"target": self.target, "probabilities": self.rows, "differences": self.differences}
+        return {
+            "target": self.target,
+            "probabilities": self.rows,
+            "differences": self.differences,
+            "cautions": self.cautions,
+        }
 
     def __repr__(self) -> str:
         rows = [[row["event"], wording.span(row["lower"], row["upper"])] for row in self.rows]
@@ -53,9 +59,8 @@ class Probabilities:
         if self.differences:
             rows = [[row["event"], wording.span(row["lower"], row["upper"], signed=True)] for row in self.differences]
             parts.append(text.table(["", "difference"], rows))
-        if any(" to " in row[1] for row in rows) or any(row["probability"] is None for row in self.rows):
-            parts.append(_RANGE)
-        return "\n\n".join(parts)
+        parts.append("\n".join(wording.wrapped(line, "- ") for line in self.cautions))
+        return "\n\n".join(filter(None, parts))
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,51 +81,59 @@ class Relation:
 
     def __repr__(self) -> str:
         if self.answer == "undecided":
-            ways = ", or ".join(self.in_tied)
-            first = f"Undecided. In graphs that fit equally well, {self.cause} acts on {self.target} {ways}."
+            first = f"Undecided. In graphs that tie, {self.cause} acts on {self.target} {_ways(self.in_tied)}."
         elif self.answer == "not at all":
             first = f"{self.cause} does not act on {self.target} in any best graph."
         else:
-            first = f"{self.cause} acts on {self.target} {self.answer} in every best graph."
-        rivals = [f"In a close rival it acts {', or '.join(self.in_rivals)}."] if self.in_rivals else []
-        return "\n".join([first, *rivals, wording.ASSUMPTIONS])
+            first = f"{self.cause} acts on {self.target} {_ways(self.in_tied)} in every best graph."
+        rivals = [f"In a close rival it acts {_ways(self.in_rivals)}."] if self.in_rivals else []
+        return "\n".join([first, *rivals, wording.wrapped(wording.ASSUMPTIONS)])
 
 
 def probabilities(
     findings: Findings, target: str, given: Mapping[str, object], do: Mapping[str, object]
 ) -> Probabilities:
-    names = findings.names
-    node = position_of(target, names)
-    nodes = [node, *(position_of(name, names) for name in (*given, *do))]
-    if repeated := [other for other in nodes if nodes.count(other) > 1]:
-        raise ClinfitError(f"`{names[repeated[0]]}` can be only one of the target, given, and set by intervention.")
+    node = position_of(target, findings.names)
+    _check_question(findings.names, target, given, do)
     seen = _coded(findings, given)
     fixed = _coded(findings, {name: label for name, label in do.items() if label is not None})
-    varied = [position_of(name, names) for name, label in do.items() if label is None]
-    if len(varied) > 1:
-        raise ClinfitError(f"Give a level for all but one of the variables set, as in {names[varied[0]]}=LEVEL.")
-    rows = queries.coded_rows(len(names), seen | fixed, {other: range(findings.levels[other]) for other in varied})
-    intervened = [*fixed, *varied]
-    answers = queries.distributions(findings, node, rows, intervened)
-    actions = [wording.settings(findings, [(other, row[other]) for other in intervened]) for row in rows]
+    varied = [position_of(name, findings.names) for name, label in do.items() if label is None]
+    rows = queries.coded_rows(
+        len(findings.names), seen | fixed, {other: range(findings.levels[other]) for other in varied}
+    )
+    answers = queries.distributions(findings, node, rows, [*fixed, *varied])
+    actions = [wording.settings(findings, [(other, row[other]) for other in (*fixed, *varied)]) for row in rows]
     evidence = wording.settings(findings, seen.items())
     if np.isnan(answers).all(axis=0).any():
         raise ClinfitError(f"The network gives {evidence} no probability, so nothing can be said of such a patient.")
+    variable = findings.variables[node]
+    found = list(_records(variable, answers, "probability", actions, evidence))
+    differences = [
+        {**record, "event": f"{record['event']} against do({actions[0]})"}
+        for record in _records(variable, answers[:, 1:] - answers[:, :1], "difference", actions[1:], evidence)
+    ]
+    is_range = any(None in record.values() for record in (*found, *differences))
+    cautions = [_RANGE] * is_range + wording.never_seen(findings) + [wording.ASSUMPTIONS] * bool(do)
+    return Probabilities(variable.name, found, differences, cautions)
 
-    def records(values: np.ndarray, kind: str, settings: list[str], against: str = "") -> list[dict[str, Any]]:
-        found = []
-        for action, ends in zip(settings, queries.ranges(values).transpose(1, 2, 0).tolist(), strict=True):
-            condition = ", ".join(filter(None, [action and f"do({action})", evidence]))
-            for label, (value, lower, upper) in zip(findings.variables[node].levels, ends, strict=True):
-                event = f"P({names[node]}={label}{condition and ' | '}{condition}){against}"
-                value = None if math.isnan(value) else value
-                found.append(
-                    {"event": event, "do": action, "level": label, kind: value, "lower": lower, "upper": upper}
-                )
-        return found
 
-    differences = records(answers[:, 1:] - answers[:, :1], "difference", actions[1:], f" against do({actions[0]})")
-    return Probabilities(names[node], records(answers, "probability", actions), differences)
+def _check_question(names: list[str], target: str, given: Mapping[str, object], do: Mapping[str, object]) -> None:
+    nodes = [position_of(name, names) for name in (target, *given, *do)]
+    if repeated := [node for node in nodes if nodes.count(node) > 1]:
+        raise ClinfitError(f"`{names[repeated[0]]}` can be only one of the target, given, and set by intervention.")
+    if len(varied := [name for name, label in do.items() if label is None]) > 1:
+        raise ClinfitError(f"Give a level for all but one of the variables set, as in {varied[0]}=LEVEL.")
+
+
+def _records(
+    target: Variable, answers: np.ndarray, kind: str, actions: list[str], evidence: str
+) -> Iterator[dict[str, Any]]:
+    for action, ends in zip(actions, queries.ranges(answers).transpose(1, 2, 0).tolist(), strict=True):
+        condition = ", ".join(filter(None, [action and f"do({action})", evidence]))
+        for label, (value, lower, upper) in zip(target.levels, ends, strict=True):
+            event = f"P({target.name}={label}{condition and ' | '}{condition})"
+            agreed = None if math.isnan(value) else value
+            yield {"event": event, "do": action, "level": label, kind: agreed, "lower": lower, "upper": upper}
 
 
 def relation(findings: Findings, cause: str, target: str) -> Relation:
@@ -149,6 +162,10 @@ def missing_cells(findings: Findings, table: Table) -> pl.DataFrame:
     if impossible := frame.filter(pl.col("lower").is_null())["row"].n_unique():
         note(f"The network gives no probability to {text.counted(impossible, 'row')}, whose posteriors are left empty.")
     return frame
+
+
+def _ways(answers: list[str]) -> str:
+    return ", or ".join(f"only {answer}" if answer in ("directly", "indirectly") else answer for answer in answers)
 
 
 def _coded(findings: Findings, labels: Mapping[str, object]) -> dict[int, int]:

@@ -1,14 +1,13 @@
 """`clinfit network`: learn a network, and ask it questions."""
 
 import re
-import sys
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
 import clinfit
 from clinfit.cli.options import DEFAULT_READING, ReadingOptions
-from clinfit.cli.output import UNTRUSTED, show
+from clinfit.cli.output import UNTRUSTED, show, show_rows
 from clinfit.errors import ClinfitError
 
 app = App(name="network", help="Select a causal network from data with missing values, and ask it questions.")
@@ -120,8 +119,6 @@ def query(
     """
     import polars as pl
 
-    from clinfit.tables import write_csv
-
     answer = clinfit.network.query(
         network,
         target,
@@ -132,10 +129,10 @@ def query(
         tables=tables,
         **reading.keywords(),
     )
-    if not isinstance(answer, pl.DataFrame):
-        show(answer, json)
+    if isinstance(answer, pl.DataFrame):
+        show_rows(answer, json, "tables" if tables else "cells")
     else:
-        sys.stdout.write(answer.write_json() + "\n" if json else write_csv(answer))
+        show(answer, json)
 
 
 def _cut(request: str) -> tuple[str, int | list[str]]:

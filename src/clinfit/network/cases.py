@@ -9,6 +9,7 @@ import numpy as np
 from clinfit.network.circuit import Circuit, plan
 from clinfit.network.graphs import Graph
 
+_SMALL = 20_000  # cells in the distinct rows
 _POLISHING_WORK = 40_000_000  # cells of the data, times cycles
 
 
@@ -26,6 +27,11 @@ class Cases:
     def missing(self) -> np.ndarray:
         """How many patients lack each variable."""
         return np.array([self.weights[column < 0].sum() for column in self.codes.T])
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a fit is so cheap that it pays to try many."""
+        return self.codes.size <= _SMALL
 
     @property
     def cycles(self) -> int:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator
-from functools import cached_property
 from itertools import combinations, product
 
 from clinfit.network.graphs import Edge, Graph, Parents, ancestors, changed, colliders, edges_of, graph_of, toggled
@@ -16,19 +15,19 @@ class EquivalenceClass:
 
     def __init__(self, graph: Graph, knowledge: Knowledge) -> None:
         self.graph, self._knowledge = graph, knowledge
-        self.directed = sorted(_compelled(graph, knowledge))
-        self.undecided = sorted((min(edge), max(edge)) for edge in set(edges_of(graph)).difference(self.directed))
         self._orientations: dict[frozenset[int], list[dict[int, Parents]]] = {}
-
-    @cached_property
-    def components(self) -> list[frozenset[int]]:
-        """The groups of variables that undecided edges join. Each takes its directions apart from the others."""
-        links = graph_of(len(self.graph), [*self.undecided, *((b, a) for a, b in self.undecided)])
-        return sorted({frozenset(ancestors(links, node)) for node, _ in self.undecided}, key=min)
+        directed = _compelled(graph, knowledge)
+        self._components = _components(len(graph), set(edges_of(graph)) - directed)
+        if knowledge.order_is_partial:
+            directed |= self._compelled_by_paths()
+        self.directed = sorted(directed)
+        self.undecided = sorted((min(edge), max(edge)) for edge in set(edges_of(graph)) - directed)
 
     def count(self, near: Collection[int] | None = None) -> int | None:
-        """How many graphs `members` yields at most; None if one component alone has over MAX_MEMBERS."""
+        """How many graphs `members` yields; None if they are too many to count."""
         counts = [len(ways) for ways in self._choices(near)]
+        if self._knowledge.order_is_partial and len(counts) > 1:
+            return None if math.prod(counts) > MAX_MEMBERS else sum(1 for _ in self.members(near))
         return None if max(counts, default=0) > MAX_MEMBERS else math.prod(counts)
 
     def members(self, near: Collection[int] | None = None) -> Iterator[Graph]:
@@ -36,11 +35,20 @@ class EquivalenceClass:
         for ways in product(*self._choices(near)):
             families = {node: parents for way in ways for node, parents in way.items()}
             member = changed(self.graph, families)
-            if len(ways) < 2 or not self._knowledge.tiers or self._knowledge.allows(member, families):
+            if len(ways) < 2 or not self._knowledge.order_is_partial or self._knowledge.allows(member, families):
                 yield member
 
+    def _compelled_by_paths(self) -> set[Edge]:
+        """An order that leaves variables out also rules out paths through them, which no local rule sees."""
+        compelled = set()
+        for near in [None] if self.count() else self._components:
+            if self.count(near):
+                varied = {edge for edge in edges_of(self.graph) if near is None or near.issuperset(edge)}
+                compelled |= varied.intersection(*map(edges_of, self.members(near)))
+        return compelled
+
     def _choices(self, near: Collection[int] | None) -> list[list[dict[int, Parents]]]:
-        chosen = [nodes for nodes in self.components if near is None or not nodes.isdisjoint(near)]
+        chosen = [nodes for nodes in self._components if near is None or not nodes.isdisjoint(near)]
         for nodes in chosen:
             if nodes not in self._orientations:
                 self._orientations[nodes] = self._orient(nodes)
@@ -59,10 +67,16 @@ class EquivalenceClass:
                         continue
                     turned = changed(graph, {child: graph[parent], parent: toggled(graph[parent], child)})
                     possible = knowledge.optional[child, parent] and turned not in known
-                    if possible and (not knowledge.tiers or knowledge.allows(turned, (parent, child))):
+                    if possible and (not knowledge.order_is_partial or knowledge.allows(turned, (parent, child))):
                         found.append(turned)
                         known.add(turned)
         return [{node: graph[node] for node in nodes} for graph in found]
+
+
+def _components(size: int, edges: set[Edge]) -> list[frozenset[int]]:
+    """The groups of variables that these edges join. Each takes its directions apart from the others."""
+    links = graph_of(size, [*edges, *((b, a) for a, b in edges)])
+    return sorted({frozenset(ancestors(links, node)) for node, _ in edges}, key=min)
 
 
 def _compelled(graph: Graph, knowledge: Knowledge) -> set[Edge]:

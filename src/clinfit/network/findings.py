@@ -11,7 +11,7 @@ import numpy as np
 from clinfit.messages import progress
 from clinfit.network.cases import Cases, distinct_rows
 from clinfit.network.equivalence import EquivalenceClass
-from clinfit.network.fitting import CLOSE, Criterion, penalty_of
+from clinfit.network.fitting import CLOSE, STILL_RISING, Criterion, penalty_of
 from clinfit.network.graphs import Graph, parameter_count, split_tables
 from clinfit.network.identification import NOBODY, Model, tied_models
 from clinfit.network.knowledge import Knowledge
@@ -23,7 +23,6 @@ from clinfit.network.variables import Variable
 
 AGREEMENT = 0.005  # probabilities that differ by less count as one answer
 _PATTERNS = 12
-_STILL_RISING = 0.05  # log-likelihood gained in EM's last cycle
 _TYPICAL_FITS = 20
 
 
@@ -95,6 +94,18 @@ class Findings:
     def links(self) -> list[Link]:
         return links_of(self.tied)
 
+    @cached_property
+    def contested(self) -> set[Link]:
+        """The links that a close rival lacks or, if they have a direction, does not point the same way."""
+        rivals = [set(links_of([self.classes[place]])) for place in self.rivals]
+        pairs = [{frozenset(link[:2]) for link in links} for links in rivals]
+        return {
+            link
+            for link in self.links
+            if any(frozenset(link[:2]) not in joined for joined in pairs)
+            or (link.directed and link.in_all and any(link not in links for links in rivals))
+        }
+
     def parameters(self, place: int) -> int:
         return parameter_count(self.ranking[place].graph, self.levels)
 
@@ -162,7 +173,7 @@ def analyse(
         exhaustive=graphs is not None,
         graphs_scored=len(graphs if graphs and not ranking.too_dense else ranking.fits),
         too_dense=ranking.too_dense,
-        converged=all(fit.estimate.last_gain < _STILL_RISING for fit in fits[: len(models)]),
+        converged=all(fit.estimate.last_gain <= STILL_RISING for fit in fits[: len(models)]),
         ranking=[Ranked(fit.graph, fit.estimate.loglik) for fit in fits],
         models=models,
         strata=strata,

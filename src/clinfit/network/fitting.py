@@ -18,8 +18,9 @@ Criterion: TypeAlias = Literal["bic", "aic"]
 TIE = 0.01
 CLOSE = 6.0
 
-# Gains in log-likelihood at which EM stops: enough to rank a graph, to report it, and to tell a tie.
-ROUGH, FINE, EXACT = 0.2, 1e-3, 1e-6
+# Gains in log-likelihood at which EM stops: enough to report a graph, and to tell a tie.
+FINE, EXACT = 1e-3, 1e-6
+STILL_RISING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,11 @@ class Ranking:
     @property
     def best(self) -> Fit:
         return min(self.fits.values(), key=lambda fit: (fit.score, fit.graph))
+
+    @property
+    def rough(self) -> float:
+        """The gain at which EM has gone far enough to show whether a graph is a contender."""
+        return max(0.2, 2e-4 * self.cases.patients)
 
     def within(self, margin: float) -> list[Fit]:
         """Best first. Of graphs that tie, rounding error does not choose the first."""

@@ -13,7 +13,6 @@ from clinfit.network.graphs import Graph, layout_of, parameter_count, split_tabl
 from clinfit.network.probabilities import every_combination, log_probabilities
 
 NOBODY = 0.01  # expected patients, below which a row of a table has no estimate
-_SMALL_STUDY = 10_000  # cells in the distinct rows
 _MANY_STARTS, _FEW_STARTS = 30, 4
 _BLIND = 12  # patients who should have been seen whole in a cell, by the shares missing, where none was
 _RANK_STATES, _RANK_PARAMETERS = 4_096, 300
@@ -47,14 +46,13 @@ def _restart(
     ranking: Ranking, fit: Fit, hidden: Collection[int], deficient: bool, rng: np.random.Generator
 ) -> list[Fit]:
     cases = ranking.cases
-    small = cases.codes.size <= _SMALL_STUDY
-    suspect = [deficient or small or doubt for doubt in _doubtful_families(fit, cases, hidden)]
+    suspect = [deficient or cases.is_small or doubt for doubt in _doubtful_families(fit, cases, hidden)]
     if not cases.missing.any() or not any(suspect):
         return []
     circuit = cases.plan(fit.graph)
     redrawn = np.repeat(suspect, np.diff(circuit.layout.table_starts))
     ends = [ranking.fit(fit.graph, circuit, [fit.estimate.tables], EXACT, cases.cycles)]
-    for _ in range(_MANY_STARTS if small and (hidden or deficient) else _FEW_STARTS):
+    for _ in range(_MANY_STARTS if cases.is_small and (hidden or deficient) else _FEW_STARTS):
         start = np.where(redrawn, random_tables(circuit, rng, 0.5), fit.estimate.tables)
         ends.append(ranking.fit(fit.graph, circuit, [start], EXACT, cases.cycles))
     return ends

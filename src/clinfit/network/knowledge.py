@@ -15,6 +15,7 @@ from clinfit.errors import ClinfitError
 from clinfit.messages import note
 from clinfit.network.graphs import MAX_TABLE_CELLS, Edge, Graph, Parents, ancestors, graph_of, table_cells
 from clinfit.network.variables import Variable, position_of
+from clinfit.text import counted
 
 EdgeNames: TypeAlias = str | Sequence[str]  # "A:X", "A->X" or ("A", "X")
 
@@ -32,6 +33,10 @@ class Knowledge:
     @property
     def size(self) -> int:
         return len(self.levels)
+
+    @cached_property
+    def order_is_partial(self) -> bool:
+        return len(self.tiers) > 1 and sum(map(len, self.tiers)) < self.size
 
     @cached_property
     def earlier(self) -> list[set[int]]:
@@ -160,7 +165,7 @@ def _check_required(knowledge: Knowledge, names: Sequence[str]) -> None:
                     raise ClinfitError(f"{edge} cannot be estimated: `{names[node]}` has only one value.")
         if len(parents) > knowledge.max_parents:
             raise ClinfitError(
-                f"`{names[child]}` is required to have {len(parents)} parents "
+                f"`{names[child]}` is required to have {counted(len(parents), 'parent')} "
                 f"({', '.join(names[parent] for parent in parents)}), but max_parents is {knowledge.max_parents}."
             )
         if (cells := table_cells(child, parents, knowledge.levels)) > MAX_TABLE_CELLS:

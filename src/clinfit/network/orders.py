@@ -17,6 +17,7 @@ from clinfit.network.graphs import Graph, Parents, parents_first
 from clinfit.network.knowledge import Knowledge
 
 _LIST_LENGTH = 4_096
+_MAX_SWEEPS = 50
 _NEGLIGIBLE = 1e-6
 
 
@@ -123,9 +124,10 @@ def _explore(sample: Sample, lists: _Lists, node: int, parents: np.ndarray) -> N
             _flip(mask, other)
         length = min(lengths[node], _LIST_LENGTH - 1)
         subset = _first_within(sets, node, length, mask)
-        if subset == length or scores[node, subset] < score - _NEGLIGIBLE:
-            # A full list drops its worst entry but one; the last is the set that every order allows.
-            at = length - 1 if lengths[node] == _LIST_LENGTH else length
+        # A full list takes only a new best, for its worst entry but one: the last is the set that every order allows.
+        full = lengths[node] == _LIST_LENGTH
+        if (length == subset and not full) or scores[node, 0 if full else subset] < score - _NEGLIGIBLE:
+            at = length - full
             while at > 0 and scores[node, at - 1] < score:
                 scores[node, at], explored[node, at] = scores[node, at - 1], explored[node, at - 1]
                 for word in range(len(mask)):
@@ -170,14 +172,14 @@ def _climb(
         for position in range(low, high + 1):
             node = order[position]
             for word in range(len(mask)):
-                before[node, word] = before[order[position - 1], word] if position else 0
+                before[node, word] = before[order[position - 1], word] if position else np.uint64(0)
             if position:
                 _flip(before[node], order[position - 1])
             entry = _first_within(sets, node, lengths[node], before[node])
             if not explored[node, entry]:
                 entry = _settle(sample, lists, node, before[node])
             current[node] = scores[node, entry]
-        if idle == size:
+        if idle == size or visit == _MAX_SWEEPS * size:
             break
         visit += 1
         node = visits[visit % size]

@@ -13,15 +13,17 @@ import numpy as np
 from clinfit.network.circuit import Circuit, TooDenseError
 from clinfit.network.equivalence import EquivalenceClass
 from clinfit.network.families import Sample, neighbour_logliks
-from clinfit.network.fitting import CLOSE, FINE, ROUGH, TIE, Fit, Ranking, random_tables
+from clinfit.network.fitting import CLOSE, FINE, TIE, Fit, Ranking, random_tables
 from clinfit.network.graphs import Graph, Parents, changed, family_parameters, toggled
 from clinfit.network.knowledge import Knowledge
 from clinfit.network.search import Completion
 
 _ROWS = 15_000  # completed for the guesses
-_SPARE_WORK = 150_000  # table cells read, over all fruitless fits around one graph
+_SPARE_WORK = 150_000  # cells of the data, times fruitless fits around one graph
+_OVERHEAD = 2_000  # of any fit, as cells
 _MIN_PATIENCE = 6  # fruitless fits in a row, however large the study
 _TIE_PATIENCE = 40  # the same, where a hidden variable makes ties likely
+_GAINS_TO_COME = 10  # how much more the criterion may yet fall, for each unit of EM's last gain
 _MAX_TIES = 10
 _MAX_MEMBERS = 8  # of a class, whose neighbours are tried
 _STARTS = 3  # random ones, where a change touches a variable that some stratum hides
@@ -39,15 +41,21 @@ class Refinement:
         self._hidden = np.isin(np.arange(knowledge.size), list(hidden))
         cases = ranking.cases
         self._observed = 1 - cases.missing / cases.patients
-        self._patience = max(_TIE_PATIENCE if hidden else _MIN_PATIENCE, _SPARE_WORK // cases.codes.size)
-        self._thorough = _SPARE_WORK // cases.codes.size > _MIN_PATIENCE
+        self._patience = max(_TIE_PATIENCE if hidden else _MIN_PATIENCE, _SPARE_WORK // (cases.codes.size + _OVERHEAD))
+        self._thorough = cases.is_small
         self._hopeless: set[frozenset[tuple[int, Parents]]] = set()
 
     def run(self) -> None:
         explored: list[Graph] = []
-        while waiting := [fit for fit in self._ranking.within(TIE)[:_MAX_TIES] if fit.graph not in explored]:
+        while waiting := [fit for fit in self._leaders() if fit.graph not in explored]:
             explored.append(waiting[0].graph)
             self._explore(waiting[0])
+
+    def _leaders(self) -> list[Fit]:
+        """The ties. Where fits are cheap, the runners-up too, since a better graph may lie two changes away."""
+        ties = self._ranking.within(TIE)[:_MAX_TIES]
+        leaders = min(self._patience // 8, _MAX_TIES) if self._thorough else 0
+        return max(ties, self._ranking.within(np.inf)[:leaders], key=len)
 
     def _explore(self, fit: Fit) -> None:
         ranking = self._ranking
@@ -84,15 +92,15 @@ class Refinement:
         starts = [completion.start(graph, circuit)]
         if any(self._hidden[[node, *parents]].any() for node, parents in key):
             starts += [random_tables(circuit, self._rng) for _ in range(_STARTS)]
-        fit = self._converge(ranking.fit(graph, circuit, starts, FINE if len(starts) > 1 else ROUGH), circuit)
+        fit = self._converge(ranking.fit(graph, circuit, starts, FINE if len(starts) > 1 else ranking.rough), circuit)
         if not self._thorough and fit.score > ranking.best.score + 2:
             self._hopeless.add(key)
         return fit
 
     def _converge(self, fit: Fit, circuit: Circuit) -> Fit:
         ranking = self._ranking
-        if fit.score < ranking.best.score + CLOSE + 2:
-            fit = ranking.fit(fit.graph, circuit, [fit.estimate.tables], FINE)
+        if fit.score < ranking.best.score + CLOSE + 2 + _GAINS_TO_COME * fit.estimate.last_gain:
+            fit = ranking.fit(fit.graph, circuit, [fit.estimate.tables], FINE, ranking.cases.cycles)
         return fit
 
     def _changes(self, graph: Graph, sample: Sample) -> Iterator[_Change]:

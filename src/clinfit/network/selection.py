@@ -8,7 +8,7 @@ import numpy as np
 from clinfit.errors import ClinfitError
 from clinfit.network.cases import Cases
 from clinfit.network.circuit import TooDenseError
-from clinfit.network.fitting import EXACT, FINE, Criterion, Ranking, penalty_of, starting_tables
+from clinfit.network.fitting import CLOSE, EXACT, FINE, STILL_RISING, Criterion, Ranking, penalty_of, starting_tables
 from clinfit.network.graphs import Graph, changed, signature, toggled
 from clinfit.network.knowledge import Knowledge
 from clinfit.network.refinement import Refinement
@@ -79,6 +79,9 @@ def select(cases: Cases, method: Method, rng: np.random.Generator, on_fit: Calla
 
 def _tell_ties(ranking: Ranking) -> None:
     """EM can crawl, so graphs that come close get more of it."""
+    for fit in ranking.within(CLOSE):
+        if fit.estimate.last_gain > STILL_RISING:
+            ranking.fit(fit.graph, ranking.cases.plan(fit.graph), [fit.estimate.tables], STILL_RISING)
     if len(near := ranking.within(_NEAR_TIE)) > 1:
         for fit in near:
             ranking.fit(fit.graph, ranking.cases.plan(fit.graph), [fit.estimate.tables], EXACT, ranking.cases.cycles)

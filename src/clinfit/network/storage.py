@@ -1,5 +1,6 @@
 """Findings to and from a JSON file."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -69,6 +70,8 @@ def _check(findings: Findings) -> None:
         raise ValueError("its variables do not agree")
     if findings.criterion not in ("bic", "aic") or findings.patients < 1 or not findings.models:
         raise ValueError("it holds no fit")
+    if not all(0 <= level < levels[node] and node >= 0 for node, level in _references(findings)):
+        raise ValueError("it refers to a level that does not exist")
     for entry in findings.ranking:
         if not _is_allowed(entry.graph, findings.knowledge) or not np.isfinite(entry.loglik):
             raise ValueError("a graph in its ranking is not a valid one")
@@ -81,6 +84,15 @@ def _check(findings: Findings) -> None:
         tables = (table for flat in model.solutions for table in split_tables(model.graph, levels, flat))
         if not all(np.allclose(table.sum(axis=1), 1) for table in tables):
             raise ValueError("a table's probabilities do not sum to 1")
+
+
+def _references(findings: Findings) -> Iterator[tuple[int, int]]:
+    """The variables and levels that are named outside the graphs."""
+    for stratum in findings.strata:
+        yield from stratum.conditions
+        yield stratum.variable, len(stratum.seen) - 1
+    groups = [*(pattern.missing for pattern in findings.patterns), *(edge[:2] for edge in findings.stability)]
+    yield from ((node, 0) for group in groups for node in group)
 
 
 def _is_allowed(graph: Graph, knowledge: Knowledge) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from textwrap import fill
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,10 @@ class Rows(NamedTuple):
 
 def listed(texts: Sequence[str], most: int = _NAMED) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def wrapped(text: str, bullet: str = "") -> str:
+    return fill(text, 100, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False)
 
 
 def span(lower: float, upper: float, signed: bool = False) -> str:
@@ -77,11 +82,14 @@ def cautions(findings: Findings) -> list[str]:
             f"{findings.criterion.upper()}; the nearest, {findings.behind(rivals[0]):.1f} behind, "
             f"{difference(findings, rivals[0])}."
         )
-    if hidden := [f"{findings.names[s.variable]} where {settings(findings, s.conditions)}" for s in findings.strata]:
-        lines.append(f"Never seen: {listed(hidden)}. What the network says of those patients rests on its graph.")
-    for place in range(len(findings.models)):
-        lines += _identification(findings, place)
-    return lines
+    lines += never_seen(findings)
+    doubts = [line for place in range(len(findings.models)) for line in _identification(findings, place)]
+    return lines + doubts[:_NAMED] + ["The same holds for other tied graphs."] * (len(doubts) > _NAMED)
+
+
+def never_seen(findings: Findings) -> list[str]:
+    hidden = [f"{findings.names[s.variable]} where {settings(findings, s.conditions)}" for s in findings.strata]
+    return [f"Never seen: {listed(hidden)}. What the network says of those patients rests on its graph."] * bool(hidden)
 
 
 def _identification(findings: Findings, place: int) -> list[str]:
@@ -128,8 +136,11 @@ def edge_rows(findings: Findings) -> Rows:
     names = findings.names
     stability = {frozenset(edge[:2]): edge for edge in findings.stability}
     rows = []
-    for link in sorted(findings.links, key=lambda link: (not link.in_all, not link.directed)):
+    for link in sorted(
+        findings.links, key=lambda link: (not link.in_all, link in findings.contested, not link.directed)
+    ):
         doubts = ["in only some tied graphs"] * (not link.in_all) + ["direction undecided"] * (not link.directed)
+        doubts += ["a close rival differs"] * (link.in_all and link in findings.contested)
         row = [link.written(names, " "), "; ".join(doubts) or "in every best graph"]
         if link.first in findings.knowledge.required[link.second]:
             row[1] = "required"

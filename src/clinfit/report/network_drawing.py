@@ -12,7 +12,7 @@ from matplotlib.path import Path
 from rich.cells import cell_len
 
 from clinfit.network.findings import Findings
-from clinfit.network.links import Link, links_of
+from clinfit.network.links import Link
 from clinfit.report import style
 
 _POINTS = 72  # to an inch
@@ -30,7 +30,7 @@ class _Look(NamedTuple):
 _SETTLED = _Look("In every best graph", style.INK, "-")
 _UNDECIDED = _Look("Direction undecided", style.BLUE, "-")
 _DISPUTED = _Look("In only some of the tied graphs", style.RED, "--")
-_FRAGILE = _Look("Not in a close rival, or in under half the resamples", style.GREY, ":")
+_FRAGILE = _Look("Doubted by a close rival, or by half the resamples", style.GREY, ":")
 
 
 def draw_graph(findings: Findings) -> Figure:
@@ -53,14 +53,12 @@ def draw_graph(findings: Findings) -> Figure:
 
 
 def _looks(findings: Findings) -> dict[Link, _Look]:
-    rivals = [{frozenset(link[:2]) for link in links_of([findings.classes[place]])} for place in findings.rivals]
-    if findings.resamples:
-        rivals.append({frozenset(edge[:2]) for edge in findings.stability if edge.joined >= _STABLE})
+    stable = {frozenset(edge[:2]) for edge in findings.stability if edge.joined >= _STABLE}
 
     def look(link: Link) -> _Look:
         if not link.in_all:
             return _DISPUTED
-        if any(frozenset(link[:2]) not in pairs for pairs in rivals):
+        if link in findings.contested or (findings.resamples and frozenset(link[:2]) not in stable):
             return _FRAGILE
         return _SETTLED if link.directed else _UNDECIDED
 

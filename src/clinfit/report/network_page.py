@@ -16,8 +16,10 @@ def network_page(findings: Findings) -> Page:
     cautions = wording.cautions(findings)
     settled = not cautions and all(link.directed and link.in_all for link in findings.links)
     tone: Tone = "bad" if not findings.converged else "good" if settled else "caution"
-    title = f"Network of {wording.listed(findings.names, 5)}"
-    page = Page(title, wording.verdict(findings), tone, cautions, wording.facts(findings))
+    title = "Network of " + (
+        ", ".join(findings.names) if len(findings.names) <= 6 else f"{len(findings.names)} variables"
+    )
+    page = Page(title, _arrows(wording.verdict(findings)), tone, list(map(_arrows, cautions)), wording.facts(findings))
     plots = NetworkPlots(findings)
 
     graph = page.section("Graph").figure(plots.graph(), wording.ASSUMPTIONS)
@@ -26,7 +28,7 @@ def network_page(findings: Findings) -> Page:
             f"The whole selection was repeated on {counted(findings.resamples, 'resample')} of the patients."
         )
     if findings.links:
-        graph.table(*wording.edge_rows(findings))
+        graph.table(*_with_arrows(wording.edge_rows(findings)))
     _add_ranking(page.section("Ranking"), findings)
     if any(findings.missing):
         page.section("Missing values").figure(plots.missingness())
@@ -34,7 +36,7 @@ def network_page(findings: Findings) -> Page:
         _add_strata(page.section("Never seen"), findings, plots)
     page.section("Prior knowledge").bullets(_knowledge(findings) or ["None was given: any graph was allowed."])
     if len(findings.ranking) > _GRAPHS_OPEN:
-        page.section("Full ranking", folded=True).table(*wording.ranking_rows(findings))
+        page.section("Full ranking", folded=True).table(*_with_arrows(wording.ranking_rows(findings)))
     _add_tables(page.section("Probability tables", folded=len(findings.names) > 6), findings)
     return page
 
@@ -47,7 +49,7 @@ def _add_ranking(section: Section, findings: Findings) -> None:
     section.paragraph(
         f"{how} They are ranked by the {criterion} of the observed data, and lower is better. A graph less than "
         f"{CLOSE:g} behind is a close rival. Graphs that differ only in undecided directions share a row."
-    ).table(*wording.ranking_rows(findings, _GRAPHS_OPEN))
+    ).table(*_with_arrows(wording.ranking_rows(findings, _GRAPHS_OPEN)))
 
 
 def _add_strata(section: Section, findings: Findings, plots: NetworkPlots) -> None:
@@ -66,8 +68,8 @@ def _knowledge(findings: Findings) -> list[str]:
     required = [(parent, child) for child, parents in enumerate(knowledge.required) for parent in parents]
     given = {
         "Order": "; then ".join(", ".join(names[node] for node in tier) for tier in knowledge.tiers),
-        "Required": ", ".join(f"{names[a]} -> {names[b]}" for a, b in required),
-        "Forbidden": ", ".join(f"{names[a]} -> {names[b]}" for a, b in knowledge.forbidden),
+        "Required": ", ".join(f"{names[a]} → {names[b]}" for a, b in required),
+        "Forbidden": ", ".join(f"{names[a]} → {names[b]}" for a, b in knowledge.forbidden),
         "Most parents": str(knowledge.max_parents) if knowledge.max_parents < knowledge.size else "",
     }
     return [f"{kind}: {value}" for kind, value in given.items() if value]
@@ -85,3 +87,11 @@ def _add_tables(section: Section, findings: Findings) -> None:
             section.subheading(f"Graph {place + 1}")
         for node, cells in groupby(findings.cells(place), key=lambda cell: cell.node):
             section.table(*wording.table_rows(findings, place, list(cells)), caption=findings.names[node])
+
+
+def _arrows(text: str) -> str:
+    return text.replace(" -> ", " → ").replace(" -- ", " — ")
+
+
+def _with_arrows(table: wording.Rows) -> wording.Rows:
+    return table._replace(rows=[list(map(_arrows, row)) for row in table.rows])

@@ -80,7 +80,9 @@ class NetworkPlots:
         for place, answers in enumerate(implied_in_stratum(self.findings, stratum)):
             _, lower, upper = ranges(answers[:, level])
             for axes in panels:
-                axes.axvspan(lower, upper, facecolor=f"{style.GREY}30", edgecolor=style.GREY, linestyle="--", zorder=0)
+                axes.axvspan(lower, upper, color=style.LIGHT, alpha=0.6, linewidth=0, zorder=0)
+                for end in {round(lower, 2): lower, round(upper, 2): upper}.values():
+                    axes.axvline(end, color=style.GREY, linestyle="--", linewidth=1, zorder=1)
             side = "left" if upper < 0.8 else "right"
             panels[0].text(
                 upper, 0.97 - 0.07 * (place % 12), f" graph {place + 1} ", ha=side, va="top", color=style.GREY
