@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from clinfit.errors import ClinfitError as ClinfitError
 
 if TYPE_CHECKING:
+    from clinfit.api.checks import check as check
+    from clinfit.api.checks import compare as compare
     from clinfit.api.fit import Fit as Fit
     from clinfit.api.fit import load as load
     from clinfit.api.fit import summary as summary
@@ -22,6 +24,8 @@ _HOMES = {
     "load": "clinfit.api.fit",
     "summary": "clinfit.api.fit",
     "predict": "clinfit.api.prediction",
+    "check": "clinfit.api.checks",
+    "compare": "clinfit.api.checks",
     "simulate": "clinfit.api.simulation",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",

@@ -117,7 +117,7 @@ class _FirstRunNotice(event.Listener):
     def on_start(self, compilation: event.Event) -> None:
         if not self.told and compilation.data["dispatcher"].py_func.__module__.startswith("clinfit."):
             self.told = True
-            note("Compiling clinfit's numerical routines for this machine. This takes a few seconds, once.")
+            note("First run: compiling clinfit's numerical routines for this machine. This takes a few seconds, once.")
 
     def on_end(self, compilation: event.Event) -> None:
         pass

@@ -1,5 +1,7 @@
 """The command line. Each command lives in a module of its own, which parses, calls one public function and prints."""
 
+import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +24,8 @@ _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "summary": ("summary:summary", "Print a saved fit again."),
     "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
+    "check": ("check:check", "Check a fit against its data, and say what deserves attention."),
+    "compare": ("compare:compare", "Rank fits of the same observations."),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),
@@ -34,6 +38,8 @@ for _name, (_target, _help) in _COMMANDS.items():
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A traceback from here always means a bug."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe would otherwise take the locale's, which may lack a label
     try:
         return app(arguments, exit_on_error=False) or 0
     except CycloptsError:
@@ -41,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ClinfitError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return INTERRUPTED

@@ -22,10 +22,14 @@ def _host_features() -> llvm.FeatureMap:
     return llvm.get_host_cpu_features()
 
 
-def vector_width() -> int:
-    """The number of lanes. Any width runs on any CPU, so CLINFIT_LANES lets one machine test them all."""
+def vector_width(is_long: bool) -> int:
+    """The number of lanes. A long job takes two registers' worth, which hides latency but compiles more slowly.
+
+    Any width runs on any CPU, so CLINFIT_LANES lets one machine test them all.
+    """
     features = _host_features()
-    return int(os.environ.get("CLINFIT_LANES", 8 if features.get("avx512f") else 4 if features.get("avx") else 2))
+    native = 8 if features.get("avx512f") else 4 if features.get("avx") else 2
+    return int(os.environ.get("CLINFIT_LANES", min(2 * native, 8) if is_long else native))
 
 
 @lru_cache(maxsize=32)

@@ -6,11 +6,12 @@ A node is computed in the innermost loop that it depends on, so what does not ch
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.graph.node import ONE, ZERO, Node, Value, as_node, innermost, intern
+from clinfit.graph.node import ONE, ZERO, Node, Value, apply, as_node, innermost, intern
 
 
 @dataclass(eq=False)
@@ -66,6 +67,22 @@ class Loop:
         while loop is not None and loop.depth > self.depth:
             loop = loop.parent
         return loop is self
+
+
+def branch(condition: Node, parent: Loop) -> Loop:
+    """A loop of one turn, which is skipped when no lane needs it. Pin what goes in; its totals are what comes out."""
+    loop = Loop(1, parent)
+    loop.condition = condition
+    return loop
+
+
+def seldom(condition: Node, build: Callable[..., Node], inputs: Sequence[Node], otherwise: Node) -> Node:
+    """`select(condition, build(*inputs), otherwise)`, without the work of `build` where no lane takes it."""
+    parent = innermost([condition, *inputs])
+    if parent is None or condition.op == "constant":
+        return apply("select", condition, build(*inputs), otherwise)
+    rare = branch(condition, parent)
+    return apply("select", condition, rare.total(build(*map(rare.pin, inputs))), otherwise)
 
 
 def ranked(ranking: Node, place: Node) -> Node:

@@ -135,7 +135,9 @@ class Chains:
             stretch = _power(root @ _power(root @ regularised(force.T @ force / count) @ root, -0.5) @ root, 0.5)
         if not (np.isfinite(stretch).all() and np.isfinite(scales).all()):
             return
+        centre = centre + np.append(dense @ mean[:leading], (diagonal * mean)[leading:])
         self.metric = Metric(centre, dense @ stretch, diagonal * scales)
+        self.q -= mean
         self.q[:, leading:] /= scales[leading:]
         self.q[:, :leading] = np.linalg.solve(stretch, self.q[:, :leading].T).T
 

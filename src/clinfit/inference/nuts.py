@@ -19,6 +19,7 @@ DIVERGENCE = 1000.0  # an error in the energy beyond this
 STATISTICS = ("log_density", "acceptance", "steps", "depth", "diverged", "failed", "energy")
 
 _FIRST, _LAST, _CHOSEN, _SIZE = range(4)
+_LONGEST_STEP = 1.2  # three of these make half a turn
 _STEP_JITTER = 0.1  # keeps a nearly Gaussian target from resonating with one step size
 
 
@@ -81,17 +82,23 @@ def _evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
 
 
 @jit_inner
-def _leapfrog(target: Target, metric: Metric, pool: Pool, source: int, slot: int, step: float) -> float:
-    """Fill `slot` with the state one step on from `source`, and return its energy."""
+def _integrate(target: Target, metric: Metric, pool: Pool, source: int, slot: int, step: float) -> float:
+    """Fill `slot` with the state one step on from `source`, and return its energy.
+
+    The whitened target is nearly a standard normal, whose motion is a rotation. That part is solved exactly and only
+    the rest kicks, so steps can be far longer than the leapfrog's, most of all with many subjects.
+    """
     q, momentum, force = pool.q[slot], pool.momentum[slot], pool.force[slot]
+    cosine, sine = math.cos(step), math.sin(step)
     old_q, old_momentum, old_force = pool.q[source], pool.momentum[source], pool.force[source]
     for i in range(len(q)):
-        momentum[i] = old_momentum[i] + 0.5 * step * old_force[i]
-        q[i] = old_q[i] + step * momentum[i]
+        kicked = old_momentum[i] + 0.5 * step * (old_force[i] + old_q[i])
+        q[i] = cosine * old_q[i] + sine * kicked
+        momentum[i] = cosine * kicked - sine * old_q[i]
     _evaluate(target, metric, pool, slot)
     kinetic = 0.0
     for i in range(len(q)):
-        momentum[i] += 0.5 * step * force[i]
+        momentum[i] += 0.5 * step * (force[i] + q[i])
         kinetic += momentum[i] * momentum[i]
     return 0.5 * kinetic - pool.log_density[slot]
 
@@ -171,7 +178,7 @@ def _transition(
             direction = -direction
             trees[0, _FIRST], trees[0, _LAST] = trees[0, _LAST], trees[0, _FIRST]
         slot = _free_slot(trees, top + 1)
-        error = _leapfrog(target, metric, pool, trees[top, _LAST], slot, direction * step) - energy
+        error = _integrate(target, metric, pool, trees[top, _LAST], slot, direction * step) - energy
         steps += 1
         if not -np.inf < error < DIVERGENCE:
             break
@@ -237,6 +244,7 @@ def run_chain(
         statistics = trace.statistics[row]
         current = _transition(target, metric, pool, current, jittered, max_depth, rng, trees, weights, statistics)
         log_step += learning_rate / math.sqrt(1 + row / 4) * (statistics[1] - wanted_acceptance)
+        log_step = min(log_step, math.log(_LONGEST_STEP))
         late_steps += log_step * (row >= count // 2)
         _record(pool, current, trace, row)
         signals[0] += 1

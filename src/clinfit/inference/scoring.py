@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.compiler import Kernel
 from clinfit.graph import ONE, ZERO, Node, substitute, symbols_in
 from clinfit.graph.functions import add_up, log, select
-from clinfit.graph.loops import Buffer, Loop
+from clinfit.graph.loops import Buffer, Loop, branch
 from clinfit.graph.matrices import lower_pairs
 from clinfit.inference.marquardt import Scores
 from clinfit.language.expressions import is_data
@@ -57,8 +57,8 @@ class Scoring:
         trials, is_running = Buffer("trials", self.fits * size), Buffer("is_running", self.fits)
         by_subject = Buffer("by_subject", (self.fields + 2) * lanes.count)
 
-        fit, if_running = lanes.of_subject(fit_of_subject), Loop(1, lanes.blocks)
-        if_running.condition = is_running.gather(fit, lanes.blocks)
+        fit = lanes.of_subject(fit_of_subject)
+        if_running = branch(is_running.gather(fit, lanes.blocks), lanes.blocks)
         point = [trials.gather(fit * size + i, if_running) for i in range(size)]
         stores = [
             by_subject.store(lanes.field(i), node, if_running)

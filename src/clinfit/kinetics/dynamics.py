@@ -7,7 +7,7 @@ from functools import reduce
 
 from clinfit.graph import ONE, ZERO, Node, substitute
 from clinfit.graph.functions import add_up, exp, frozen, is_finite, maximum, minimum, select
-from clinfit.graph.loops import Loop
+from clinfit.graph.loops import Loop, branch
 from clinfit.graph.matrices import Vector, identity, lower_upper, solve_lower, solve_upper, transposed
 from clinfit.kinetics.events import Dose
 from clinfit.kinetics.linear import LinearModel
@@ -78,8 +78,7 @@ class ClosedForm(Dynamics):
 
     def fixed_point(self, cycle: Cycle, initial: Vector, wanted: Node) -> Vector:
         """A cycle takes x to A x + b, so the answer is inv(I - A) b."""
-        once = Loop(1, self.events)
-        once.condition = wanted
+        once = branch(wanted, self.events)
         nothing = [ZERO] * len(initial)
         from_nothing, length = cycle(nothing, once)
         units = identity(len(initial))
@@ -87,7 +86,7 @@ class ClosedForm(Dynamics):
         # The tiny term lets an empty depot with ka = 0 stay empty.
         lost = [[u - k + 1e-300 * u for u, k in zip(*rows, strict=True)] for rows in zip(units, kept, strict=True)]
         lower, upper = lower_upper(lost)
-        return [once.update(once.carry(0), value) for value in solve_upper(upper, solve_lower(lower, from_nothing))]
+        return [once.total(value) for value in solve_upper(upper, solve_lower(lower, from_nothing))]
 
 
 class Integrated(Dynamics):

@@ -10,6 +10,7 @@ from itertools import combinations
 from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.elementary import polynomial
 from clinfit.graph.functions import add_up, any_of, exp, maximum, minimum, select, sqrt
+from clinfit.graph.loops import seldom
 from clinfit.graph.matrices import Matrix, Vector, dot, identity, transposed
 from clinfit.kinetics.system import peripherals_of
 
@@ -19,9 +20,12 @@ _SWEEPS = {1: 0, 2: 1, 3: 5}  # Jacobi's method is exact in one rotation for two
 
 def exponential_gap(a: Node, b: Node, time: Node) -> Node:
     """(exp(-a t) - exp(-b t)) / (b - a), which tends to t exp(-a t) as b meets a."""
-    gap = (b - a) * time
-    near = time * exp(-a * time) * polynomial(gap, (1, -1 / 2, 1 / 6, -1 / 24))
-    return select(abs(gap) < _SERIES_BELOW, near, (exp(-a * time) - exp(-b * time)) / (b - a))
+    gap, decayed = (b - a) * time, exp(-a * time)
+
+    def series(gap: Node, decayed: Node, time: Node) -> Node:
+        return time * decayed * polynomial(gap, (1, -1 / 2, 1 / 6, -1 / 24))
+
+    return seldom(abs(gap) < _SERIES_BELOW, series, (gap, decayed, time), (decayed - exp(-b * time)) / (b - a))
 
 
 def _eigen(matrix: Matrix) -> tuple[Vector, Matrix]:

@@ -103,15 +103,12 @@ def read_records(table: Table, measured: np.ndarray | None = None) -> Records:
     refuse_rows(table, amount < 0, "AMT", "an amount cannot be negative.")
     event, compartment = _events(table, (amount > 0) | ((steady > 0) & (rate != 0)))
     is_dose = np.isin(event, (1, 4))
-    is_observation = event == 0
-    if measured is not None and (find_column(table, "MDV") or not find_column(table, "EVID")):
-        is_observation |= is_dose & measured
     delivery = np.select([rate > 0, rate == -1, rate == -2, duration > 0], [1, 3, 4, 2], Delivery.BOLUS)
     records = Records(
         row=np.arange(len(table)),
         subject=subject,
         time=time,
-        is_observation=is_observation & (numbers_or_zero(table, "MDV") == 0),
+        is_observation=(event == 0) & (numbers_or_zero(table, "MDV") == 0),
         is_dose=is_dose,
         is_reset=event >= 3,
         amount=amount,
@@ -125,9 +122,18 @@ def read_records(table: Table, measured: np.ndarray | None = None) -> Records:
         reports=np.ones(len(table), dtype=bool),
     )
     _check_doses(table, records)
-    records = records.take(np.argsort(subject, kind="stable"))
+    if (np.diff(subject) < 0).any():
+        records = records.take(np.argsort(subject, kind="stable"))
     _check_times(table, records)
-    return records
+    return records if measured is None else with_levels_on_doses(records, table, measured)
+
+
+def with_levels_on_doses(records: Records, table: Table, measured: np.ndarray) -> Records:
+    """One row can hold a dose and an observation, as in Monolix, unless EVID calls it a dose and no MDV says more."""
+    if find_column(table, "EVID") and not find_column(table, "MDV"):
+        return records
+    is_both = records.is_dose & (measured & (numbers_or_zero(table, "MDV") == 0))[records.row]
+    return replace(records, is_observation=records.is_observation | is_both)
 
 
 def single_doses(subject: np.ndarray, time: np.ndarray, delivery: Delivery) -> Records:

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -123,14 +122,13 @@ class Scope:
 
 def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
     """Gives a data symbol's value on every row."""
-    factor_of = cache(table.factor)
 
     def value_of(leaf: Node) -> np.ndarray:
         kind, name = leaf.detail
         if kind == "column":
             is_time = name.casefold() == "time" and table.is_dated(name)
             return table.times(name, table.find("ID") or table.find("Subject")) if is_time else table.numbers(name)
-        factor = factor_of(name[0])
+        factor = table.factor(name[0])
         code = factor.code_of(name[1])
         return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)
 

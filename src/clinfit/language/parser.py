@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -32,10 +32,11 @@ _HINTS = {
 }
 
 
-def parse_model(text: str) -> list[Statement]:
+@lru_cache(maxsize=16)  # a model is bound many times, to new rows and to parts of a table
+def parse_model(text: str) -> tuple[Statement, ...]:
     source = _checked(text)
     code = _without_comments(source)
-    return [_parse(source, code, start, stop, "statement") for start, stop in _statement_extents(source, code)]
+    return tuple(_parse(source, code, start, stop, "statement") for start, stop in _statement_extents(source, code))
 
 
 def parse_formula(text: str) -> Statement:

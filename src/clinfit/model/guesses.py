@@ -8,7 +8,6 @@ import numpy as np
 
 from clinfit.graph import ONE, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up
-from clinfit.kinetics.records import read_records
 from clinfit.kinetics.system import TIME, amount_in
 from clinfit.language.expressions import cell_reader, is_data
 from clinfit.model.magnitudes import FIRM, Magnitudes, Size, size_of, typical
@@ -97,7 +96,7 @@ class _Guesser:
     def _match_kinetics(self) -> None:
         system, calls = self.sketch.system, self.sketch.pk_calls
         if self.model.has_records:
-            records = read_records(self.model.table)
+            records = self.model.records
             dose = size_of(typical(records.amount[records.is_dose]))
             dosed_at = np.maximum.accumulate(np.where(records.is_dose, np.arange(len(records)), 0))
             is_dosed = records.is_dose[dosed_at] & (records.subject[dosed_at] == records.subject)

@@ -1,5 +1,6 @@
 """How a model's rows and effects lie in vector lanes, and one pass over them."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ from clinfit.graph.functions import equal, select
 from clinfit.graph.loops import Loop
 from clinfit.graph.traversal import nodes_under, rewrite
 from clinfit.kinetics.events import Events
-from clinfit.kinetics.records import Delivery, Records, read_records, single_doses, subjects_of
+from clinfit.kinetics.records import Delivery, Records, single_doses, subjects_of
 from clinfit.kinetics.scan import scan_events
 from clinfit.language.expressions import DATA_SYMBOLS, cell_reader, data_values
 from clinfit.model.model import Model
@@ -23,6 +24,8 @@ from clinfit.model.parameters import Grouping
 # A subject's nested effects join its own in one whitened vector, whose cost grows with the cube of its length.
 MOST_LOCAL_EFFECTS = 16
 MOST_OCCASIONS = 100  # levels of a grouping within one subject's records; each is a set of tangents
+
+_MANY_ROWS, _MANY_SUBJECTS = 1000, 48
 
 # The values of a grouping's effects at the item that a reader points to.
 EffectSource = Callable[[Grouping, Reader], list[Node]]
@@ -65,6 +68,17 @@ def _local_groupings(groupings: list[Grouping], subject: np.ndarray, room: int) 
     return local
 
 
+def _width(model: Model) -> int:
+    """A solver's lanes wait for the slowest, and a few subjects cannot fill many."""
+    has_solver = model.system is not None and not model.system.has_closed_form
+    subjects = (
+        len(subjects_of(model.table).levels)
+        if model.has_records
+        else min((g.size for g in model.groupings), default=_MANY_ROWS)
+    )
+    return vector_width(is_long=len(model.table) >= _MANY_ROWS and subjects >= _MANY_SUBJECTS and not has_solver)
+
+
 class Layout:
     """The subjects are the records' own, or else the grouping that takes the most effects with it.
 
@@ -79,7 +93,7 @@ class Layout:
         most_local: int = MOST_LOCAL_EFFECTS,
         subject: np.ndarray | None = None,
     ) -> None:
-        self.model, self.width = model, vector_width()
+        self.model, self.width = model, _width(model)
         self.subject_of_row = self._subjects(most_local) if subject is None else subject
         self.local = _local_groupings(model.groupings, self.subject_of_row, most_local)
         self.shared = {g: Placement.of(g, self.subject_of_row) for g in model.groupings if g not in self.local}
@@ -110,7 +124,7 @@ class Layout:
             infused = Delivery.MODELLED_RATE if "rate" in stated else Delivery.BOLUS
             delivery = Delivery.MODELLED_DURATION if "dur" in stated else infused
             return single_doses(self.subject_of_row, data_values([model.single_dose_time], model.table)[0], delivery)
-        records = read_records(model.table)
+        records = model.records
         if model.system.pk and not (model.system.initial or model.is_part or records.is_dose.any()):
             raise ClinfitError(
                 "`pk` takes its doses from the table's AMT column, and there are none. "
@@ -165,6 +179,12 @@ class RowPass:
 
     def values(self, nodes: Sequence[Node]) -> list[Node]:
         return self._bind(nodes, self.reader, self.state)
+
+    def within(self, inner: Loop) -> "RowPass":
+        """The same pass, with whatever depends on the state computed inside an inner loop."""
+        view = copy.copy(self)
+        view.loop, view.state = inner, {leaf: inner.pin(node) for leaf, node in self.state.items()}
+        return view
 
     def _bind(self, nodes: Sequence[Node], reader: Reader, state: Mapping[Node, Node] | None = None) -> list[Node]:
         is_data: dict[Node, bool] = {}

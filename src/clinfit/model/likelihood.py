@@ -1,12 +1,16 @@
 """One row's log-likelihood and Fisher information, with censoring and truncation."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.graph import ZERO, Node, as_node, symbol
+from clinfit.graph import ONE, ZERO, Node, as_node, symbol
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, expm1, log, select
+from clinfit.graph.loops import branch
 from clinfit.graph.matrices import Matrix, Vector, lower_pairs, symmetric
 from clinfit.model.distributions import Information, LogNormal, Normal
 from clinfit.model.laws import log_between
@@ -47,46 +51,65 @@ class ResponseTerm:
             data("low", observed.low),
             data("high", observed.high),
         )
-        self._censored: dict[RowPass, Node] = {}
+        self._parts: tuple[RowPass, _Parts] | None = None  # of the latest pass
 
     def is_used(self, rows: RowPass) -> Node:
         return rows.values([rows.reports & self.used])[0]
 
+    def _within(self, rows: RowPass) -> "_Parts":
+        if self._parts is None or self._parts[0] is not rows:
+            used = self.is_used(rows)
+            # Most events of dosing records are not observations, so the work is skipped where no lane has one.
+            inner = rows if not rows.state or used is ONE else rows.within(branch(used, rows.loop))
+            lift = partial(_where, used) if inner is rows else inner.loop.total
+            [is_censored], log_interval = inner.values([self.is_censored]), ZERO
+            if is_censored is not ZERO:
+                censored = branch(is_censored, inner.loop)
+                law = self.law.within(self.low, self.high)
+                law = law.mapped(lambda nodes: list(map(censored.pin, inner.values(nodes))))
+                log_interval = censored.total(log_between(law.distribution, law.lower, law.upper))
+            self._parts = rows, _Parts(inner.values, lift, is_censored, log_interval)
+        return self._parts[1]
+
     def log_density(self, rows: RowPass) -> Node:
-        law, y = self.law, self.value
+        law, y, parts = self.law, self.value, self._within(rows)
         exact = law.distribution.log_density(y)
         if law.lower is not None:
             exact = select(y < law.lower, -math.inf, exact)
         if law.upper is not None:
             exact = select(y > law.upper, -math.inf, exact)
-        exact, is_censored = rows.values([exact, self.is_censored])
-        density = select(is_censored, self._log_interval(rows), exact) - law.mapped(rows.values).log_mass()
-        return select(self.is_used(rows), density + rows.fault, 0)
+        density = select(parts.is_censored, parts.log_interval, parts.values([exact])[0])
+        return parts.lift(density - law.mapped(parts.values).log_mass() + rows.fault)
 
     def squared_residual(self, rows: RowPass) -> Node | None:
-        """In standard deviations, on the scale where the response is normal; None if there is none. 0 where censored."""
-        distribution, y = self.law.distribution, self.value
+        """In sds, on the scale where the response is normal; None if there is no such scale, and 0 where censored."""
+        distribution, y, parts = self.law.distribution, self.value, self._within(rows)
         if isinstance(distribution, LogNormal):
             distribution, y = distribution.of_log, log(y)
         if not isinstance(distribution, Normal):
             return None
-        squared, is_censored = rows.values([((y - distribution.mean) / distribution.sd) ** 2, self.is_censored])
-        return select(self.is_used(rows) & ~is_censored, squared + rows.fault, 0)
-
-    def _log_interval(self, rows: RowPass) -> Node:
-        if self.is_censored is ZERO:
-            return ZERO
-        if rows not in self._censored:
-            interval = self.law.within(self.low, self.high).mapped(rows.values)
-            self._censored[rows] = log_between(interval.distribution, interval.lower, interval.upper)
-        return self._censored[rows]
+        [squared] = parts.values([((y - distribution.mean) / distribution.sd) ** 2])
+        return parts.lift(select(parts.is_censored, 0, squared + rows.fault))
 
     def information(self, rows: RowPass) -> Information:
         """A censored row counts in full where the curve makes it unlikely, and for nothing where it is certain."""
-        share = select(rows.values([self.is_censored])[0], -expm1(self._log_interval(rows)), 1)
-        pairs = [rows.values(pair) for pair in self.law.distribution.information()]
-        used = self.is_used(rows)
-        return [(select(used, node, 0), select(used, share * weight, 0)) for node, weight in pairs]
+        parts = self._within(rows)
+        share = select(parts.is_censored, -expm1(parts.log_interval), 1)
+        pairs = [parts.values(pair) for pair in self.law.distribution.information()]
+        return [(parts.lift(node), parts.lift(share * weight)) for node, weight in pairs]
+
+
+class _Parts(NamedTuple):
+    """A response's nodes in one pass. `lift` turns a node from `values` into one that is 0 on rows not used."""
+
+    values: Callable[[Sequence[Node]], list[Node]]
+    lift: Callable[[Node], Node]
+    is_censored: Node
+    log_interval: Node
+
+
+def _where(condition: Node, node: Node) -> Node:
+    return select(condition, node, 0)
 
 
 def score(rows: RowPass, log_density: Node, information: Information, by: Vector) -> tuple[Node, Vector, Matrix]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from clinfit.graph import Node
+from clinfit.kinetics.records import Records, read_records
 from clinfit.kinetics.system import System
 from clinfit.language import Coding
 from clinfit.model.parameters import Effect, Grouping, Parameter, Predictor
@@ -49,6 +50,10 @@ class Model:
     @property
     def has_records(self) -> bool:
         return self.system is not None and self.single_dose_time is None
+
+    @cached_property
+    def records(self) -> Records:
+        return read_records(self.table)
 
     @property
     def effects(self) -> list[Effect]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.graph import Node, evaluate
-from clinfit.kinetics.records import find_column, numbers_or_zero, read_records, refuse_rows
+from clinfit.kinetics.records import find_column, numbers_or_zero, refuse_rows, with_levels_on_doses
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader, is_data
 from clinfit.model.model import Model
@@ -67,10 +67,10 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
     if not model.has_records:
         is_event = (numbers_or_zero(table, "EVID") != 0) & ~measured
         return ~is_event & (numbers_or_zero(table, "MDV") == 0), ~is_event
-    records = read_records(table, measured)
-    records = records.take(np.argsort(records.row))
-    is_plain = ~records.is_dose & (numbers_or_zero(table, "EVID") == 0)
-    return records.is_observation, records.is_observation | is_plain | (records.is_dose & measured)
+    records = with_levels_on_doses(model.records, table, measured)
+    is_observation, is_dose = np.zeros((2, len(table)), dtype=bool)
+    is_observation[records.row], is_dose[records.row] = records.is_observation, records.is_dose
+    return is_observation, np.where(is_dose, measured, numbers_or_zero(table, "EVID") == 0)
 
 
 def observe(model: Model, lloq: float | None) -> Observations:

@@ -44,7 +44,7 @@ class Outline:
 
 
 def outline_of(text: str) -> Outline:
-    outline = Outline(statements=parse_model(text))
+    outline = Outline(statements=list(parse_model(text)))
     for statement in outline.statements:
         if statement.kind == "~":
             _add_tilde(outline, statement)

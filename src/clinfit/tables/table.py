@@ -73,6 +73,8 @@ class Table:
     def is_dated(self, name: str) -> bool:
         """Whether `times` counts this column from each subject's first row, having no zero of its own."""
         cells = self.frame[self.require(name)]
+        if cells.dtype.is_numeric():
+            return False
         return looks_like_dates(cells.cast(pl.String)) or (self.is_clock(name) and self._day_column(cells) is not None)
 
     def is_clock(self, name: str) -> bool:
@@ -128,7 +130,17 @@ class Table:
 
     def factor(self, name: str) -> Factor:
         """Any column as categories. Spellings that differ only in case or spacing are one level."""
-        cells = self.frame[self.require(name)]
+        column = self.require(name)
+        if column not in self._factors:
+            self._factors[column] = self._factor(self.frame[column])
+            self._factors[column].codes.setflags(write=False)
+        return self._factors[column]
+
+    @cached_property
+    def _factors(self) -> dict[str, Factor]:
+        return {}
+
+    def _factor(self, cells: pl.Series) -> Factor:
         if cells.dtype != pl.String:
             return numeric_factor(cells)
         factor, merged = text_factor(cells)
