@@ -8,6 +8,7 @@ from clinfit.errors import ClinfitError as ClinfitError
 if TYPE_CHECKING:
     from clinfit.api.checks import check as check
     from clinfit.api.checks import compare as compare
+    from clinfit.api.exposure import exposure as exposure
     from clinfit.api.fit import Fit as Fit
     from clinfit.api.fit import load as load
     from clinfit.api.fit import summary as summary
@@ -27,6 +28,7 @@ _HOMES = {
     "check": "clinfit.api.checks",
     "compare": "clinfit.api.checks",
     "simulate": "clinfit.api.simulation",
+    "exposure": "clinfit.api.exposure",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",
 }

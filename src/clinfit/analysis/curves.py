@@ -148,10 +148,10 @@ def _summarise(
     for batch in slices(len(jobs), 64):
         sums += sum(run_all(fill, jobs[batch], threads))
     with np.errstate(all="ignore"):
-        return np.vstack([sums[0] / sums[1], by_cell(partial(_quantiles, probabilities), held, threads)])
+        return np.vstack([sums[0] / sums[1], by_cell(partial(row_quantiles, probabilities), held, threads)])
 
 
-def _quantiles(probabilities: Sequence[float], values: np.ndarray) -> np.ndarray:
+def row_quantiles(probabilities: Sequence[float], values: np.ndarray) -> np.ndarray:
     """Of each row, leaving out NaN, followed by the share of NaN. A vectorised sort beats NumPy's selection."""
     values.sort(axis=1)
     counts = np.full(len(values), values.shape[1])

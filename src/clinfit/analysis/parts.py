@@ -43,12 +43,16 @@ class Part:
     rows: np.ndarray  # in the whole table
     places: np.ndarray  # of its effects, in the whole model's vector of them
 
-    def cells(self, whole: Cells) -> tuple[np.ndarray, Cells]:
+    def cells(self, every: Cells) -> tuple[np.ndarray, Cells]:
         """Which of the whole table's cells lie here, and those cells on this part's rows. Both go by row."""
-        first, last = (np.searchsorted(whole.row, self.rows, side) for side in ("left", "right"))
+        first, last = (np.searchsorted(every.row, self.rows, side) for side in ("left", "right"))
         row = np.repeat(np.arange(len(self.rows)), last - first)
         positions = first[row] + np.arange(len(row)) - np.searchsorted(row, row)
-        return positions, Cells(whole.response[positions], row)
+        return positions, Cells(every.response[positions], row)
+
+
+def whole(model: Model) -> Part:
+    return Part(model, np.arange(len(model.table)), np.arange(model.effect_count))
 
 
 def part_of(model: Model, rows: np.ndarray) -> Part:
@@ -66,7 +70,7 @@ def parts(model: Model, draws: int, subject: np.ndarray | None = None) -> Iterat
     """Parts small enough to hold this many draws of, unless one subject alone is too large. Subjects stay whole."""
     count = len(model.table)
     if count * draws <= MOST_CELLS:
-        yield Part(model, np.arange(count), np.arange(model.effect_count))
+        yield whole(model)
         return
     if subject is None:
         subject = subjects_of(model.table).codes if model.has_records else np.arange(count)

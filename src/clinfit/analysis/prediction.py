@@ -133,6 +133,11 @@ def predict_rows(
     if len(model.responses) > 1:
         names = pl.Series("response", [response.label for response in model.responses]).gather(cells.response)
         columns.insert(0, names.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
+    return with_added(frame, columns)
+
+
+def with_added(frame: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
+    """A column of the user's that has one of the new names is kept under another."""
     clashes = {added.name: f"{added.name}_in_data" for added in columns if added.name in frame.columns}
     return frame.rename(clashes).with_columns(columns)
 

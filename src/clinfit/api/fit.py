@@ -2,7 +2,7 @@
 
 import html
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,12 @@ import polars as pl
 from clinfit.analysis.printout import printout
 from clinfit.analysis.result import Result, quantities
 from clinfit.analysis.summary import summarise_posterior
-from clinfit.files import PathLike
+from clinfit.files import PathLike, check_output
+
+if TYPE_CHECKING:
+    from clinfit.api.checks import Checks
+    from clinfit.report.fits.plots import FitPlots
+    from clinfit.tables import Data
 
 
 class Fit:
@@ -59,6 +64,34 @@ class Fit:
         centres = draws.mean(axis=0, dtype=float) if result.is_posterior else result.point["effects"]
         return frame.with_columns(estimate=pl.Series(centres), sd=pl.Series(draws.std(axis=0, dtype=float)))
 
+    def predict(self, data: "Data | None" = None, **options: Any) -> pl.DataFrame:
+        """As `clinfit.predict`."""
+        from clinfit.api.prediction import predict
+
+        return predict(self, data, **options)
+
+    def check(self, **options: Any) -> "Checks":
+        """As `clinfit.check`."""
+        from clinfit.api.checks import check
+
+        return check(self, **options)
+
+    @cached_property
+    def plot(self) -> "FitPlots":
+        """Matplotlib figures, such as `fit.plot.individuals()` and `fit.plot.vpc()`."""
+        from clinfit.analysis.checks.examination import Examination
+        from clinfit.report.fits.plots import FitPlots
+
+        return FitPlots(Examination(self.result))
+
+    def report(self, path: PathLike, *, threads: int | None = None) -> None:
+        """Write one self-contained HTML page. Its plots show the observations."""
+        from clinfit.analysis.checks.examination import Examination
+        from clinfit.report.fits.page import fit_page
+
+        check_output(path)
+        fit_page(Examination(self.result, threads=threads)).save(path)
+
     def at_level(self, level: float | None) -> "Fit":
         """The same fit with intervals of another width."""
         result = self.result
@@ -99,6 +132,10 @@ def as_fit(fit: Fit | PathLike) -> Fit:
     return fit if isinstance(fit, Fit) else load(fit)
 
 
-def summary(fit: Fit | PathLike, *, level: float | None = None) -> Fit:
-    """A saved fit, ready to print again."""
-    return as_fit(fit).at_level(level)
+def summary(fit: Fit | PathLike, *, level: float | None = None, report: PathLike | None = None) -> Fit:
+    """A saved fit, ready to print again. `report` writes its HTML page."""
+    check_output(report, [fit])
+    fitted = as_fit(fit).at_level(level)
+    if report is not None:
+        fitted.report(report)
+    return fitted

@@ -1,8 +1,10 @@
 """`clinfit.fit`."""
 
+import json
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Literal, Unpack, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from clinfit.analysis.posterior import report_posterior
 from clinfit.analysis.result import Recipe, Result, tails
@@ -54,6 +56,7 @@ def fit(
     seed: int | None = None,
     threads: int | None = None,
     out: PathLike | None = None,
+    report: PathLike | None = None,
     **reading: Unpack[Reading],
 ) -> "Fit | SeparateFits":
     """Fit a model, given as text or a path, to a table: a path, a pandas or Polars frame, or a dict of columns.
@@ -61,7 +64,13 @@ def fit(
     The options are those of `clinfit fit --help`. A fit that did not converge is returned, and says so.
     With `by`, the result is `SeparateFits`.
     """
+    arguments = _arguments_to_repeat(locals())
     check_output(out, [model, data])
+    check_output(report, [model, data])
+    if out is not None and report is not None and Path(out).resolve() == Path(report).resolve():
+        raise ClinfitError("--out and --report name the same file. Give each its own.")
+    if by is not None and report is not None:
+        raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
     tails(level)
     _refuse_misplaced(method, prior_only=prior_only, by=by, bootstrap=bootstrap, out=by and out)
     stopwatch = Stopwatch()
@@ -87,6 +96,7 @@ def fit(
     ending = {
         "notes": problem.model.notes,
         "where": reading.get("where"),
+        "arguments": arguments,
         "seconds": dict(stopwatch.wall),
         "cpu_seconds": dict(stopwatch.cpu),
     }
@@ -95,7 +105,21 @@ def fit(
         note(" ".join(["The fit did not converge.", *fitted.diagnostics["problems"]]))
     if out is not None:
         fitted.save(out)
+    if report is not None:
+        fitted.report(report, threads=threads)
     return fitted
+
+
+def _arguments_to_repeat(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that shaped the fit and differ from their defaults, as plain data. A file goes by its name alone."""
+    defaults = fit.__kwdefaults__ or {}
+    options = {name: given[name] for name in defaults if name not in ("seed", "threads", "out", "report")}
+    changed = {name: value for name, value in (options | given["reading"]).items() if value != defaults.get(name)}
+    if isinstance(given["data"], str | Path):
+        changed["data"] = Path(given["data"]).name
+    return json.loads(
+        json.dumps(changed, default=lambda value: value.item() if hasattr(value, "item") else dict(value))
+    )
 
 
 def _sampled(problem: Problem, table: Table, settings: Settings, level: float, stopwatch: Stopwatch) -> Result:

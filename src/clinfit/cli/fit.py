@@ -29,6 +29,7 @@ def fit(
     seed: int | None = None,
     threads: int | None = None,
     out: str | None = None,
+    report: str | None = None,
     json: bool = False,
     reading: ReadingOptions = DEFAULT_READING,
 ) -> int:
@@ -72,6 +73,8 @@ def fit(
         All cores by default.
     out
         Save the fit to this netCDF file.
+    report
+        Write an HTML page of the fit, its checks and its plots.
     json
         Print one JSON document instead of the summary.
     """
@@ -94,6 +97,7 @@ def fit(
         seed=seed,
         threads=threads,
         out=out,
+        report=report,
         **reading.keywords(),
     )
     if by is not None and not json:

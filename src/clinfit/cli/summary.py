@@ -4,7 +4,7 @@ import clinfit
 from clinfit.cli.output import UNTRUSTED, show
 
 
-def summary(fit: str, /, *, level: float | None = None, json: bool = False) -> int:
+def summary(fit: str, /, *, level: float | None = None, report: str | None = None, json: bool = False) -> int:
     """Print a saved fit again.
 
     Parameters
@@ -13,9 +13,11 @@ def summary(fit: str, /, *, level: float | None = None, json: bool = False) -> i
         A file from `fit --out`.
     level
         The width of intervals; the fit's own by default.
+    report
+        Write an HTML page of the fit, its checks and its plots.
     json
         Print one JSON document instead.
     """
-    fitted = clinfit.summary(fit, level=level)
+    fitted = clinfit.summary(fit, level=level, report=report)
     show(fitted, json)
     return 0 if fitted.converged else UNTRUSTED

@@ -1,0 +1,45 @@
+"""`clinfit check`."""
+
+import clinfit
+from clinfit.cli.output import UNTRUSTED, show, show_rows
+
+
+def check(
+    fit: str,
+    /,
+    *,
+    only: str | None = None,
+    replicates: int = 1000,
+    rows: bool = False,
+    seed: int | None = None,
+    threads: int | None = None,
+    report: str | None = None,
+    json: bool = False,
+) -> int:
+    """Check a fit against its data, and say what deserves attention.
+
+    Parameters
+    ----------
+    fit
+        A file from `fit --out`.
+    only
+        Some of loo,subjects,predictive,residuals,priors. All by default.
+    replicates
+        How many times the predictive check and NPDE simulate the study.
+    rows
+        Print each observation's predictions, residuals and Pareto shape as CSV instead.
+    seed
+        For the simulations; the fit's own by default.
+    threads
+        All cores by default.
+    report
+        Write the fit's HTML page here.
+    json
+        Print one JSON document instead.
+    """
+    checks = clinfit.check(fit, only=only, replicates=replicates, seed=seed, threads=threads, report=report)
+    if rows:
+        show_rows(checks.rows(), json)
+    else:
+        show(checks, json)
+    return 0 if checks.converged else UNTRUSTED

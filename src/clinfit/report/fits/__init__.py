@@ -1,0 +1,1 @@
+"""The plots of a fitted model, and its page."""
