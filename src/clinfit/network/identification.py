@@ -52,8 +52,9 @@ def _restart(
     circuit = cases.plan(fit.graph)
     redrawn = np.repeat(suspect, np.diff(circuit.layout.table_starts))
     ends = [ranking.fit(fit.graph, circuit, [fit.estimate.tables], EXACT, cases.cycles)]
-    for _ in range(_MANY_STARTS if cases.is_small and (hidden or deficient) else _FEW_STARTS):
-        start = np.where(redrawn, random_tables(circuit, rng, 0.5), fit.estimate.tables)
+    for number in range(_MANY_STARTS if cases.is_small and (hidden or deficient) else _FEW_STARTS):
+        # Lopsided tables lead EM to the far ends of what fits; even ones are the surer way to the top.
+        start = np.where(redrawn, random_tables(circuit, rng, 0.1 if number % 2 else 1.0), fit.estimate.tables)
         ends.append(ranking.fit(fit.graph, circuit, [start], EXACT, cases.cycles))
     return ends
 

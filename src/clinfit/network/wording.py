@@ -124,7 +124,7 @@ def difference(findings: Findings, place: int) -> str:
     parts = {
         "adds": [link for pair, link in other.items() if pair not in best],
         "drops": [link for pair, link in best.items() if pair not in other],
-        "has": [link for pair, link in other.items() if best.get(pair, link) != link],
+        "redirects": [link for pair, link in other.items() if best.get(pair, link) != link],
     }
     return "; ".join(
         f"{verb} {listed([link.written(names, ' ') for link in links])}" for verb, links in parts.items() if links
@@ -172,7 +172,7 @@ def ranking_rows(findings: Findings, most: int | None = None) -> Rows:
         behind = "tie" if 0 < place < len(findings.models) else f"{findings.behind(place):.2f}"
         figures = [str(findings.parameters(place)), f"{entry.loglik:.2f}", f"{findings.score(place):.2f}", behind]
         rows.append([str(place + 1), difference(findings, place) if place else "", *figures])
-    header = ["graph", "beside graph 1, it", "parameters", "log-likelihood", findings.criterion.upper(), "behind"]
+    header = ["graph", "against graph 1", "parameters", "log-likelihood", findings.criterion.upper(), "behind"]
     return Rows(header, rows, 2)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import pygraphviz
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.path import Path
+from matplotlib.textpath import text_to_path
 from rich.cells import cell_len
 
 from clinfit.network.findings import Findings
@@ -16,7 +18,7 @@ from clinfit.network.links import Link
 from clinfit.report import style
 
 _POINTS = 72  # to an inch
-_FONT, _LETTER, _BOX_HEIGHT = 9, 6.3, 22  # points
+_FONT, _BOX_HEIGHT = 9, 22  # points
 _MARGIN, _LEGEND_LINE = 6, 15  # points
 _STABLE = 0.5  # share of the resamples
 
@@ -69,12 +71,19 @@ def _layout(findings: Findings, direction: str) -> pygraphviz.AGraph:
     """Graphviz sees only numbers and sizes, so it needs no fonts and never reads the user's text."""
     layout = pygraphviz.AGraph(directed=True, strict=False, rankdir=direction, nodesep=0.2, ranksep=0.4)
     for node, name in enumerate(findings.names):
-        width = max(cell_len(name) * _LETTER + 14, 40) / _POINTS
+        width = max(_text_width(name) + 16, 40) / _POINTS
         layout.add_node(node, label="", shape="box", fixedsize=True, width=width, height=_BOX_HEIGHT / _POINTS)
     for link in findings.links:
         layout.add_edge(link.first, link.second, dir="forward" if link.directed else "none", arrowsize=0.75)
     layout.layout("dot")
     return layout
+
+
+def _text_width(name: str) -> float:
+    """An East Asian character is as wide as two digits at most, in whatever font will draw it."""
+    latin = "".join("00" if cell_len(letter) > 1 else letter if letter.isascii() else "O" for letter in name)
+    font = FontProperties("DejaVu Sans", size=_FONT)
+    return text_to_path.get_text_width_height_descent(" ".join(latin.split()), font, ismath=False)[0]
 
 
 def _size(layout: pygraphviz.AGraph) -> list[float]:
