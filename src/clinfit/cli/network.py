@@ -70,7 +70,7 @@ def learn(
         count=count,
         columns=",".join(columns or ()),
         exclude=",".join(exclude or ()),
-        cut=dict(map(_cut, cut or ())),
+        cut=dict(_cut(part) for option in cut or () for part in ([option] if "=" in option else option.split(","))),
         order=order,
         tiers=tiers,
         require=",".join(require or ()),

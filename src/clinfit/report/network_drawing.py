@@ -82,7 +82,7 @@ def _layout(findings: Findings, direction: str) -> pygraphviz.AGraph:
 def _text_width(name: str) -> float:
     """An East Asian character is as wide as two digits at most, in whatever font will draw it."""
     latin = "".join("00" if cell_len(letter) > 1 else letter if letter.isascii() else "O" for letter in name)
-    font = FontProperties("DejaVu Sans", size=_FONT)
+    font = FontProperties(family="DejaVu Sans", size=_FONT)
     return text_to_path.get_text_width_height_descent(" ".join(latin.split()), font, ismath=False)[0]
 
 
