@@ -9,7 +9,7 @@ from clinfit.errors import ClinfitError
 from clinfit.language import columns_in
 from clinfit.parallel import run_all
 from clinfit.risk.design import Design
-from clinfit.risk.imputation import Imputer
+from clinfit.risk.imputation import CYCLES, CYCLES_IN_A_RESAMPLE, Imputer
 from clinfit.risk.logistic import Sample
 from clinfit.risk.variables import Variable, any_missing
 from clinfit.tables import Table
@@ -84,10 +84,12 @@ class Cohort:
         columns, offset = np.empty((len(sample.columns), len(everyone))), np.empty(len(everyone))
         for column, source in zip([*columns, offset], [*sample.columns, sample.offset], strict=True):
             column[: len(kept)] = source[kept]
-        imputer, streams = self._imputer, rng.spawn(copies)
+        imputer, streams, cycles = self._imputer, rng.spawn(copies), CYCLES if copies > 1 else CYCLES_IN_A_RESAMPLE
 
         def fill(copy: int) -> None:
-            values, shift = self.design.compute(imputer.impute(complete, incomplete, streams[copy]), len(incomplete))
+            values, shift = self.design.compute(
+                imputer.impute(complete, incomplete, streams[copy], cycles), len(incomplete)
+            )
             place = slice(len(kept) + copy * len(incomplete), len(kept) + (copy + 1) * len(incomplete))
             columns[:, place], offset[place] = self._standardise(values), shift
 

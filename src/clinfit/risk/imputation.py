@@ -6,16 +6,17 @@ change, so the work follows the number of blanks and not the size of the table.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from clinfit.risk.variables import Variable, any_missing
 
-CYCLES = 5
+CYCLES, CYCLES_IN_A_RESAMPLE = 5, 3
 NEIGHBOURS = 3  # on each side
 FEWEST_DONORS = 2000  # a larger table offers a sample of its rows as donors
 RIDGE = 1e-6
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 10_000
 
 
 class Imputer:
@@ -30,33 +31,53 @@ class Imputer:
         for variable, span in zip(variables, self.spans, strict=True):
             self.matrix[:, span] = _regressors(variable)
 
-    def impute(self, complete: np.ndarray, incomplete: np.ndarray, rng: np.random.Generator) -> dict[str, Variable]:
+    def impute(
+        self, complete: np.ndarray, incomplete: np.ndarray, rng: np.random.Generator, cycles: int = CYCLES
+    ) -> dict[str, Variable]:
         """Every variable on the rows `incomplete`, filled in from these and `complete`. Rows may be listed twice."""
-        spare = rng.permutation(complete)[: max(FEWEST_DONORS, len(incomplete))]
-        rows = np.concatenate([incomplete, spare])
-        matrix, sources = self.matrix[rows], {}
-        gaps = [index for index, variable in enumerate(self.variables) if variable.missing[incomplete].any()]
-        blanks = {index: np.flatnonzero(self.variables[index].missing[rows]) for index in gaps}
-        known = {index: np.flatnonzero(~self.variables[index].missing[rows]) for index in gaps}
-        for index in gaps:
-            givers = rows[known[index]] if len(known[index]) else np.flatnonzero(~self.variables[index].missing)
-            sources[index] = rng.choice(givers, len(blanks[index]))
-            matrix[blanks[index], self.spans[index]] = self.matrix[sources[index], self.spans[index]]
+        blanks = {variable: np.flatnonzero(variable.missing[incomplete]) for variable in self.variables}
+        wanted = max(FEWEST_DONORS, *map(len, blanks.values()))
+        rows = np.concatenate([incomplete, complete[rng.random(len(complete)) * len(complete) < 2 * wanted]])
+        matrix = self.matrix.take(rows, axis=0)
+        gaps = [
+            _Gap(variable, span, blanks[variable], np.flatnonzero(~variable.missing[rows]))
+            for variable, span in zip(self.variables, self.spans, strict=True)
+            if len(blanks[variable])
+        ]
+        sources = {}
+        for gap in gaps:
+            givers = rows[gap.known] if len(gap.known) else np.flatnonzero(~gap.variable.missing)
+            sources[gap.variable] = rng.choice(givers, len(gap.blank))
+            matrix[gap.blank, gap.span] = self.matrix[sources[gap.variable], gap.span]
         products = _products(self.matrix, complete) + _products(matrix, np.arange(len(incomplete)))
-        for index in [index for index in gaps if len(known[index])] * (CYCLES if len(gaps) > 1 else 1):
-            span, takers = self.spans[index], matrix[blanks[index]].astype(float)
-            products -= takers.T @ takers
-            # Drawing the donors with replacement carries the uncertainty about their distribution.
-            donors = rng.choice(known[index], min(len(known[index]), max(FEWEST_DONORS, len(takers))))
-            chosen = donors[_match(takers, matrix[donors], span, _draw_regression(products, span, rng), rng)]
-            sources[index] = rows[chosen]
-            matrix[blanks[index], span] = takers[:, span] = matrix[chosen, span]
-            products += takers.T @ takers
+        for gap in [gap for gap in gaps if len(gap.known)] * (cycles if len(gaps) > 1 else 1):
+            sources[gap.variable] = rows[gap.refill(matrix, products, rng)]
         filled = {variable.name: variable.holding(variable.values[incomplete]) for variable in self.variables}
-        for index in gaps:
-            variable = self.variables[index]
-            filled[variable.name].values[blanks[index]] = variable.values[sources[index]]
+        for variable, source in sources.items():
+            filled[variable.name].values[blanks[variable]] = variable.values[source]
         return filled
+
+
+class _Gap(NamedTuple):
+    """One incomplete variable: its columns of the working matrix, and the rows where it is blank and known."""
+
+    variable: Variable
+    span: slice
+    blank: np.ndarray
+    known: np.ndarray
+
+    def refill(self, matrix: np.ndarray, products: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw the blanks afresh, keeping `matrix` and `products` up to date. Returns each one's donor."""
+        takers = matrix.take(self.blank, axis=0).astype(float)
+        products -= takers.T @ takers
+        # Drawing the donors with replacement carries the uncertainty about their distribution.
+        count = min(len(self.known), max(FEWEST_DONORS, len(takers)))
+        donors = self.known[np.sort(rng.integers(len(self.known), size=count))]
+        offered = matrix.take(donors, axis=0)
+        chosen = _match(takers, offered, self.span, _draw_regression(products, self.span, rng), rng)
+        matrix[self.blank, self.span] = takers[:, self.span] = offered[chosen, self.span]
+        products += takers.T @ takers
+        return donors[chosen]
 
 
 def _regressors(variable: Variable) -> np.ndarray:
@@ -70,7 +91,7 @@ def _regressors(variable: Variable) -> np.ndarray:
 def _products(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     total = np.zeros((matrix.shape[1], matrix.shape[1]))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = matrix[rows[start : start + _ROWS_AT_ONCE]].astype(float)
+        part = matrix.take(rows[start : start + _ROWS_AT_ONCE], axis=0).astype(float)
         total += part.T @ part
     return total
 
@@ -99,8 +120,9 @@ def _match(
         # The jitter shares tied donors out evenly.
         supply = held[offered, stage] + 1e-9 * rng.random(len(offered))
         demand = wanted[waiting, stage] + 1e-9 * rng.random(len(waiting))
-        order = np.argsort(supply)
-        place = np.searchsorted(supply[order], demand) + rng.integers(-NEIGHBOURS, NEIGHBOURS, len(waiting))
+        order, queue = np.argsort(supply), np.argsort(demand)  # a search for sorted keys stays in the cache
+        waiting = waiting[queue]
+        place = np.searchsorted(supply[order], demand[queue]) + rng.integers(-NEIGHBOURS, NEIGHBOURS, len(waiting))
         chosen[waiting] = offered[order[np.clip(place, 0, len(order) - 1)]]
         waiting, offered = waiting[donors[chosen[waiting], column] == 0], offered[donors[offered, column] == 0]
         if not len(waiting):

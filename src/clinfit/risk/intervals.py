@@ -9,7 +9,7 @@ from clinfit.risk.logistic import FINITE, NO_PENALTY, Fit, Penalty, Sample, maxi
 
 MAX_STEPS = 200
 NEAR = 0.1
-TOLERANCE = 1e-6  # for the inner fits, whose last step leaves far less than this
+TOLERANCE = 3e-5  # for the inner fits, whose last step leaves far less than this
 CLOSE = 1e-3  # on the scale of z; the last correction, which is still made, leaves about the square of this
 
 

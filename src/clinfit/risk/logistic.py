@@ -39,7 +39,13 @@ class Sample:
         offset = np.zeros(len(outcome)) if offset is None else offset
         # One kind of array for every caller means one compilation.
         outcome, weight, offset = (np.require(vector, float, ["C", "W"]) for vector in (outcome, weight, offset))
-        return cls(columns, outcome, weight, offset, np.maximum(columns.max(axis=1), -columns.min(axis=1)))
+        return cls(
+            columns,
+            outcome,
+            weight,
+            offset,
+            np.maximum(columns.max(axis=1, initial=0), -columns.min(axis=1, initial=0)),
+        )
 
     @property
     def all_columns(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from clinfit.risk.logistic import EXACT, NO_PENALTY, Fit, Sample, estimate, inv_
 
 GROUPS = 10
 CURVE_POINTS = 60
+_ROWS_IN_A_CURVE = 1_000_000  # more imputed copies than this would not move a line
 _BOTH = np.arange(2)
 _PERFECT = np.array([0.0, 1.0])
 
@@ -113,8 +114,8 @@ def hosmer_lemeshow(logits: list[np.ndarray], outcome: np.ndarray, fitted_here: 
 
 def curves(logits: list[np.ndarray], outcome: np.ndarray, z: float) -> dict[str, Any]:
     """What the plots draw, on grids and in groups, so that no patient can be read from it."""
-    copies = len(logits)
-    logit, outcome = np.concatenate(logits), np.tile(outcome, copies)
+    copies = min(len(logits), max(1, _ROWS_IN_A_CURVE // len(outcome)))
+    logit, outcome = np.concatenate(logits[:copies]), np.tile(outcome, copies)
     risk = inv_logit(logit)
     sizes, observed, expected = risk_groups(risk, outcome)
     events, others = np.sort(risk[outcome == 1]), np.sort(risk[outcome == 0])

@@ -18,8 +18,8 @@ from clinfit.tables import Factor
 Result = TypeVar("Result")
 
 MEASURES = ("c", "brier", "intercept", "slope")
-USUAL_RESAMPLES, FEWEST_RESAMPLES = 200, 20
-_ROWS_IN_ALL_RESAMPLES = 200_000_000
+USUAL_RESAMPLES, FEWEST_RESAMPLES = 200, 10
+_ROWS_IN_ALL_RESAMPLES = 100_000_000
 _RESAMPLES, _GROUPS = 1, 2  # streams of random numbers
 
 

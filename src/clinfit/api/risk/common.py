@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.files import PathLike
@@ -52,6 +54,13 @@ class Notes(list[str]):
     def tell(self, text: str) -> None:
         self.append(text)
         note(text)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrix products here are many and small. BLAS's own threads would only spin, and crowd out ours."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def plain(value: Any) -> Any:

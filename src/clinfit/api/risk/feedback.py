@@ -60,6 +60,7 @@ class Feedback(common.Result):
         return feedback_page(self.findings, self.plot if full else None)
 
 
+@common.one_blas_thread()
 def feedback(
     *,
     intercept: float | None = None,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -34,6 +35,7 @@ MOST_GROUPS = 1000
 _CELLS_IN_ALL_THREADS = 40_000_000  # each thread holds a copy of a resample that it imputes
 
 
+@common.one_blas_thread()
 def fit(
     data: Data,
     formula: str,
@@ -64,7 +66,9 @@ def fit(
     common.check_share("level", level)
     common.check_count("bootstrap", bootstrap, 0, MOST_RESAMPLES)
     check_output(out, [data])
-    check_output(report, [data, out])
+    check_output(report, [data])
+    if out is not None and report is not None and Path(out).resolve() == Path(report).resolve():
+        raise ClinfitError(f"out and report are both {out}. Give each its own name.")
     seed, threads, notes = choose_seed(seed), thread_count(threads), Notes()
     statement, whole = parse_formula(formula), load_table(data, **reading)
     procedure = _procedure(select, screen_p, frozenset(map(whole.require, common.listed(keep))), penalty, strength)
@@ -75,10 +79,10 @@ def fit(
     groups = None if validate_by is None else _groups(table, validate_by)
     cohort = _cohort(statement.right, table, outcome.values[rows], procedure)
     cells = len(cohort) * len(cohort.design.names) * cohort.has_blanks
-    threads = max(1, min(threads, _CELLS_IN_ALL_THREADS // max(cells, 1)))
+    imputing_threads = max(1, min(threads, _CELLS_IN_ALL_THREADS // max(cells, 1)))
 
     rng, everyone = np.random.default_rng(seed), np.ones(len(cohort))
-    completed = cohort.completed(everyone, rng, account["imputations"] or 1, threads)
+    completed = cohort.completed(everyone, rng, account["imputations"] or 1, imputing_threads)
     _check_collinearity(cohort, completed, procedure, notes)
     development = develop(cohort, procedure, everyone, completed, rng)
     if development.fit.penalty.firth and procedure.penalty != "firth":
@@ -97,7 +101,7 @@ def fit(
         **_model(inference, development, procedure, level),
         "apparent": apparent,
     }
-    validator = Validator(cohort, procedure, completed, development.fit.beta, seed, threads)
+    validator = Validator(cohort, procedure, completed, development.fit.beta, seed, imputing_threads)
     findings["corrected"] = _corrected(validator, bootstrap, apparent, notes)
     if groups is not None:
         findings["validated_by"] = {"column": validate_by, "groups": validator.by_group(groups, z)}

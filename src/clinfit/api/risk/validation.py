@@ -48,6 +48,7 @@ def performance(
     return summarise(logits, outcome, z) | hosmer_lemeshow(logits, outcome, fitted_here), curves(logits, outcome, z)
 
 
+@common.one_blas_thread()
 def validate_equation(
     equation: Equation,
     whole: Table,

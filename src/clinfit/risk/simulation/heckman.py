@@ -53,7 +53,7 @@ class Heckman:
             return -value, -axes @ scores.sum(axis=1)
 
         found = minimize(
-            loss, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 0.01, "maxiter": MAX_STEPS}
+            loss, np.zeros(len(start)), jac=True, method="BFGS", options={"gtol": 1e-3, "maxiter": MAX_STEPS}
         )
         return (start + found.x @ axes)[self.split : -1]
 

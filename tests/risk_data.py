@@ -1,0 +1,42 @@
+"""Tables for the tests of risk scores."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+BIRTHWT = Path(__file__).parent.parent / "examples" / "birthwt.csv"
+BIRTHWT_FORMULA = "low ~ age + lwt + factor(race) + smoke + ptl + ht + ui + ftv"
+
+
+def patients(rows=400, seed=0):
+    """The true logit is -1.5 + 0.05 (age - 65) + 0.8 diabetes + 0.7 urgent + 1.4 salvage."""
+    rng = np.random.default_rng(seed)
+    age, diabetes = rng.normal(65, 10, rows).round(1), (rng.random(rows) < 0.3).astype(int)
+    urgency = rng.choice(3, rows, p=[0.6, 0.25, 0.15])
+    logit = -1.5 + 0.05 * (age - 65) + 0.8 * diabetes + 0.7 * urgency
+    return pl.DataFrame(
+        {
+            "death": (rng.random(rows) < expit(logit)).astype(int),
+            "age": age,
+            "diabetes": diabetes,
+            "urgency": np.array(["elective", "urgent", "salvage"])[urgency],
+            "creatinine": rng.lognormal(0, 0.3, rows).round(2),
+            "centre": rng.choice(list("ABCD"), rows),
+        }
+    )
+
+
+def blanked(frame, name, rows):
+    return frame.with_columns(frame[name].set(pl.Series(rows), None))
+
+
+def random_design(seed, rows, size, effect=0.6):
+    """Standardised columns, the intercept first, and an outcome."""
+    rng = np.random.default_rng(seed)
+    columns = rng.normal(size=(size, rows)) + 0.7 * rng.normal(size=rows)
+    columns[1::3] = columns[1::3] > 0.8
+    columns = (columns - columns.mean(axis=1)[:, None]) / np.maximum(columns.std(axis=1), 1e-9)[:, None]
+    outcome = rng.random(rows) < expit(effect * rng.normal(size=size) @ columns - 0.8)
+    return np.vstack([np.ones(rows), columns]), outcome.astype(float)
