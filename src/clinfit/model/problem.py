@@ -95,14 +95,14 @@ def prepare(text: str, table: Table, options: Options, coding: Coding | None = N
         observations.candidates = candidates
     check_complete(model, [observed.used for observed in observations.by_response])
     problem = Problem(model, observations, guess_parameters(model, observations), options)
-    _leave_out_empty_levels(problem)
+    leave_out_empty_levels(problem)
     check_support(model, observations)
     set_default_priors(model, problem.guesses, observations.used)
     _note_censoring(problem)
     return problem
 
 
-def _leave_out_empty_levels(problem: Problem) -> None:
+def leave_out_empty_levels(problem: Problem) -> None:
     """Where the curve can only be 0 and the noise is relative, a zero says nothing and any other value is impossible."""
     model = problem.model
     if not any(response.is_multiplicative for response in model.responses):
