@@ -8,6 +8,7 @@ from clinfit.errors import ClinfitError as ClinfitError
 if TYPE_CHECKING:
     from clinfit.api.checks import check as check
     from clinfit.api.checks import compare as compare
+    from clinfit.api.dosing import dose as dose
     from clinfit.api.exposure import exposure as exposure
     from clinfit.api.fit import Fit as Fit
     from clinfit.api.fit import load as load
@@ -29,6 +30,7 @@ _HOMES = {
     "compare": "clinfit.api.checks",
     "simulate": "clinfit.api.simulation",
     "exposure": "clinfit.api.exposure",
+    "dose": "clinfit.api.dosing",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",
 }

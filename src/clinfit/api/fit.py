@@ -14,6 +14,8 @@ from clinfit.files import PathLike, check_output
 
 if TYPE_CHECKING:
     from clinfit.api.checks import Checks
+    from clinfit.api.dosing import Dosing
+    from clinfit.api.exposure import Exposure
     from clinfit.report.fits.plots import FitPlots
     from clinfit.tables import Data
 
@@ -91,6 +93,18 @@ class Fit:
 
         check_output(path)
         fit_page(Examination(self.result, threads=threads)).save(path)
+
+    def exposure(self, **options: Any) -> "Exposure":
+        """As `clinfit.exposure`."""
+        from clinfit.api.exposure import exposure
+
+        return exposure(self, **options)
+
+    def dose(self, patient: "Data", **options: Any) -> "Dosing":
+        """As `clinfit.dose`."""
+        from clinfit.api.dosing import dose
+
+        return dose(self, patient, **options)
 
     def at_level(self, level: float | None) -> "Fit":
         """The same fit with intervals of another width."""

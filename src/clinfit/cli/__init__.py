@@ -28,6 +28,7 @@ _COMMANDS = {
     "compare": ("compare:compare", "Rank fits of the same observations."),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
     "exposure": ("exposure:exposure", "AUC, Cmax, half-life and more from a fitted curve, and ratios of formulations."),
+    "dose": ("dose:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),
     "inspect": ("inspect:inspect", "Show how a table is read."),

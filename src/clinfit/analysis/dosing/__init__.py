@@ -1,0 +1,1 @@
+"""One patient's parameters, forecast and best regimen."""

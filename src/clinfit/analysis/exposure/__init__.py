@@ -1,0 +1,1 @@
+"""Areas, peaks and half-lives of any fitted curve."""
