@@ -188,3 +188,22 @@ def test_each_centre_is_judged_by_a_score_that_never_saw_it():
     rows = others.predict(FRAME.filter(centre="B"))
     assert found["c"] == pytest.approx(delong(rows["risk"].to_numpy(), rows["death"].to_numpy())[0], abs=2e-3)
     assert found["observed_over_expected"] == pytest.approx(rows["death"].sum() / rows["risk"].sum(), rel=1e-3)
+
+
+def test_more_columns_than_rows_need_a_screen_or_a_penalty():
+    rng = np.random.default_rng(0)
+    frame = {"y": rng.random(40) < 0.5} | {f"x{k}": rng.normal(size=40) for k in range(60)}
+    formula = "y ~ " + " + ".join(list(frame)[1:])
+    for options in ({}, {"select": "screen", "screen_p": 0.99}):
+        with pytest.raises(ClinfitError, match="columns for 40 rows"):
+            fit(frame, formula, **options)
+    assert len(fit(frame, formula, penalty="ridge")["kept"]) == 60
+    screened = fit(frame, formula, select="screen", bootstrap=20)["corrected"]
+    assert screened["separated"] > 10
+    assert screened["undefined"]["slope"] == 0
+    assert screened["slope"] < 0.7
+
+
+def test_dates_are_not_taken_for_categories():
+    with pytest.raises(ClinfitError, match="`day` holds dates"):
+        fit(FRAME.with_columns(day=pl.Series([f"2024-03-{10 + k % 15}" for k in range(400)])), "death ~ day")

@@ -15,6 +15,7 @@ from clinfit.risk.variables import Variable, any_missing
 from clinfit.tables import Table
 
 MAX_CELLS = 400_000_000
+LARGEST_VALUE = 1e100  # so that sums of squares stay finite
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Cohort:
 
     def _known(self, name: str, values: np.ndarray, inputs: list[str], table: Table) -> np.ndarray:
         """The values that can be computed. One that cannot, though its inputs are there, is an error."""
-        finite = np.isfinite(values)
+        finite = np.abs(values) < LARGEST_VALUE
         if finite.all():
             return values
         for row in np.flatnonzero(~finite & ~any_missing([self.variables[n] for n in inputs], len(self)))[:1]:

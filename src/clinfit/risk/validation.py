@@ -18,6 +18,7 @@ from clinfit.tables import Factor
 Result = TypeVar("Result")
 
 MEASURES = ("c", "brier", "intercept", "slope")
+_LINE = slice(2, 4)
 USUAL_RESAMPLES, FEWEST_RESAMPLES = 200, 10
 _ROWS_IN_ALL_RESAMPLES = 100_000_000
 _RESAMPLES, _GROUPS = 1, 2  # streams of random numbers
@@ -41,7 +42,11 @@ class Validator:
     def bootstrap(self, resamples: int, apparent: dict[str, float]) -> dict[str, Any]:
         """Harrell's correction: each measure less the mean by which a resample's score flatters itself."""
         results = self._each(self._resample, resamples, "Resampling")
-        optimism = np.array([gaps for gaps, _, _ in results])
+        own, honest = np.array([judged for judged, _, _ in results]).transpose(1, 0, 2)
+        # A score that splits its own resample perfectly has no calibration line there. Such scores are the most
+        # overfitted of all, so they must still count: the apparent line stands in.
+        own[:, _LINE] = np.where(np.isnan(own[:, _LINE]), [apparent[name] for name in MEASURES[_LINE]], own[:, _LINE])
+        optimism = own - honest
         corrected: dict[str, Any] = {"resamples": resamples, "optimism": {}, "monte_carlo_error": {}, "undefined": {}}
         for name, gaps in zip(MEASURES, optimism.T, strict=True):
             known = gaps[~np.isnan(gaps)]
@@ -90,7 +95,7 @@ class Validator:
         else:
             own, honest = _judge(resample.logit(fit.beta), resample.outcome, [counts, self.original.sample.weight])
         separated = fit.penalty.firth and self.procedure.penalty != "firth"
-        return own - honest, separated, {term.label for term in development.terms}
+        return np.stack([own, honest]), separated, {term.label for term in development.terms}
 
 
 def _judge(logit: np.ndarray, outcome: np.ndarray, weights: list[np.ndarray]) -> list[np.ndarray]:

@@ -20,6 +20,8 @@ class Variable:
 
     @classmethod
     def of(cls, table: Table, name: str, categorical: bool) -> "Variable":
+        if table.is_text(name) and table.is_dated(name):
+            raise ClinfitError(f"`{name}` holds dates. Give the table a column with the year, or an age, instead.")
         if categorical or table.is_text(name):
             factor = table.factor(name)
             return cls(name, np.where(factor.codes < 0, np.nan, factor.codes), factor.levels)

@@ -85,6 +85,8 @@ def fit(
     completed = cohort.completed(everyone, rng, account["imputations"] or 1, imputing_threads)
     _check_collinearity(cohort, completed, procedure, notes)
     development = develop(cohort, procedure, everyone, completed, rng)
+    if development.fit.penalty.firth and len(development.fit.used) >= len(cohort):
+        raise _too_wide("The screen leaves at least", len(development.fit.used), len(cohort))
     if development.fit.penalty.firth and procedure.penalty != "firth":
         _tell_of_separation(completed, development, notes)
         procedure = procedure if procedure.selects else replace(procedure, penalty="firth")
@@ -159,11 +161,10 @@ def _check_collinearity(cohort: Cohort, completed: Completed, procedure: Procedu
     """Which of two collinear variables to keep is the user's choice. An empty cell of an interaction is not."""
     names, sample = cohort.design.names, completed.sample
     shrinks = procedure.penalty in ("ridge", "lasso")
-    if len(names) >= len(cohort) and not shrinks:
-        raise ClinfitError(
-            f"The formula has {len(names):,} columns for {counted(len(cohort), 'row')}. "
-            "Leave some out, or use --penalty ridge or lasso."
-        )
+    if len(names) >= len(cohort):
+        if not shrinks and procedure.screen_p is None:
+            raise _too_wide("The formula has", len(names), len(cohort))
+        return
     in_interactions = {column for term in cohort.design.terms if len(term.parts) > 1 for column in term.columns}
     for column, sources in collinear_columns(sample, sample.all_columns).items():
         others = [names[source] for source in sources if source]
@@ -174,6 +175,12 @@ def _check_collinearity(cohort: Cohort, completed: Completed, procedure: Procedu
             notes.tell(f"{fault}, so it has no coefficient.")
         else:
             raise ClinfitError(f"{fault}, so its effect cannot be estimated. Leave {'one' if others else 'it'} out.")
+
+
+def _too_wide(subject: str, columns: int, rows: int) -> ClinfitError:
+    return ClinfitError(
+        f"{subject} {columns:,} columns for {counted(rows, 'row')}. Leave some out, or use --penalty ridge or lasso."
+    )
 
 
 def _tell_of_separation(completed: Completed, development: Development, notes: Notes) -> None:
@@ -231,6 +238,6 @@ def _corrected(
     if count := corrected["undefined"]["slope"]:
         notes.tell(
             f"{count} of {resamples} resamples have no calibration slope, and are not in the corrected one: "
-            "their score gave everyone the same risk, or split the outcomes perfectly."
+            "their score gave everyone the same risk, or split all patients' outcomes perfectly."
         )
     return corrected

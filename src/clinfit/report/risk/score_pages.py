@@ -63,8 +63,8 @@ def score_page(findings: Findings, equation: Equation, full: bool) -> Page:
         if plots:
             section.figure(plots.groups(), "Each group's results, with intervals.")
     _missing(page, findings)
+    _sample_size(page.section("Sample size"), findings)
     if full:
-        _sample_size(page.section("Sample size"), findings)
         page.section("The equation").code(_equation(findings, equation))
     return page
 
