@@ -32,7 +32,8 @@ from clinfit.text import counted
 
 MOST_RESAMPLES = 100_000
 MOST_GROUPS = 1000
-_CELLS_IN_ALL_THREADS = 40_000_000  # each thread holds a copy of a resample that it imputes
+_CELLS_IN_ALL_THREADS = 40_000_000  # each thread holds some vectors or, to impute, a whole resample
+_VECTORS_IN_A_RESAMPLE = 8
 
 
 @common.one_blas_thread()
@@ -78,11 +79,11 @@ def fit(
     table = common.subset(whole, rows)
     groups = None if validate_by is None else _groups(table, validate_by)
     cohort = _cohort(statement.right, table, outcome.values[rows], procedure)
-    cells = len(cohort) * len(cohort.design.names) * cohort.has_blanks
-    imputing_threads = max(1, min(threads, _CELLS_IN_ALL_THREADS // max(cells, 1)))
+    width = len(cohort.design.names) if cohort.has_blanks else _VECTORS_IN_A_RESAMPLE
+    resampling_threads = max(1, min(threads, _CELLS_IN_ALL_THREADS // (len(cohort) * width)))
 
     rng, everyone = np.random.default_rng(seed), np.ones(len(cohort))
-    completed = cohort.completed(everyone, rng, account["imputations"] or 1, imputing_threads)
+    completed = cohort.completed(everyone, rng, account["imputations"] or 1, resampling_threads)
     _check_collinearity(cohort, completed, procedure, notes)
     development = develop(cohort, procedure, everyone, completed, rng)
     if development.fit.penalty.firth and len(development.fit.used) >= len(cohort):
@@ -103,7 +104,7 @@ def fit(
         **_model(inference, development, procedure, level),
         "apparent": apparent,
     }
-    validator = Validator(cohort, procedure, completed, development.fit.beta, seed, imputing_threads)
+    validator = Validator(cohort, procedure, completed, development.fit.beta, seed, resampling_threads)
     findings["corrected"] = _corrected(validator, bootstrap, apparent, notes)
     if groups is not None:
         findings["validated_by"] = {"column": validate_by, "groups": validator.by_group(groups, z)}

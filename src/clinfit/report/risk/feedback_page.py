@@ -36,6 +36,8 @@ def feedback_page(findings: Findings, plots: "FeedbackPlots | None") -> Page:
     is_serious = abs(findings["expected_over_true"] - 1) > SERIOUS_MISCALIBRATION
     page = Page("A score that chooses its own data", _verdict(findings), reasons=_reasons(findings))
     page.facts, page.tone = _facts(findings), "caution" if is_serious or findings["locked_out"] else "neutral"
+    if plots and findings["notes"]:
+        page.section("Notes").bullets(findings["notes"])
     section = _overview(page.section("The final score"), findings)
     if plots:
         section.figure(
@@ -65,7 +67,6 @@ def feedback_page(findings: Findings, plots: "FeedbackPlots | None") -> Page:
                 "Referral: every candidate reaches the surgeon, whatever the score has said of others.",
                 "The choice between treatments: there is one operation, and no outcome for those who do without.",
                 "Change: the true risks and the case mix stay the same, and the score has the right form.",
-                *findings["notes"],
             ]
         )
     return page
@@ -144,15 +145,20 @@ def _overview(section: Section, findings: Findings) -> Section:
 
 
 def _coefficients(section: Section, findings: Findings) -> Section:
-    has_frailty, rows = findings["setting"]["frailty"] > 0, []
-    for name, found in findings["coefficients"].items():
-        rows.append([name, number(found["truth"]), *[number(found["target"])] * has_frailty])
-        rows[-1] += [number(found["mean"]), number(found["sd"])]
-        for arm in (found, findings["control"]["coefficients"][name]):
-            rows[-1] += [_with_error(arm, "bias", partial(fixed, decimals=3 if found["sd"] > 0.05 else 5))]
-            rows[-1] += [_with_error(arm, "coverage", partial(percent, decimals=0))]
-    header = ["", "Truth", *["Target"] * has_frailty, "Mean", "SD", "Bias", "Coverage", "Control: bias", "coverage"]
-    return section.table(header, rows).paragraph(
+    has_frailty = findings["setting"]["frailty"] > 0
+    aims = ["truth", "target"] if has_frailty else ["truth"]
+    for arm, title in ((findings, "With selection"), (findings["control"], "Control")):
+        rows = [
+            [
+                name,
+                *(number(found[key]) for key in (*aims, "mean", "sd")),
+                _with_error(found, "bias", partial(fixed, decimals=3 if found["sd"] > 0.05 else 5)),
+                _with_error(found, "coverage", partial(percent, decimals=0)),
+            ]
+            for name, found in arm["coefficients"].items()
+        ]
+        section.table([title, *map(str.capitalize, aims), "Mean", "SD", "Bias", "Coverage"], rows)
+    return section.paragraph(
         f"Coverage is of {100 * findings['level']:g}% Wald intervals."
         + " Bias and coverage are against the target, which an endless registry of everyone would reach: frailty that "
         "is not recorded flattens the slopes even without selection." * has_frailty

@@ -141,26 +141,34 @@ class FeedbackPlots:
     def _positions(self, candidates: Candidates, column: int) -> np.ndarray:
         if not column:
             return np.arange(self.study.setting.candidates)
-        population = self.study.population
-        values = candidates.sample.columns[column] * population.scale[column] + population.centre[column]
+        values = self._values(candidates, column)
         distinct = np.unique(values)
         spread = np.diff(distinct).min() if 1 < len(distinct) <= _MANY_VALUES else 0
         return values + spread * np.random.default_rng(column).uniform(-0.2, 0.2, len(values))
 
+    def _values(self, candidates: Candidates, column: int) -> np.ndarray:
+        population = self.study.population
+        return candidates.sample.columns[column] * population.scale[column] + population.centre[column]
+
+    def _range(self, candidates: Candidates, column: int) -> np.ndarray:
+        return np.quantile(self._values(candidates, column) if column else self._positions(candidates, 0), (0, 1))
+
     def _boundary(
         self, axes: Axes, candidates: Candidates, pair: list[int], beta: np.ndarray, line: str, label: str
     ) -> None:
-        """Through the patient who is average in all else."""
+        """For a patient who is average in all else. A spline's further columns move with their variable."""
         population, sample = self.study.population, candidates.sample
-        middle = sample.columns.mean(axis=1) * population.scale + population.centre
-        slopes = beta / population.scale * (np.arange(len(beta)) > 0)
-        short = self.study.setting.threshold - sample.logit(beta).mean()
-        (a, b), through = slopes[pair], middle[pair]
-        if a or b:
-            point = through + short * slopes[pair] / (a * a + b * b)
-            axes.axline(
-                tuple(point), tuple(point + np.array([-b, a])), color=style.INK, linestyle=line, lw=1.2, label=label
-            )
+        grids, effects = [np.linspace(*self._range(candidates, column), 80) for column in pair], []
+        for column, grid in zip(pair, grids, strict=True):
+            family = [k for k, name in enumerate(population.names) if name.rstrip("'") == population.names[column]]
+            effect = beta[family] @ sample.columns[family]
+            values = self._values(candidates, column)
+            order = np.argsort(values)
+            effects.append(np.interp(grid, values[order], effect[order]) - effect.mean())
+        excess = sample.logit(beta).mean() + effects[0] + effects[1][:, None] - self.study.setting.threshold
+        if excess.min() < 0 < excess.max():
+            axes.contour(*grids, excess, [0], colors=style.INK, linestyles=line, linewidths=1.2)
+        axes.plot([], [], line, color=style.INK, linewidth=1.2, label=label)
 
 
 def _with_margins(results: list[dict[str, Any]], name: str) -> tuple[list[float], list[float]]:

@@ -1,0 +1,23 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from clinfit.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("page", ["risk-scores.md", "selection-bias.md"])
+def test_the_manual_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
+    manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    blocks = "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL)).split("$ clinfit ")[1:]
+    assert blocks
+    for command, *shown in map(str.splitlines, blocks):
+        assert main(shlex.split(command) + ["--replicates", "3"] * ("feedback" in command)) == 0
+        assert set(shown) - {"..."} <= set(capsys.readouterr().out.splitlines())
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(code.replace("feedback(", "feedback(replicates=3, "), {})
