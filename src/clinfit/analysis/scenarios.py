@@ -13,6 +13,7 @@ from clinfit.kinetics.records import Delivery, Records
 from clinfit.kinetics.system import System
 from clinfit.language.expressions import cell_reader, column, columns_in
 from clinfit.model.model import Model
+from clinfit.model.responses import Response, split_rows
 from clinfit.tables import Table
 from clinfit.tables.factors import fold, label_of
 
@@ -21,10 +22,16 @@ Cell = float | str
 MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0  # as the RATE column says them
 
 
+def response_name(response: Response) -> str:
+    """Its curve is on the column's own scale, so `log(DV)` goes by `DV`."""
+    condition = split_rows(response.source.left)[1]
+    return response.column if condition is None else f"{response.column}[{condition.label}]"
+
+
 def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:
     """The first response's curve, or one named by its label, its position from 1, a definition or a compartment."""
-    labels = [response.label for response in model.responses]
-    curves = model.individual | {response.label: response.curve for response in model.responses}
+    labels = [response_name(response) for response in model.responses]
+    curves = model.individual | {response_name(response): response.curve for response in model.responses}
     columns = [response.column for response in model.responses]
     spellings = {name: name for name in curves} | {str(i): label for i, label in enumerate(labels, start=1)}
     spellings |= {name: label for name, label in zip(columns, labels, strict=True) if columns.count(name) == 1}
@@ -34,7 +41,7 @@ def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:
         raise ClinfitError(
             f"The model has no curve `{wanted}`.{did_you_mean(str(wanted), curves)} Its responses are: {responses}."
         )
-    return (columns[labels.index(name)] if name in labels and len(labels) == 1 else name), curves[name]
+    return name, curves[name]
 
 
 class Covariates:

@@ -173,6 +173,10 @@ def _knowledge(
     if values:
         raise ClinfitError("--set is for a model file. A fit's values are its own.")
     result = as_fit(model).result
+    if result.report.get("prior_only"):
+        raise ClinfitError(
+            "This fit is of the priors alone, and knows nothing of the study. Fit it again to dose from it."
+        )
     own = result.recipe.options
     carry_forward = options.carry_forward if covariates else own.carry_forward
     return Knowledge(

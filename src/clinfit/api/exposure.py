@@ -94,6 +94,8 @@ def exposure(
             raise ClinfitError(f"`{name}` is set twice, to different values.")
     request = Request(settings, _window(window), _comparison(compare), level, draws, threads)
     report = measure(result, Study(result.problem, response, time), request)
+    if result.report.get("prior_only"):
+        report["notes"].append("The fit is of the priors alone, so these figures owe nothing to the data.")
     return Exposure(report | {"converged": result.report["diagnostics"]["converged"]})
 
 

@@ -34,7 +34,7 @@ def dose(
     json: bool = False,
     reading: ReadingOptions = DEFAULT_READING,
 ) -> int:
-    """Update one patient's parameters from their levels, and rank doses and intervals by the chance of meeting a target.
+    """Update one patient's parameters, and rank doses and intervals by the chance of meeting a target.
 
     Parameters
     ----------

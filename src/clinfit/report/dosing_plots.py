@@ -88,7 +88,7 @@ def chances_figure(report: dict[str, Any]) -> Figure:
         axes.barh(places, below, color=style.SKY, label="Below")
         axes.barh(places, within, left=below, color=style.GREEN, label="In target")
         axes.barh(places, above, left=below + within, color=style.ORANGE, label="Above")
-        for place, share in zip(places, within, strict=True):
+        for place, share in enumerate(within):
             axes.text(1.01, place, f"{chance(share)} in target", va="center")
         axes.set_yticks(places, [regimen_name(row) for row in rows])
         axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6))

@@ -69,8 +69,8 @@ class Advice:
             raise ClinfitError("The model changes with the time, so it has no steady state. Give --after N.")
         if question.route.infusion > min(question.intervals):
             raise ClinfitError(
-                f"An infusion of {question.route.infusion:g} is longer than the interval of {min(question.intervals):g}. "
-                "Both are in the units of TIME."
+                f"An infusion of {question.route.infusion:g} is longer than the interval "
+                f"of {min(question.intervals):g}. Both are in the units of TIME."
             )
         last_dose, now = max(patient.past_dose_times(), default=None), float(patient.history.time[-1])
         if question.start is not None and (
@@ -135,7 +135,8 @@ class Advice:
         amounts, whose = given.amount[given.is_dose & (given.amount > 0)], "patient's" if fitted is None else "study's"
         if len(amounts) and not amounts.min() / 3 <= best["dose"] <= 3 * amounts.max():
             warnings.append(
-                f"A dose of {best['dose']:g} is far from the {whose} {amounts.min():g} to {amounts.max():g}. Check its unit."
+                f"A dose of {best['dose']:g} is far from the {whose} {amounts.min():g} to {amounts.max():g}. "
+                "Check its unit."
             )
         return warnings
 

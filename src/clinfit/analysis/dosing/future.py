@@ -21,7 +21,16 @@ _HOURS_A_DAY = 24
 _POINTS, _POINTS_IF_DELAYED = 64, 256  # in one interval; a lag or a modelled duration puts a kink between them
 _POINTS_OF_AN_INFUSION = 24
 _REGIMENS_AT_ONCE = 16
-_NO_DOSE = {"EVID": 2.0, "AMT": 0.0, "CMT": "1", "RATE": 0.0, "DUR": 0.0, "ADDL": 0.0, "II": 0.0, "SS": 0.0}
+_NO_DOSE: dict[str, Cell] = {
+    "EVID": 2.0,
+    "AMT": 0.0,
+    "CMT": "1",
+    "RATE": 0.0,
+    "DUR": 0.0,
+    "ADDL": 0.0,
+    "II": 0.0,
+    "SS": 0.0,
+}
 _NEW = -1  # in place of a row of the patient's table
 
 Row = tuple[int, dict[str, Cell | None]]  # the patient's row whose groups it shares, and its cells

@@ -162,7 +162,7 @@ class Patient:
         for name, cells in self.covariates.cells.items():
             values = [value for value in dict.fromkeys([*cells, self.future.get(name)]) if value is not None]
             if name not in self.covariates.numeric:
-                self._check_labels(name, values)
+                self._check_labels(name, list(map(str, values)))
             elif fitted is not None and values:
                 seen = fitted.table.numbers(name)
                 low, high = np.nanmin(seen), np.nanmax(seen)

@@ -6,6 +6,8 @@ import numpy as np
 
 from clinfit.analysis.curves import chunks, row_quantiles
 from clinfit.analysis.dosing.updating import Draws
+from clinfit.analysis.dosing.wording import measured
+from clinfit.analysis.scenarios import response_name
 from clinfit.graph import Node
 from clinfit.graph.functions import exp, select
 from clinfit.model.laws import log_between
@@ -21,66 +23,69 @@ _FAR_BELOW, _UNLIKELY = 10, 0.05
 
 
 class Levels:
-    """Each level beside what the population, and then the patient's own posterior, predicts for it."""
+    """Each level beside what the population predicts for it, and what the patient's other levels do."""
 
-    def __init__(self, problem: Problem, before: Draws, after: Draws, level: tuple[float, float]) -> None:
-        model, self.problem = problem.model, problem
+    def __init__(self, problem: Problem, before: Draws, after: Draws, ends: tuple[float, float]) -> None:
+        self.problem = problem
         self._pointwise = Pointwise(problem.layout, self._nodes)
         self._responses, self._rows = np.nonzero([observed.used for observed in problem.observations.by_response])
-        (curves, prior_tails), (own_curves, own_tails) = self._predict(before), self._predict(after)
-        rare, lower, median, upper = row_quantiles([_RARE, level[0], 0.5, level[1]], curves)[:4]
-        own = row_quantiles([0.5], own_curves)[0]
-        times, least = model.table.times("TIME"), _FALSE_ALARMS / (2 * len(self._rows))
+        self._times = problem.model.table.times("TIME")
+        curves, tails, _ = self._predict(before)
+        rare, lower, median, upper, _ = row_quantiles([_RARE, ends[0], 0.5, ends[1]], curves).tolist()
+        in_population = tails.mean(axis=2).min(axis=0).tolist()
+        curves, tails, log_densities = self._predict(after)
+        fitted = row_quantiles([0.5], curves)[0].tolist()
+        without_itself = np.exp(log_densities.min(axis=1, keepdims=True) - log_densities)
+        given_others = ((tails * without_itself).sum(axis=2) / without_itself.sum(axis=1)).min(axis=0)
+        least = _FALSE_ALARMS / (4 * len(self._rows))
         self.rows: list[dict[str, Any]] = []
-        self.doubts: list[str] = []
-        for i, (response, row) in enumerate(zip(self._responses, self._rows, strict=True)):
-            observed = problem.observations.by_response[response]
-            value, side = float(observed.measured[row]), int(observed.side[row])
-            is_tiny = side >= 0 and value * _FAR_BELOW < rare[i] and prior_tails[i] < _UNLIKELY
-            is_far, is_missed = is_tiny or not prior_tails[i] >= least, not own_tails[i] >= least
-            self.rows.append(
-                {
-                    "response": model.responses[response].column
-                    if len(model.responses) == 1
-                    else model.responses[response].label,
-                    "row": int(model.table.row_numbers[row]),
-                    "time": float(times[row]),
-                    "observed": value,
-                    "censored": side,
-                    "population": {"median": float(median[i]), "lower": float(lower[i]), "upper": float(upper[i])},
-                    "fitted": float(own[i]),
-                    "tail_probability": float(prior_tails[i]),
-                    "plausible": not (is_far or is_missed),
-                }
-            )
-            where = f"The level of {'<' * (side > 0)}{'>' * (side < 0)}{value:g} at time {times[row]:g} ({model.table.row_name(row)})"
+        far, astray = [], []
+        for i in range(len(self._rows)):
+            row, opening = self._describe(i)
+            is_tiny = row["censored"] >= 0 and row["observed"] * _FAR_BELOW < rare[i] and in_population[i] < _UNLIKELY
+            is_far, is_astray = is_tiny or in_population[i] < least, bool(given_others[i] < least)
             if is_far:
-                self.doubts.append(
-                    f"{where} is far from anything the population predicts, {number(lower[i])} to {number(upper[i])}."
-                )
-            elif is_missed:
-                self.doubts.append(
-                    f"{where} does not agree with the patient's others, which put it near {number(own[i])}."
-                )
+                usual = f"{number(lower[i])} to {number(upper[i])}"
+                far.append(f"{opening} is far from anything the population predicts, {usual}.")
+            elif is_astray:
+                astray.append(f"{opening} does not agree with the patient's others.")
+            row |= {"fitted": fitted[i], "population": {"median": median[i], "lower": lower[i], "upper": upper[i]}}
+            self.rows.append(row | {"tail_probability": in_population[i], "plausible": not (is_far or is_astray)})
+        self.doubts = far + astray
+
+    def _describe(self, i: int) -> tuple[dict[str, Any], str]:
+        model, row = self.problem.model, self._rows[i]
+        observed = self.problem.observations.by_response[self._responses[i]]
+        described = {
+            "response": response_name(model.responses[self._responses[i]]),
+            "row": int(model.table.row_numbers[row]),
+            "time": float(self._times[row]),
+            "observed": float(observed.measured[row]),
+            "censored": int(observed.side[row]),
+        }
+        return (
+            described,
+            f"The level of {measured(described)} at time {self._times[row]:g} ({model.table.row_name(row)})",
+        )
 
     def _nodes(self, rows: RowPass) -> list[Node]:
-        """For each response: its curve, and the chances of a level at most and at least the one seen."""
+        """For each response: its curve, the chances of a level at most and at least the one seen, and its density."""
         nodes = []
         for response, term in zip(self.problem.model.responses, self.problem.likelihood.terms, strict=True):
             ends = [select(term.is_censored, end, term.value) for end in (term.low, term.high)]
             curve, low, high = rows.values([response.curve, *ends])
             distribution = term.law.mapped(rows.values).distribution
+            at_most = log_between(distribution, None, high)
             at_least = log_between(distribution, low - distribution.is_discrete, None)
-            nodes += [node + rows.fault for node in (curve, exp(log_between(distribution, None, high)), exp(at_least))]
+            nodes += [node + rows.fault for node in (curve, exp(at_most), exp(at_least), term.log_density(rows))]
         return nodes
 
-    def _predict(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        """The curves by level and draw, and each level's smaller tail probability."""
-        places = 3 * self._responses + np.arange(3)[:, None]
-        values = np.concatenate(
-            [
-                self._pointwise.over(draws.parameters[some], draws.effects[some])[:, places, self._rows]
-                for some in chunks(len(draws.parameters), len(self.problem.model.table))
-            ]
-        )
-        return values[:, 0].T.copy(), np.nan_to_num(values[:, 1:]).mean(axis=0).min(axis=0)
+    def _predict(self, draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The curves, the two tails and the log densities, each by level and draw."""
+        places = 4 * self._responses + np.arange(4)[:, None]
+        pieces = [
+            self._pointwise.over(draws.parameters[some], draws.effects[some])[:, places, self._rows]
+            for some in chunks(len(draws.parameters), len(self.problem.model.table))
+        ]
+        values = np.moveaxis(np.concatenate(pieces), 0, -1)
+        return values[0].copy(), np.nan_to_num(values[1:3]), values[3]

@@ -97,7 +97,7 @@ def _effective(weights: np.ndarray) -> float:
 def _approximations(
     problem: Problem, layout: Layout, centres: np.ndarray, factors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Under each draw of the population, the mode of the standard normals behind the effects, and a root of their covariance."""
+    """Under each draw of the population, the mode of the effects' standard normals, and a root of their covariance."""
     size, coordinates = problem.model.effect_count, Coordinates(layout)
     information, linear = np.zeros((len(centres), size, size)), np.zeros((len(centres), size, 1))
     if coordinates.local:

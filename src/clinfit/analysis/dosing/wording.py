@@ -21,6 +21,10 @@ def regimen_name(row: dict[str, Any]) -> str:
     return f"{row['dose']:g} every {row['interval']:g}"
 
 
+def measured(level: dict[str, Any]) -> str:
+    return f"{'<' * (level['censored'] > 0)}{'>' * (level['censored'] < 0)}{level['observed']:g}"
+
+
 def when(report: Report) -> str:
     return "at steady state" if report["after"] is None else f"after {counted(report['after'], 'more dose')}"
 
@@ -78,7 +82,7 @@ def level_cells(report: Report) -> Cells:
         [
             row["response"],
             f"{row['time']:g}",
-            f"{'<' * (row['censored'] > 0)}{'>' * (row['censored'] < 0)}{row['observed']:g}",
+            measured(row),
             number(row["fitted"]),
             _spread(row["population"]),
             "" if row["plausible"] else "doubtful",

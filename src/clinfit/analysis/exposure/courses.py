@@ -117,7 +117,7 @@ class _Input:
 
 
 class Compartmental(Course):
-    """Amounts that move in closed form or by integration: after the doses once, or at steady state with an `interval`."""
+    """Amounts in closed form or by integration: after the doses once, or at steady state with an `interval`."""
 
     def __init__(
         self, curve: Node, system: System, doses: Sequence[Dose], outer: Loop, interval: Node | None = None

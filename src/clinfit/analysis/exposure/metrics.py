@@ -154,7 +154,7 @@ def summarise(metric: Metric, level: float, has_estimate: bool) -> list[dict[str
         if fault:
             row = dict.fromkeys(row) | {"reason": REASONS[Fault(fault)]}
         elif share > MOST_LEFT_OUT:
-            commonest = Fault(np.bincount(faults[case])[1:].argmax() + 1)
+            commonest = Fault(int(np.bincount(faults[case])[1:].argmax()) + 1)
             row["reason"] = REASONS[commonest] + f" in {share:.0%} of draws" * (share < 1)
         elif is_partial:
             row["share_left_out"] = share

@@ -136,7 +136,7 @@ class Survey:
         return trail.like(finals), first, sums
 
     def peak(self) -> Vector:
-        """The highest level and its time, by golden sections around the highest reading. A kink or a jump is no harm."""
+        """The highest level and its time, by golden sections around the highest reading, which may be at a kink."""
         trail, course, turns = self._trail, self.course, Loop(_PEAK_TURNS, self.parent)
         left, middle, right, top = map(turns.carry, (trail.before_top, trail.top_time, trail.after_top, trail.top))
         is_right = right - middle > middle - left
