@@ -18,7 +18,7 @@ from clinfit.inference.modes import Mode, default_starts, find_modes
 from clinfit.inference.resampling import bootstrap
 from clinfit.inference.sampling import Settings
 from clinfit.inference.scoring import Scoring
-from clinfit.inference.twins import is_same_curve, preferred
+from clinfit.inference.twins import are_twins, preferred
 from clinfit.kinetics.records import subjects_of
 from clinfit.model.density import compile_density
 from clinfit.model.layout import Layout
@@ -166,7 +166,7 @@ def _maxima(problem: Problem, modes: list[Mode]) -> tuple[list[tuple[Mode, focei
         elif maximum.converged and 2 * (found[0][2].log_likelihood - maximum.log_likelihood) <= AS_GOOD:
             kept.append((mode, objective, maximum))
     values = modes[0].climber.marginal.population.natural(np.array([maximum.point for _, _, maximum in kept]))
-    is_twin = np.array([True, *(is_same_curve(problem, values[0], other) for other in values[1:])])
+    is_twin = np.array([True, *(are_twins(problem, values[0], other) for other in values[1:])])
     [first], rule = preferred(problem.model, np.where(is_twin[:, None], values, np.nan)[None])
     return [kept.pop(first), *kept], rule if is_twin.sum() > 1 else ""
 

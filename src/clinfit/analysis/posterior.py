@@ -17,6 +17,7 @@ from clinfit.model.population import at_parameters
 from clinfit.model.problem import Problem
 from clinfit.text import counted
 
+_MOST_TWINS_SHOWN = 5
 _AS_WIDE_AS_PRIOR = 0.5
 _LEANS_ON_PRIOR = 0.4  # 1 for a normal posterior that is all prior
 
@@ -59,7 +60,7 @@ def _describe_modes(model: Model, modes: Modes) -> list[dict[str, Any]]:
             "parameters": dict(zip(names, mode.values.tolist(), strict=True)),
         }
         for mode, share in zip(modes.modes, modes.shares.tolist(), strict=True)
-        if mode is modes.modes[0] or mode in modes.twins or share >= REPORTED_SHARE
+        if mode is modes.modes[0] or mode in modes.twins[:_MOST_TWINS_SHOWN] or share >= REPORTED_SHARE
     ]
 
 
@@ -68,7 +69,7 @@ def _warnings(diagnostics: dict[str, Any], modes: Modes) -> list[str]:
     if modes.twins:
         warnings.append(
             f"Another solution gives the same curve, and the priors do not choose. The one with {modes.rule} was "
-            "sampled; a prior that rules it out gives the other."
+            "sampled; for the other, give priors that rule this one out."
         )
     others = sum(
         s

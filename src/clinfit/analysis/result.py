@@ -68,7 +68,7 @@ class Result:
     @property
     def typical_parameters(self) -> np.ndarray:
         """The estimate, or the posterior median."""
-        return np.median(self.parameters, axis=(0, 1)) if self.is_posterior else self.point["parameters"]
+        return np.median(self.flat()[0], axis=0) if self.is_posterior else self.point["parameters"]
 
     def with_report(self, **changes: Any) -> "Result":
         changed = copy.copy(self)  # keeps the bound problem

@@ -25,6 +25,7 @@ class Surface(NamedTuple):
     value: np.ndarray
     start: np.ndarray
     modes: np.ndarray
+    held: np.ndarray  # the coordinates that stay where they are
 
 
 @jit_inner
@@ -54,6 +55,8 @@ def _height(surface: Surface, point: np.ndarray, step: float, direction: np.ndar
         call_kernel(surface.search_address, surface.search_table.ctypes.data)
     call_kernel(surface.density_address, surface.density_table.ctypes.data)
     slopes = surface.gradient[: len(point)]
+    for i in range(len(surface.held)):
+        slopes[surface.held[i]] = 0
     return surface.value[0] if np.isfinite(surface.value[0] + _dot(slopes, slopes)) else -np.inf
 
 

@@ -18,6 +18,11 @@ def _split(draws: np.ndarray) -> np.ndarray:
     return np.concatenate([draws[..., :half], draws[..., -half:]], axis=-2)
 
 
+def _joined(draws: np.ndarray) -> np.ndarray:
+    """The chains end to end. A model with every parameter fixed has no quantity, so the length is spelt out."""
+    return draws.reshape(len(draws), draws.shape[1] * draws.shape[2])
+
+
 @lru_cache(maxsize=4)
 def _normal_scores(count: int) -> np.ndarray:
     """By twice the rank from 0, since ties have half ranks."""
@@ -26,7 +31,7 @@ def _normal_scores(count: int) -> np.ndarray:
 
 
 def rank_normalised(draws: np.ndarray) -> np.ndarray:
-    flat = draws.reshape(len(draws), -1)
+    flat = _joined(draws)
     scores = np.empty(flat.shape)
     for values, out in zip(flat, scores, strict=True):
         _, group, tallies = np.unique(values, return_inverse=True, return_counts=True)
@@ -43,7 +48,7 @@ def _plain_rhat(split: np.ndarray) -> np.ndarray:
 
 def rhat(draws: np.ndarray) -> np.ndarray:
     split = _split(draws)
-    folded = np.abs(split - np.median(split, axis=(1, 2), keepdims=True))
+    folded = np.abs(split - np.median(_joined(split), axis=1)[:, None, None])
     return np.maximum(_plain_rhat(rank_normalised(split)), _plain_rhat(rank_normalised(folded)))
 
 
@@ -88,5 +93,5 @@ def ess_bulk(draws: np.ndarray) -> np.ndarray:
 
 
 def ess_tail(draws: np.ndarray) -> np.ndarray:
-    limits = np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
+    limits = np.quantile(_joined(draws), [0.05, 0.95], axis=1)[..., None, None]
     return np.minimum(*(_effective_size(_split(draws <= limit).astype(float)) for limit in limits))

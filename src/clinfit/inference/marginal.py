@@ -4,6 +4,8 @@ The joint mode would be useless, since it runs to sd = 0. The value here is exac
 information fixed but for its dependence on the noise, which is near enough to climb by and needs no second derivatives.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from clinfit.inference.ascent import Surface, ascend
@@ -20,6 +22,7 @@ MOST_STEPS = 1000
 ROUGH = 1e-4  # the subjects' tolerance while climbing
 FINE = 1e-13  # and while taking differences
 
+_ENOUGH_GAIN = 1e-3
 _PROBE = 1e-3
 _LEAST_CURVATURE = 1e-4
 
@@ -103,18 +106,20 @@ class Climber:
             self.arrays["start"][:] = self.arrays["modes"]
         return height
 
-    def climb(self, point: np.ndarray, signals: np.ndarray, tolerance: float = 1e-3) -> tuple[np.ndarray, float, bool]:
+    def climb(self, point: np.ndarray, signals: np.ndarray, held: Sequence[int] = ()) -> tuple[np.ndarray, float, bool]:
         """The top of the hill that a point is on, its height, and whether the climb ended by itself."""
         point, arrays, nothing = point.copy(), self.arrays, np.zeros(0)
         search = (0, self.density.table) if self.search is None else (self.search.address, self.search.table)
         memory = (arrays[name] for name in ("position", "gradient", "value"))
         effects = (arrays.get(name, nothing) for name in ("start", "modes"))
-        surface = Surface(*search, self.density.address, self.density.table, *memory, *effects)
+        surface = Surface(
+            *search, self.density.address, self.density.table, *memory, *effects, np.array(held, dtype=np.int64)
+        )
         for _ in range(3):
             if self.search is not None:
                 arrays["tolerance"][0] = ROUGH
-            height, ended = ascend(surface, point, tolerance, MOST_STEPS, signals)
-            if self.search is None or not np.isfinite(height):
+            height, ended = ascend(surface, point, _ENOUGH_GAIN, MOST_STEPS, signals)
+            if self.search is None or held or not np.isfinite(height):
                 break
             gain = self.settle(point, ROUGH) - height
             height += gain

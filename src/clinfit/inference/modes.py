@@ -1,14 +1,16 @@
 """Finding the posterior's modes, weighing them, and choosing the one to sample."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from clinfit.inference.marginal import Climber, Marginal
 from clinfit.inference.shared import climb_with_shared
 from clinfit.inference.starts import no_start_error, scattered_starts
-from clinfit.inference.twins import is_same_curve, preferred
+from clinfit.inference.twins import are_twins, preferred, twin_starts
 from clinfit.model.problem import Problem
 from clinfit.parallel import run_all
 
@@ -17,14 +19,16 @@ MOST_DENSE = 100  # coordinates under a full matrix; shared effects join the pop
 
 _SPARE_STARTS = 8  # candidates drawn for each start, in case the density is not finite there
 _TOO_LIGHT = 15.0  # this far below the highest, a mode is not worth weighing
+_TOO_LIGHT_FOR_A_TWIN = 60.0
 _PRIORS_CHOOSE = math.log(19)
-_DATA_CHOOSE = math.log(1000)  # twins differ only in how group effects and default priors fall, so ask for much
+_DATA_CHOOSE = math.log(1000)  # twins differ only in how group effects fall, so ask for much
 
 
 @dataclass(eq=False)
 class Mode:
     point: np.ndarray
     height: float
+    is_top: bool  # whether the climb ended by itself
     climber: Climber
     starts: int = 1  # how many reached it
     curvature: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
@@ -52,6 +56,22 @@ class Modes:
         masses = np.exp(log_masses - log_masses.max())
         return masses / masses.sum()
 
+    def outside(self, draws: np.ndarray) -> "Modes":
+        """Without the other modes that the draws cover, which were only bumps on the sampled one."""
+        count = draws.shape[-1]
+        draws = draws.reshape(-1, max(count, 1))
+        if len(self.modes) == 1 or len(draws) <= count:
+            return self
+        precision = np.linalg.pinv(np.atleast_2d(np.cov(draws.T)))
+
+        def distances(points: np.ndarray) -> np.ndarray:
+            gaps = points - draws.mean(axis=0)
+            return ((gaps @ precision) * gaps).sum(axis=-1)
+
+        reach = np.quantile(distances(draws), 0.99)
+        kept = [mode for mode in self.modes[1:] if distances(mode.point[:count]) > reach]
+        return Modes([self.modes[0], *kept], [mode for mode in self.twins if mode in kept], self.rule)
+
 
 def default_starts(marginal: Marginal) -> int:
     """Fewer where each costs a search for every subject."""
@@ -62,35 +82,55 @@ def find_modes(
     marginal: Marginal, starts: int | None, seed: int, threads: int | None, window: float = _TOO_LIGHT
 ) -> list[Mode]:
     """The distinct modes within `window` of the highest, highest first."""
-    problem, coordinates = marginal.problem, marginal.coordinates
-    count = starts or default_starts(marginal)
-    natural = scattered_starts(problem, max(count, 4) * _SPARE_STARTS, np.random.default_rng([seed, 0]))
-    points = np.pad(marginal.population.inside(natural), ((0, 0), (0, coordinates.shared)))
-    signals = np.zeros(2, dtype=np.int64)
+    search, count = _Search(marginal, threads), starts or default_starts(marginal)
+    natural = scattered_starts(marginal.problem, max(count, 4) * _SPARE_STARTS, np.random.default_rng([seed, 0]))
+    points = np.pad(marginal.population.inside(natural), ((0, 0), (0, marginal.coordinates.shared)))
+    jobs = [partial(search.from_any, points[number::count]) for number in range(count)]
+    if marginal.coordinates.shared:  # the first start whitens them for all, so that heights compare
+        search.run([jobs.pop(0)])
+    search.run(jobs)
+    if not search.tops:
+        raise no_start_error(marginal.problem)
+    if count > 1:
+        search.run(
+            [partial(search.holding, *start) for start in twin_starts(marginal.population, search.tops[0].point)]
+        )
+    highest, *others = search.tops
+    return _distinct([highest, *(mode for mode in others if mode.is_top and mode.height > highest.height - window)])
 
-    def from_start(number: int, like: Climber | None) -> tuple[Mode, bool]:
-        for point in points[number::count]:
-            climber = Climber(marginal, like)
-            if climber.search is not None:
-                climber.arrays["start"][:] = 0
-            top, height, ended = climber.climb(point, signals) if like else climb_with_shared(climber, point, signals)
-            if np.isfinite(height):
+
+class _Search:
+    def __init__(self, marginal: Marginal, threads: int | None) -> None:
+        self.marginal, self.threads = marginal, threads
+        self.signals = np.zeros(2, dtype=np.int64)
+        self.tops: list[Mode] = []  # highest first
+
+    def run(self, jobs: list[Callable[[], Mode]]) -> None:
+        found = run_all(lambda job: job(), jobs, self.threads, on_interrupt=lambda: self.signals.fill(1))
+        self.tops = sorted((mode for mode in self.tops + found if np.isfinite(mode.height)), key=lambda m: -m.height)
+
+    def _climber(self) -> Climber:
+        climber = Climber(self.marginal)
+        if self.tops:
+            climber.arrays["shared_reference"][:] = self.tops[0].climber.arrays["shared_reference"]
+        return climber
+
+    def from_any(self, points: np.ndarray) -> Mode:
+        """From the first of these points where the density is finite."""
+        for point in points:
+            climber = self._climber()
+            top = climber.climb(point, self.signals) if self.tops else climb_with_shared(climber, point, self.signals)
+            if np.isfinite(top[1]):
                 break
-        return Mode(top, height, climber), ended
+        return Mode(*top, climber)
 
-    def run(numbers: range, like: Climber | None) -> list[tuple[Mode, bool]]:
-        return run_all(lambda number: from_start(number, like), numbers, threads, on_interrupt=lambda: signals.fill(1))
+    def holding(self, point: np.ndarray, held: list[int]) -> Mode:
+        climber = self._climber()
+        return Mode(*climber.climb(climber.climb(point, self.signals, held)[0], self.signals), climber, starts=0)
 
-    if coordinates.shared:  # one whitening for all starts, so that their heights compare
-        tops = run(range(1), None)
-        tops += run(range(1, count), tops[0][0].climber)
-    else:
-        tops = run(range(count), None)
-    tops = sorted((top for top in tops if np.isfinite(top[0].height)), key=lambda top: -top[0].height)
-    if not tops:
-        raise no_start_error(problem)
-    highest = tops[0][0]
-    return _distinct([highest, *(mode for mode, ended in tops[1:] if ended and mode.height > highest.height - window)])
+
+def posterior_modes(marginal: Marginal, starts: int | None, seed: int, threads: int | None) -> Modes:
+    return choose(find_modes(marginal, starts, seed, threads, _TOO_LIGHT_FOR_A_TWIN), marginal.problem)
 
 
 def dense_count(marginal: Marginal) -> int:
@@ -102,7 +142,7 @@ def _distinct(candidates: list[Mode]) -> list[Mode]:
     modes: list[Mode] = []
     for candidate in candidates:
         if (same := next((mode for mode in modes if _is_same_hill(mode, candidate)), None)) is not None:
-            same.starts += 1
+            same.starts += candidate.starts
         else:
             candidate.curvature = candidate.climber.curvature(candidate.point, dense_count(candidate.climber.marginal))
             modes.append(candidate)
@@ -113,7 +153,7 @@ def _is_same_hill(mode: Mode, lower: Mode) -> bool:
     """Whether the two are within a few standard deviations, or have no valley between them."""
     gap = lower.point - mode.point
     near = gap[: len(mode.curvature)]
-    if near @ mode.curvature @ near < 4 + 3 * (mode.height - lower.height):
+    if near @ mode.curvature @ near < 4 + len(near) + 3 * (mode.height - lower.height):
         return True
     return all(mode.climber.height(mode.point + share * gap) > lower.height - 0.5 for share in (0.5, 0.25, 0.75))
 
@@ -125,13 +165,15 @@ def choose(modes: list[Mode], problem: Problem) -> Modes:
     twins = [
         mode
         for mode in modes[1:]
-        if heaviest.log_mass - mode.log_mass < _DATA_CHOOSE
-        and population.users_log_prior(heaviest.point) - population.users_log_prior(mode.point) < _PRIORS_CHOOSE
-        and is_same_curve(problem, heaviest.values, mode.values)
+        if population.prior_weight(heaviest.point, False) - population.prior_weight(mode.point, False) < _PRIORS_CHOOSE
+        and are_twins(problem, heaviest.values, mode.values)
     ]
     if not twins:
         return Modes(modes, [], "")
     family = [heaviest, *twins]
-    [best], rule = preferred(problem.model, np.array([[mode.values for mode in family]]))
+    without_defaults = np.array([mode.log_mass - population.prior_weight(mode.point, True) for mode in family])
+    is_open = without_defaults > without_defaults.max() - _DATA_CHOOSE
+    [best], rule = preferred(problem.model, np.where(is_open[:, None], [mode.values for mode in family], np.nan)[None])
     chosen = family.pop(best)
-    return Modes([chosen, *(mode for mode in modes if mode is not chosen)], family, rule)
+    others = [mode for mode in modes if mode is not chosen]
+    return Modes([chosen, *others], family, rule if is_open.sum() > 1 else "the better fit to the subjects")

@@ -1,7 +1,6 @@
 """The No-U-Turn sampler: multinomial, built iteratively, with Stan's extra checks across subtrees.
 
-It moves in coordinates q whose metric is the identity: position = centre + A q, where A is a full matrix for the
-first few coordinates and diagonal for the rest. States live in a pool and are never copied; trees hold their slots.
+It moves in the coordinates q of `metric.py`. States live in a pool and are never copied; trees hold their slots.
 """
 
 import math
@@ -10,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.inference.calling import call_kernel
+from clinfit.inference.metric import Metric
 from clinfit.jit import jit, jit_inner
 from clinfit.model.density import EFFECTS
 
 MAX_DEPTH = 10
-POOL_SLOTS = 3 * (MAX_DEPTH + 2) + 2
+_POOL_SLOTS = 3 * (MAX_DEPTH + 2) + 2
 DIVERGENCE = 1000.0  # an error in the energy beyond this
 STATISTICS = ("log_density", "acceptance", "steps", "depth", "diverged", "failed", "energy")
 
@@ -33,52 +33,79 @@ class Target(NamedTuple):
     value: np.ndarray
 
 
-class Metric(NamedTuple):
-    centre: np.ndarray
-    dense: np.ndarray
-    diagonal: np.ndarray  # as long as `centre`; the entries that `dense` covers are not used
-
-
 class Pool(NamedTuple):
+    """States by slot, and the stack of trees that hold some of the slots."""
+
     q: np.ndarray
     momentum: np.ndarray
     force: np.ndarray  # the gradient by q
+    points: np.ndarray  # the population's part of the position
     effects: np.ndarray
     log_density: np.ndarray
+    trees: np.ndarray
+    weights: np.ndarray  # of each tree's states together
+
+
+def new_pool(q: np.ndarray, population: int, effects: int) -> Pool:
+    """With `q` in slot 0."""
+    arrays = [np.empty((_POOL_SLOTS, size)) for size in (len(q), len(q), len(q), population, effects)]
+    arrays[0][0] = q
+    stack = np.empty((MAX_DEPTH + 2, 4), dtype=np.int64), np.empty(MAX_DEPTH + 2)
+    return Pool(*arrays, np.empty(_POOL_SLOTS), *stack)  # type: ignore[call-arg]
 
 
 class Trace(NamedTuple):
     """What a run writes, one row a transition. An array with no columns is not wanted."""
 
-    q: np.ndarray  # the leading coordinates
-    force: np.ndarray
+    points: np.ndarray
     effects: np.ndarray
-    effect_places: np.ndarray
     statistics: np.ndarray
+    effect_places: np.ndarray
+    q: np.ndarray  # the coordinates under the dense metric
+    force: np.ndarray
     moments: np.ndarray  # over the run: the sums of q, its square, and the squared force
+
+
+@jit_inner
+def _add_along(vector: np.ndarray, directions: np.ndarray, detectors: np.ndarray, source: np.ndarray) -> None:
+    """vector += directions' detectors source"""
+    for k in range(len(directions)):
+        amount = 0.0
+        for i in range(len(vector)):
+            amount += detectors[k, i] * source[i]
+        for i in range(len(vector)):
+            vector[i] += amount * directions[k, i]
 
 
 @jit_inner
 def _evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
     q, force, position, gradient = pool.q[slot], pool.force[slot], target.position, target.gradient
-    centre, dense, diagonal = metric
+    centre, dense, diagonal, ridges, detectors = metric
+    moved = force  # free until the gradient is known
     for i in range(len(q)):
-        position[i] = centre[i] + diagonal[i] * q[i]
+        moved[i] = diagonal[i] * q[i]
     for i in range(len(dense)):
-        total = centre[i]
+        total = 0.0
         for j in range(len(dense)):
             total += dense[i, j] * q[j]
-        position[i] = total
+        moved[i] = total
+    for i in range(len(q)):
+        position[i] = centre[i] + moved[i]
+    _add_along(position, ridges, detectors, moved)
     target.table[EFFECTS] = pool.effects[slot].ctypes.data
     call_kernel(target.address, target.table.ctypes.data)
     pool.log_density[slot] = target.value[0]
+    for i in range(pool.points.shape[1]):
+        pool.points[slot, i] = position[i]
+    by_move = position  # free until the next call
     for i in range(len(q)):
-        force[i] = diagonal[i] * gradient[i]
-    for j in range(len(dense)):
-        total = 0.0
-        for i in range(len(dense)):
-            total += dense[i, j] * gradient[i]
-        force[j] = total
+        by_move[i] = gradient[i]
+    _add_along(by_move, detectors, ridges, gradient)
+    for i in range(len(q)):
+        force[i] = diagonal[i] * by_move[i] if i >= len(dense) else 0.0
+    for i in range(len(dense)):
+        for j in range(len(dense)):
+            force[j] += dense[i, j] * by_move[i]
 
 
 @jit_inner
@@ -132,9 +159,9 @@ def _free_slot(trees: np.ndarray, count: int) -> int:
 
 
 @jit_inner
-def _merge(pool: Pool, trees: np.ndarray, weights: np.ndarray, top: int, direction: float, uniform: float) -> bool:
+def _merge(pool: Pool, top: int, direction: float, uniform: float) -> bool:
     """Join the top tree to the one before it, and say whether the two together turn back."""
-    old, new = trees[top - 1], trees[top]
+    old, new, weights = pool.trees[top - 1], pool.trees[top], pool.weights
     # The whole trajectory favours its newest half, which carries a draw further; subtrees choose without bias.
     if uniform * (weights[0] if top == 1 else weights[top - 1] + weights[top]) < weights[top]:
         old[_CHOSEN] = new[_CHOSEN]
@@ -158,12 +185,10 @@ def _transition(
     step: float,
     max_depth: int,
     rng: np.random.Generator,
-    trees: np.ndarray,
-    weights: np.ndarray,
     statistics: np.ndarray,
 ) -> int:
-    """Return the slot of the next draw. `trees` is a stack whose bottom is the whole trajectory so far."""
-    momentum = pool.momentum[current]
+    """Return the slot of the next draw. The bottom of the stack of trees is the whole trajectory so far."""
+    momentum, trees, weights = pool.momentum[current], pool.trees, pool.weights
     energy = -pool.log_density[current]
     for i in range(len(momentum)):
         momentum[i] = rng.standard_normal()
@@ -187,7 +212,7 @@ def _transition(
         weights[top] = math.exp(min(-error, 500.0))
         acceptance += min(weights[top], 1.0)
         while not stopped and top > 0 and trees[top, _SIZE] == trees[top - 1, _SIZE]:
-            stopped = _merge(pool, trees, weights, top, direction, rng.random())
+            stopped = _merge(pool, top, direction, rng.random())
             top -= 1
             depth += top == 0
     chosen = trees[0, _CHOSEN]
@@ -204,6 +229,8 @@ def _transition(
 @jit_inner
 def _record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
     q, force, effects, moments = pool.q[slot], pool.force[slot], pool.effects[slot], trace.moments
+    for i in range(trace.points.shape[1]):
+        trace.points[row, i] = pool.points[slot, i]
     for i in range(trace.q.shape[1]):
         trace.q[row, i] = q[i]
         trace.force[row, i] = force[i]
@@ -225,8 +252,6 @@ def run_chain(
     learning_rate: float,
     max_depth: int,
     rng: np.random.Generator,
-    trees: np.ndarray,
-    weights: np.ndarray,
     trace: Trace,
     signals: np.ndarray,
 ) -> tuple[int, float]:
@@ -242,7 +267,7 @@ def run_chain(
             break
         jittered = math.exp(log_step + _STEP_JITTER * (2 * rng.random() - 1))
         statistics = trace.statistics[row]
-        current = _transition(target, metric, pool, current, jittered, max_depth, rng, trees, weights, statistics)
+        current = _transition(target, metric, pool, current, jittered, max_depth, rng, statistics)
         log_step += learning_rate / math.sqrt(1 + row / 4) * (statistics[1] - wanted_acceptance)
         log_step = min(log_step, math.log(_LONGEST_STEP))
         late_steps += log_step * (row >= count // 2)

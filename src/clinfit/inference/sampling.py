@@ -7,9 +7,9 @@ import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.inference import convergence
-from clinfit.inference.chains import Chains, Run
+from clinfit.inference.chains import Chains, Run, Start
 from clinfit.inference.marginal import Marginal
-from clinfit.inference.modes import Modes, choose, find_modes
+from clinfit.inference.modes import Mode, Modes, posterior_modes
 from clinfit.inference.shared import climb_with_shared
 from clinfit.model.defaults import widen_default_priors
 from clinfit.model.problem import Problem
@@ -83,20 +83,20 @@ def sample_posterior(problem: Problem, settings: Settings, stopwatch: Stopwatch)
         with stopwatch.phase("compile"):
             marginal = Marginal(problem, with_data=not settings.prior_only)
         with stopwatch.phase("modes"):
-            modes = choose(find_modes(marginal, settings.starts, settings.seed, settings.threads), problem)
+            modes = posterior_modes(marginal, settings.starts, settings.seed, settings.threads)
         if is_last or not widen_default_priors(problem.model, modes.modes[0].values):
             break
     with stopwatch.phase("modes"):
-        mode = modes.modes[0]
-        point, curvature = mode.point, mode.curvature
-        if marginal.coordinates.shared:
-            point = climb_with_shared(mode.climber, point, np.zeros(2, dtype=np.int64))[0]
-            curvature = mode.climber.curvature(point, len(curvature))
-        whitening = mode.climber.whitening(point)
-        chains = Chains(
-            marginal, whitening, point, np.linalg.inv(curvature), settings.chains, settings.seed, settings.threads
-        )
-    return _Sampler(marginal, chains, settings, cap, stopwatch).posterior(modes)
+        chains = Chains(marginal, _start_at(modes.modes[0]), settings.chains, settings.seed, settings.threads)
+    return _Sampler(marginal, chains, settings, stopwatch).posterior(modes, cap)
+
+
+def _start_at(mode: Mode) -> Start:
+    point, curvature, climber = mode.point, mode.curvature, mode.climber
+    if climber.coordinates.shared:  # their whitening came from the first start, which may have found another mode
+        point = climb_with_shared(climber, point, np.zeros(2, dtype=np.int64))[0]
+        curvature = climber.curvature(point, len(curvature))
+    return Start(point, np.linalg.inv(curvature), climber.whitening(point))
 
 
 def _draws_cap(problem: Problem, settings: Settings) -> int:
@@ -113,57 +113,63 @@ def _draws_cap(problem: Problem, settings: Settings) -> int:
 
 
 class _Sampler:
-    def __init__(self, marginal: Marginal, chains: Chains, settings: Settings, cap: int, stopwatch: Stopwatch) -> None:
-        self.population, self.chains, self.settings, self.cap, self.stopwatch = (
-            marginal.population,
-            chains,
-            settings,
-            cap,
-            stopwatch,
-        )
+    def __init__(self, marginal: Marginal, chains: Chains, settings: Settings, stopwatch: Stopwatch) -> None:
+        self.population, self.chains = marginal.population, chains
+        self.settings, self.stopwatch = settings, stopwatch
         self.acceptances = list(_ACCEPTANCES)
+        self.retunings = 0
 
-    def posterior(self, modes: Modes) -> Posterior:
-        self._warm_up(1)
-        run, retunings = self._sample(self.settings.draws), 0
+    def posterior(self, modes: Modes, cap: int) -> Posterior:
+        """Take smaller steps against divergences, tune again against poor mixing, and otherwise draw more."""
+        run = self._fresh_run(self.settings.draws, is_first=True)
         while not (verdict := self._judge(run)).converged:
-            length = run.points.shape[1]
-            is_hopeless = retunings == _MOST_RETUNINGS and verdict.worst_rhat > _HOPELESS_RHAT
-            is_poor = verdict.least_ess < min(_POOR_ESS, 0.03 * run.points[..., :1].size)
-            if verdict.divergent_share > MOST_DIVERGENT and len(self.acceptances) > 1 and not is_hopeless:
+            is_poor = verdict.least_ess < min(_POOR_ESS, 0.03 * run.length * self.settings.chains)
+            if self.retunings == _MOST_RETUNINGS and verdict.worst_rhat > _HOPELESS_RHAT:
+                break
+            if verdict.divergent_share > MOST_DIVERGENT and len(self.acceptances) > 1:
                 self.acceptances.pop(0)
-            elif is_poor and retunings < _MOST_RETUNINGS:
-                retunings += 1
-            elif length < self.cap and not is_hopeless and verdict.divergent_share <= 5 * MOST_DIVERGENT:
-                wanted = length * min(max(1.3 * LEAST_ESS / (verdict.least_ess + 1e-9), 2), 4)
-                run = run.followed_by(self._sample(min(math.ceil(wanted), self.cap) - length))
-                continue
+                run = self._fresh_run(run.length)
+            elif is_poor and self.retunings < _MOST_RETUNINGS:
+                self.retunings += 1
+                run = self._fresh_run(run.length)
+            elif run.length < cap and verdict.divergent_share <= 2 * MOST_DIVERGENT:
+                wanted = run.length * min(max(1.3 * LEAST_ESS / (verdict.least_ess + 1e-9), 2), 4)
+                run = run.followed_by(self._sample(min(math.ceil(wanted), cap) - run.length))
             else:
                 break
-            with self.stopwatch.phase("warmup"):
-                self.chains.adapt_metric()
-            self._warm_up(2 + 2 * retunings)
-            run = self._sample(length)
         verdict.effect_rhats = verdict.effect_rhats or self._effect_rhats(run)
-        return Posterior(
-            run, self.population.natural(run.points), verdict, modes, self.acceptances[0], self.chains.step
-        )
+        natural = self.population.natural(run.points)
+        return Posterior(run, natural, verdict, modes.outside(run.points), self.acceptances[0], self.chains.step)
 
-    def _warm_up(self, length: int) -> None:
+    def _fresh_run(self, draws: int, is_first: bool = False) -> Run:
+        while True:
+            self._warm_up(is_first)
+            allowed = MOST_DIVERGENT * draws * self.settings.chains if len(self.acceptances) > 1 else math.inf
+            with self.stopwatch.phase("sampling"):
+                if (run := self.chains.sample(draws, allowed)) is not None:
+                    return run
+            self.acceptances.pop(0)
+            is_first = False
+
+    def _warm_up(self, is_first: bool) -> None:
         """Short, because the mode has already given a good metric, and the chains pool what they learn."""
-        scale = length * max(4 / self.settings.chains, 1)
+        scale = (1 + 2 * self.retunings) * max(4 / self.settings.chains, 1)
         first, *fitting, last = (math.ceil(scale * draws) for draws in _WARM_UP)
         acceptance = self.acceptances[0]
         with self.stopwatch.phase("warmup"):
+            if not is_first:
+                self.chains.adapt_metric()
             self.chains.tune(first, acceptance, max_depth=6)
             for draws in fitting:
                 self.chains.tune(draws, acceptance)
                 self.chains.adapt_metric()
-            self.chains.tune(last, acceptance)
+            self.chains.tune(last if is_first else 3 * last, acceptance)
 
     def _sample(self, draws: int) -> Run:
         with self.stopwatch.phase("sampling"):
-            return self.chains.sample(draws)
+            run = self.chains.sample(draws)
+        assert run is not None
+        return run
 
     def _judge(self, run: Run) -> Verdict:
         with self.stopwatch.phase("summary"):

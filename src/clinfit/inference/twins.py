@@ -1,5 +1,6 @@
 """Solutions that are one curve, such as those with ka and ke swapped, and the rule that chooses among them."""
 
+import math
 import re
 
 import numpy as np
@@ -7,14 +8,46 @@ import numpy as np
 from clinfit.graph import Node, substitute, symbols_in
 from clinfit.model.model import Model
 from clinfit.model.parameters import Role
-from clinfit.model.population import at_parameters
+from clinfit.model.population import Population, at_parameters
 from clinfit.model.problem import Problem
 
+_TWIN_FACTOR = 8.0
+_SMALL_SD = -2.0  # as a coordinate
+_RULED_OUT = 6.0  # by the user's prior, in log density
 _NAMED_LIKE_ABSORPTION = re.compile(r"(l|log|tv)?_?k_?(a|abs|01)", re.IGNORECASE)
 
 
-def is_same_curve(problem: Problem, first: np.ndarray, second: np.ndarray) -> bool:
-    """Group effects fall differently on twins, which moves their typical curves a little apart."""
+def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
+    """Points with the absorption rate much slower and much faster than at a mode, and the coordinates to hold.
+
+    A twin's hill is narrow, so scattered starts miss it. With absorption held on its other side, the rest swap over,
+    provided that the group effects are held too small to undo the move.
+    """
+    model, rate = population.model, _absorption(population.model)
+    leaves = [] if rate is None else symbols_in([rate])
+    if len(leaves) != 1:
+        return []
+    place = [parameter.symbol for parameter in model.free].index(leaves[0])
+    sds = [i for i, parameter in enumerate(model.free) if parameter.role is Role.SD]
+    noise = [i for i, parameter in enumerate(model.free) if parameter.is_noise and parameter.role is Role.VALUE]
+    starts = []
+    for factor in (1 / _TWIN_FACTOR, _TWIN_FACTOR):
+        values = population.natural(point)
+        is_magnitude = population.guesses[model.free[place]].is_magnitude
+        values[place] = values[place] * factor if is_magnitude else values[place] + math.log(factor)
+        moved = point.copy()
+        moved[place] = population.unconstrained(values)[place]
+        if population.prior_weight(moved, False) > population.prior_weight(point, False) - _RULED_OUT:
+            moved[sds], moved[noise] = _SMALL_SD, 0
+            starts.append((moved, [place, *sds]))
+    return starts
+
+
+def are_twins(problem: Problem, first: np.ndarray, second: np.ndarray) -> bool:
+    """Far apart, and yet one curve. Group effects fall differently on twins, which parts their typical curves a little."""
+    shapes_curve = [parameter.role is Role.VALUE and not parameter.is_noise for parameter in problem.model.free]
+    if not (np.abs(first - second) > 0.25 * np.maximum(np.abs(first), np.abs(second)))[shapes_curve].any():
+        return False
     tolerance = 0.1 if problem.model.groupings else 0.02
     curves = problem.curves.over(np.array([first, second]))
     used = [observed.used for observed in problem.observations.by_response]

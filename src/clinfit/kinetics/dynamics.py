@@ -8,13 +8,14 @@ from functools import reduce
 from clinfit.graph import ONE, ZERO, Node, substitute
 from clinfit.graph.functions import add_up, exp, frozen, is_finite, maximum, minimum, select
 from clinfit.graph.loops import Loop, branch
-from clinfit.graph.matrices import Vector, identity, lower_upper, solve_lower, solve_upper, transposed
+from clinfit.graph.matrices import Vector, dot, identity, lower_upper, solve_lower, solve_upper, transposed
 from clinfit.kinetics.events import Dose
 from clinfit.kinetics.linear import LinearModel
 from clinfit.kinetics.ode import Memory, OdeSolver
 from clinfit.kinetics.system import TIME, System, amount_in
 
 MOST_CYCLES = 5000  # dosing intervals in which an ODE must settle to its steady state
+MOST_CYCLES_LEAPT = 50_000
 
 # Takes a state through one dosing interval inside the given loop, and also returns the interval's length.
 Cycle = Callable[[Vector, Loop], tuple[Vector, Node]]
@@ -91,7 +92,7 @@ class ClosedForm(Dynamics):
 
 class Integrated(Dynamics):
     def __init__(self, system: System, slopes: Vector, observed: Sequence[Node], events: Loop) -> None:
-        self.events = events
+        self.events, self.leaps = events, system.leaps
         states = [amount_in(name) for name in system.compartments]
         self.solver = OdeSolver(states, slopes, [state in observed for state in states], system.tolerance)
 
@@ -116,6 +117,8 @@ class Integrated(Dynamics):
         """Repeat the cycle until what is left of the approach, judged by how fast changes shrink, is in tolerance."""
         cycles = Loop(MOST_CYCLES, self.events)
         state = [cycles.carry(value) for value in initial]
+        if self.leaps:
+            return self._leap_to_fixed_point(cycle, state, wanted, cycles)
         last_change, is_settled = cycles.carry(math.inf), cycles.carry(0)
         cycles.condition = wanted & ~is_settled & (last_change >= 0)
         later, _ = cycle(state, cycles)
@@ -129,3 +132,27 @@ class Integrated(Dynamics):
         cycles.update(last_change, change)
         fault = select(cycles.update(is_settled, change <= self.solver.tolerance * margin), 0, math.nan)
         return [cycles.update(old, new) + fault for old, new in zip(state, later, strict=True)]
+
+    def _leap_to_fixed_point(self, cycle: Cycle, state: Vector, wanted: Node, cycles: Loop) -> Vector:
+        """Aitken's method: once a single slow mode is left, sum the geometric series of its changes."""
+        last_steps = [cycles.carry(0) for _ in state]
+        passed, since_leap, cycles_left, is_settled = (cycles.carry(0) for _ in range(4))
+        cycles.condition = wanted & ~is_settled & (passed < MOST_CYCLES_LEAPT) & is_finite(add_up(state))
+        later, _ = cycle(state, cycles)
+        steps = [a - b for a, b in zip(later, state, strict=True)]
+        least = 1e-6 * reduce(maximum, map(abs, later)) + 1e-290
+        now, before = ([x / (abs(a) + least) for x, a in zip(xs, later, strict=True)] for xs in (steps, last_steps))
+        change, ratio = reduce(maximum, map(abs, now)), dot(now, before) / dot(before, before)
+        is_single_mode = (since_leap > 2) & (ratio * dot(now, before) > 0.9999 * dot(now, now))
+        ahead = select(ratio < 1, abs(ratio / (1 - ratio)), math.inf)
+        # No leap doubles the time or moves an amount by more than half, since the modes change on the way.
+        leap = select(is_single_mode & (ratio > 0.5), minimum(ahead, minimum(passed, 0.5 / change)), 0)
+        left = select(since_leap > 2, ahead, maximum(ahead, cycles_left))
+        cycles.update(cycles_left, select(leap > 0, ahead, cycles_left))
+        cycles.update(since_leap, select(leap > 0, 0, since_leap + 1))
+        cycles.update(passed, passed + 1 + leap)
+        for old, new in zip(last_steps, steps, strict=True):
+            cycles.update(old, new)
+        has_arrived = (change * (1 + left) <= self.solver.tolerance) | (change < 1e-13)
+        fault = select(cycles.update(is_settled, has_arrived), 0, math.nan)
+        return [cycles.update(old, a + leap * step) + fault for old, a, step in zip(state, later, steps, strict=True)]

@@ -10,6 +10,7 @@ from clinfit.kinetics.system import DEFAULT_TOLERANCE, amount_in
 from clinfit.language import Coding, Expr
 from clinfit.language.expressions import is_data
 from clinfit.model.compartments import Compartments
+from clinfit.model.infinities import with_bounded_exponents
 from clinfit.model.laws import FAMILIES, SCALE_PLACES, SPREADS, spelled_arguments
 from clinfit.model.model import Model, Sketch
 from clinfit.model.outline import Outline, outline_of
@@ -87,7 +88,7 @@ class _Binder:
         return model
 
     def expand(self, nodes: Sequence[Node]) -> list[Node]:
-        return substitute(nodes, self.meanings)
+        return with_bounded_exponents(substitute(nodes, self.meanings), self.scope.table)
 
     def _declare(self) -> None:
         declared = self.scope.declared
@@ -150,7 +151,7 @@ class _Binder:
         uses = {name: symbols_in([node], "predictor", "pk") for name, node in written.items()}
         try:
             for name in TopologicalSorter(uses).static_order():
-                [self.meanings[name]] = self.expand([written[name]])
+                [self.meanings[name]] = substitute([written[name]], self.meanings)
         except CycleError as error:
             name = next(node.detail[1] for node in error.args[1] if node.detail[0] == "predictor")
             raise self.predictors[name].source.error(f"`{name}` depends on itself, through an offset.") from None

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from clinfit.graph import as_node
+from clinfit.graph import ONE, as_node
 from clinfit.language import data_values
 from clinfit.model.guesses import Guess
 from clinfit.model.laws import SPREADS, Law
@@ -34,10 +34,9 @@ def set_default(parameter: Parameter, family: str, args: tuple[float, ...]) -> N
 
 
 def _reach_of_slopes(model: Model, parameter: Parameter, guesses: dict[Parameter, Guess], used: np.ndarray) -> float:
-    """How far slopes can move an intercept that lies outside the data, as at year 0."""
-    slopes = [
-        p for p in model.free if p.role is Role.SLOPE and p.owner == parameter.owner and parameter.role is Role.VALUE
-    ]
+    """How far slopes can move an intercept that lies outside the data, as at year 0; and likewise their sds."""
+    role = {Role.VALUE: Role.SLOPE, Role.SD: Role.SD}.get(parameter.role) if parameter.design is ONE else None
+    slopes = [p for p in model.free if p.role is role and p.owner == parameter.owner and p.design is not ONE]
     columns = [column[used & np.isfinite(column)] for column in data_values([p.design for p in slopes], model.table)]
     return math.hypot(
         *(guesses[p].unit * column.mean() for p, column in zip(slopes, columns, strict=True) if column.size)
@@ -48,7 +47,7 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
     if parameter.role is Role.CORRELATION:
         return "lkj", (1,)
     if parameter.role is Role.SD:
-        return "student_t", (3, 0, guess.unit)
+        return "student_t", (3, 0, math.hypot(guess.unit, reach))
     if parameter.link.name == "logit" and parameter.role is Role.VALUE:
         shape = 1 / (1 + reach / _WIDE)
         return "beta", (shape, shape)

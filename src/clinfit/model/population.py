@@ -164,13 +164,11 @@ class Population:
         """The coordinates of some values, with any that are out of bounds moved well inside."""
         return np.nan_to_num(self.unconstrained(natural), nan=0, posinf=0, neginf=0)
 
-    def users_log_prior(self, points: np.ndarray) -> np.ndarray:
-        """What the priors that the user wrote add to the density of the coordinates."""
-        given = [(p, p.prior) for p in self._bounds if p.prior is not None and not p.has_default_prior]
-        terms = [
-            law.distribution.log_density(p.symbol) + self._log_slopes[p] for p, law in given if law.family != "flat"
-        ]
-        return self.evaluate(substitute([add_up(terms)], self.values), points)[..., 0]
+    def prior_weight(self, point: np.ndarray, of_defaults: bool) -> float:
+        """What the default priors, or else those that the user wrote, add to the log density of the coordinates."""
+        chosen = [(p, p.prior) for p in self._bounds if p.prior is not None and p.has_default_prior == of_defaults]
+        terms = [law.distribution.log_density(p.symbol) + self._log_slopes[p] for p, law in chosen]
+        return float(self.evaluate(substitute([add_up(terms)], self.values), point)[0])
 
 
 def at_parameters(nodes: list[Node], model: Model, natural: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.kinetics.records import find_column, record_columns, refuse_rows, subjects_of
-from clinfit.language import Coding
+from clinfit.language import Coding, data_values
 from clinfit.model.binding import Options, bind, refuse_plain_regression
 from clinfit.model.compartments import Compartments
 from clinfit.model.defaults import set_default_priors
@@ -22,6 +22,7 @@ from clinfit.model.pointwise import Pointwise
 from clinfit.tables import Table
 from clinfit.text import counted
 
+_FAR_FROM_ZERO = 10  # standard deviations
 _ZERO_PROBES = (1.0, 0.03, 1e-6)  # multiples of the guesses; a curve that is 0 at all of them is 0 by its structure
 
 
@@ -99,6 +100,7 @@ def prepare(text: str, table: Table, options: Options, coding: Coding | None = N
     check_support(model, observations)
     set_default_priors(model, problem.guesses, observations.used)
     _note_censoring(problem)
+    _note_distant_slopes(model, observations.used)
     return problem
 
 
@@ -136,3 +138,13 @@ def _note_censoring(problem: Problem) -> None:
         model.notes.append(
             f"Censored: {(sides > 0).sum():,} below the limit (CENS 1) and {(sides < 0).sum():,} above it (CENS -1)."
         )
+
+
+def _note_distant_slopes(model: Model, used: np.ndarray) -> None:
+    for effect in model.effects:
+        column = data_values([effect.sd.design], model.table)[0][used]
+        if abs(column.mean()) > _FAR_FROM_ZERO * column.std() > 0:
+            model.notes.append(
+                f"`{effect.coefficient}` varies by {effect.grouping}, but its covariate lies far from 0, so the groups' "
+                f"intercepts describe a point outside the data. Centre it, as in `I(x - {column.mean():.4g})`."
+            )
