@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.analysis.curves import row_quantiles, spread_evenly
+from clinfit.analysis.curves import predicted_name, row_quantiles, spread_evenly
 from clinfit.analysis.result import Result, tails
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.graph import Node, evaluate, symbols_in
@@ -42,9 +42,7 @@ class _Column:
 
 def targets(model: Model) -> dict[str, Node]:
     """Each response that is a plain formula; where amounts are carried along, the parameters that depend on columns."""
-    named = {response.column: response.curve for response in model.responses}
-    if len(named) < len(model.responses):
-        named = {response.label: response.curve for response in model.responses}
+    named = {predicted_name(response): response.curve for response in model.responses}
     named = {name: node for name, node in named.items() if not symbols_in([node], "state", "time")}
     return named | {
         predictor.name: node

@@ -1,22 +1,37 @@
 """A model's curves and simulated responses over a fit's draws, and their intervals, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, fields
 from functools import partial
 
 import numpy as np
 
 from clinfit.analysis.drawing import draw_effects, draw_response, noise_nodes
-from clinfit.analysis.parts import MOST_CELLS, Cells, Part
+from clinfit.analysis.parts import MOST_CELLS, Cells, Part, parts
 from clinfit.analysis.result import Result, tails
+from clinfit.messages import progress
 from clinfit.model.layout import Layout
 from clinfit.model.model import Model
 from clinfit.model.pointwise import Pointwise
+from clinfit.model.responses import MEASURED, Response, split_rows
 from clinfit.parallel import run_all
 
 FRESH, NONE = -1, -2  # in place of a fitted effect: one drawn from the population, or 0
 
 _CHUNK_CELLS = 200_000  # what one job computes stays in the processor's cache
+
+
+def is_undone(response: Response) -> bool:
+    """Whether predictions are on the column's own scale. They are not where a transformation has no inverse."""
+    return response.transform is MEASURED or response.untransformed(MEASURED) is not MEASURED
+
+
+def predicted_name(response: Response) -> str:
+    """What a response's predictions are values of."""
+    if not is_undone(response):
+        return response.label
+    condition = split_rows(response.source.left)[1]
+    return response.column if condition is None else f"{response.column}[{condition.span.text}]"
 
 
 def spread_evenly(total: int, count: int) -> np.ndarray:
@@ -104,22 +119,32 @@ class Bands:
 
 
 def bands(
-    pieces: Iterable[tuple[Part, Cells]], draws: Draws, level: float, noise: bool, seed: int, threads: int | None
+    part: Part, cells: Cells, draws: Draws, level: float, noise: bool, seed: Sequence[int], threads: int | None
 ) -> Bands:
-    """For the cells of one piece after another."""
-    probabilities = (0.5, *tails(level))
-    found = []
-    for number, (part, cells) in enumerate(pieces):
-        curves = Curves(part.model, cells, noise)
-        summaries = [
-            _summarise(curves, part, kept, draws, probabilities, noise, (seed, number), threads)
-            for kept in slices(len(cells), 2 * MOST_CELLS // len(draws))
-        ]
-        found.append(np.concatenate([np.empty((5, 0)), *summaries], axis=1))
-        if point := draws.result.point:
-            sources = draws.sources[part.places]
-            found[-1][0] = curves.at(point["parameters"], np.append(point["effects"], [0, 0])[sources])
-    return Bands(*np.concatenate(found, axis=1))
+    """A part with too many cells to hold, as one subject's long record may be, is computed again for each slice."""
+    curves, probabilities = Curves(part.model, cells, noise), (0.5, *tails(level))
+    summaries = [
+        _summarise(curves, part, kept, draws, probabilities, noise, seed, threads)
+        for kept in slices(len(cells), 2 * MOST_CELLS // len(draws))
+    ]
+    found = np.concatenate(summaries, axis=1)
+    if point := draws.result.point:
+        found[0] = curves.at(point["parameters"], np.append(point["effects"], [0, 0])[draws.sources[part.places]])
+    return Bands(*found)
+
+
+def table_bands(
+    model: Model, cells: Cells, draws: Draws, level: float, noise: bool, seed: int, threads: int | None
+) -> Bands:
+    """A part of the table at a time."""
+    found, done = np.empty((len(fields(Bands)), len(cells))), 0
+    with progress("Predicting", len(cells)) as show:
+        for number, part in enumerate(parts(model, len(draws))):
+            positions, own = part.cells(cells)
+            if len(own):
+                found[:, positions] = astuple(bands(part, own, draws, level, noise, (seed, number), threads))
+            show(done := done + len(own))
+    return Bands(*found)
 
 
 def _summarise(
@@ -129,7 +154,7 @@ def _summarise(
     draws: Draws,
     probabilities: Sequence[float],
     noise: bool,
-    seed: tuple[int, ...],
+    seed: Sequence[int],
     threads: int | None,
 ) -> np.ndarray:
     held = np.empty((len(draws), kept.stop - kept.start))

@@ -60,7 +60,7 @@ def axis_values(model: Model, name: str) -> np.ndarray:
 
 
 def smooth_grid(model: Model, rows: np.ndarray, axis: str, points: int = 120) -> Grid | None:
-    """A fine grid over some whole subjects' rows. None if other columns change from row to row, so that no line exists."""
+    """A fine grid over some whole subjects' rows. None if other columns change too often for a line to exist."""
     model = with_plain_time(model)
     if model.has_records:
         source, x, series, is_added = _between_records(model, rows, points)
@@ -148,7 +148,7 @@ def time_after_dose(model: Model) -> np.ndarray:
         doses, record = dose_times(stretch)
         if len(doses):
             earlier, at_most = (np.searchsorted(doses, stretch.time, side) - 1 for side in ("left", "right"))
-            is_listed_above = (record[at_most] < np.arange(len(stretch))) & (
+            is_listed_above = (record[at_most] <= np.arange(len(stretch))) & (
                 stretch.time[record[at_most]] == stretch.time
             )
             latest = np.where(is_listed_above, at_most, earlier)

@@ -12,6 +12,7 @@ from clinfit.kinetics.records import read_records
 from clinfit.model.model import Model
 
 _MOST_DRAWS = 500
+_MOST_MARKS = 3000  # where there is no line to draw
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,15 @@ def individuals(
     rows = np.flatnonzero(np.isin(owner, codes)) if model.has_records else known.cells.row[is_own]
     rows = rows[np.isin(owner[rows], codes)]
     smooth = smooth_grid(model, rows, axis) if axis == examination.default_axis or not model.has_records else None
+    if smooth is None and not model.has_records:
+        rows = rows[spread_evenly(len(rows), min(len(rows), _MOST_MARKS))]
     grid = smooth or Grid(part_of(model, rows), axis_values(model, axis)[rows], owner[rows])
     cells = Cells(np.full(len(grid.x), response), np.arange(len(grid.x)))
     total = len(result.flat()[0])
     draws = Draws(
         result, spread_evenly(total, min(total, _MOST_DRAWS * (1 + 7 * noise))), np.arange(model.effect_count)
     )
-    found = bands([(grid.part, cells)], draws, level, noise, examination.seed, examination.threads)
+    found = bands(grid.part, cells, draws, level, noise, [examination.seed], examination.threads)
     typical = Curves(grid.part.model, cells, noise).at(result.typical_parameters)
     values = np.array(
         [grid.x, found.median if result.is_posterior else found.estimate, found.lower, found.upper, typical]

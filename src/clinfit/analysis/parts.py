@@ -9,7 +9,7 @@ from clinfit.kinetics.records import find_column, subjects_of
 from clinfit.language.expressions import cell_reader, column
 from clinfit.model.layout import Layout
 from clinfit.model.model import Model
-from clinfit.tables import Factor
+from clinfit.tables import Factor, Table
 
 MOST_CELLS = 16_000_000  # draws times rows that are held at once
 
@@ -92,11 +92,11 @@ def with_plain_time(model: Model) -> Model:
 
 
 def subjects_in(model: Model) -> tuple[str, Factor] | None:
-    """The name and levels of whatever tells subjects apart; None where the model knows of none."""
+    """The name and levels of whatever tells subjects apart; None where nothing does."""
     if model.has_records:
         return find_column(model.table, "ID") or "ID", subjects_of(model.table)
     if not model.groupings:
-        return None
+        return _subject_column(model.table)
     named = [g for g in model.groupings if _SUBJECT_NAMES.intersection(g.name.casefold().split(":"))]
     if named or len(model.groupings) == 1:
         chosen = min(named or model.groupings, key=lambda grouping: grouping.size)
@@ -104,3 +104,13 @@ def subjects_in(model: Model) -> tuple[str, Factor] | None:
         codes = Layout(model).subject_of_row
         chosen = next(grouping for grouping in model.groupings if grouping.factor.codes is codes)
     return chosen.name, chosen.factor
+
+
+def _subject_column(table: Table) -> tuple[str, Factor] | None:
+    """A model with no group effects may still be of repeated measurements."""
+    for name in table.names:
+        if name.casefold() in _SUBJECT_NAMES and name not in table.repeated_names:
+            factor = table.factor(name)
+            if factor.codes.min() >= 0 and 2 <= len(factor.levels) <= len(table) / 2:
+                return name, factor
+    return None

@@ -1,18 +1,17 @@
 """A fit's predictions on a table's rows: for fitted subjects, new ones or the typical one."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from clinfit.analysis.curves import FRESH, NONE, Bands, Draws, bands, spread_evenly
-from clinfit.analysis.parts import Cells, Part, parts, subjects_in
+from clinfit.analysis.curves import FRESH, NONE, Bands, Draws, is_undone, predicted_name, spread_evenly, table_bands
+from clinfit.analysis.parts import Cells, subjects_in
 from clinfit.analysis.result import Result
 from clinfit.analysis.summary import listed
 from clinfit.errors import ClinfitError
-from clinfit.messages import note, progress
+from clinfit.messages import note
 from clinfit.model.layout import is_nested
 from clinfit.model.model import Model
 from clinfit.model.observations import check_complete, observation_rows, response_rows
@@ -113,25 +112,17 @@ def predict_rows(
     is_unclaimed = ~np.any(claimed, axis=0)
     cells = Cells.where([claimed[0] | is_unclaimed, *claimed[1:]])
     chosen = Draws(result, _chosen_draws(result, len(cells), draws), sources)
-    positions = []
-
-    def pieces() -> Iterator[tuple[Part, Cells]]:
-        with progress("Predicting", len(cells)) as show:
-            for part in parts(model, len(chosen)):
-                where, own = part.cells(cells)
-                positions.append(where)
-                yield part, own
-                show(sum(map(len, positions)))
-
-    found = bands(pieces(), chosen, level, noise, seed, threads)
+    found = table_bands(model, cells, chosen, level, noise, seed, threads)
     is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
-    order = np.argsort(np.concatenate(positions))
-    columns = _columns(found, order, is_observation[cells.row], is_unclaimed[cells.row])
+    columns = _columns(found, is_observation[cells.row], is_unclaimed[cells.row])
     frame = model.table.frame.select((table or result.recipe.table).names)
     if len(cells) > len(frame):
         frame = frame[cells.row]
+    for response in model.responses:
+        if not is_undone(response):
+            note(f"These are predictions of `{response.label}`, not of `{response.column}`.")
     if len(model.responses) > 1:
-        names = pl.Series("response", [response.label for response in model.responses]).gather(cells.response)
+        names = pl.Series("response", [predicted_name(response) for response in model.responses]).gather(cells.response)
         columns.insert(0, names.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
     return with_added(frame, columns)
 
@@ -152,9 +143,9 @@ def _chosen_draws(result: Result, cells: int, asked: int | None) -> np.ndarray:
     return spread_evenly(total, count)
 
 
-def _columns(found: Bands, order: np.ndarray, is_observation: np.ndarray, is_unclaimed: np.ndarray) -> list[pl.Series]:
+def _columns(found: Bands, is_observation: np.ndarray, is_unclaimed: np.ndarray) -> list[pl.Series]:
     """A value is null where none applies, and NaN where the model failed to give one."""
-    failed = found.failed[order]
+    failed = found.failed
     is_lost = failed > _MOST_FAILED
     applies = np.where(is_observation, ~is_unclaimed, ~is_lost)
     if count := int((applies & is_lost).sum()):
@@ -162,6 +153,6 @@ def _columns(found: Bands, order: np.ndarray, is_observation: np.ndarray, is_unc
     elif count := int((applies & (failed > 0)).sum()):
         note(f"On {counted(count, 'row')}, up to {failed[applies].max():.2%} of draws gave no value and are left out.")
     return [
-        pl.Series(name, np.where(is_lost, np.nan, getattr(found, name)[order])).set(pl.Series(~applies), None)
+        pl.Series(name, np.where(is_lost, np.nan, getattr(found, name))).set(pl.Series(~applies), None)
         for name in ("estimate", "lower", "upper", "median")
     ]

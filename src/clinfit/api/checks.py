@@ -83,6 +83,7 @@ def check(
     *,
     only: str | Sequence[str] | None = None,
     replicates: int = REPLICATES,
+    refit: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     report: PathLike | None = None,
@@ -90,9 +91,10 @@ def check(
     """Leave-one-out, predictive checks, residuals, shrinkage and the priors' weight, and what deserves attention.
 
     `only` chooses among "loo", "subjects", "predictive", "residuals" and "priors". `report` writes the fit's page.
+    `refit` fits again without each observation or subject whose Pareto shape is too large, up to ten of each.
     """
     check_output(report, [fit])
-    examination = Examination(as_fit(fit).result, replicates, seed, threads)
+    examination = Examination(as_fit(fit).result, replicates, seed, threads, refit)
     names = [name.strip() for name in only.split(",")] if isinstance(only, str) else only
     checks = Checks(examination, findings(examination, names))
     if report is not None:
@@ -120,12 +122,13 @@ class Comparison(_Printed):
 def compare(
     *fits: Fit | PathLike | Mapping[str, Fit | PathLike],
     by: Unit | None = None,
+    refit: bool = False,
     seed: int | None = None,
     threads: int | None = None,
 ) -> Comparison:
     """Rank fits of the same observations: posteriors by leave-one-out, and point fits by AIC. A dict names them.
 
-    `by` leaves out each "observation", which is the default, or each "subject".
+    `by` leaves out each "observation", which is the default, or each "subject". `refit` is as in `check`.
     """
     if by not in (None, "observation", "subject"):
         raise ClinfitError(f"by must be `observation` or `subject`, not `{by}`.")
@@ -136,5 +139,5 @@ def compare(
             named[f"{name} ({number})" if name in named else name] = fit
     if len(named) < 2:
         raise ClinfitError("Comparing needs at least two fits.")
-    examined = {name: Examination(as_fit(fit).result, seed=seed, threads=threads) for name, fit in named.items()}
+    examined = {name: Examination(as_fit(fit).result, REPLICATES, seed, threads, refit) for name, fit in named.items()}
     return Comparison(compare_fits(examined, by))

@@ -10,6 +10,7 @@ def check(
     *,
     only: str | None = None,
     replicates: int = 1000,
+    refit: bool = False,
     rows: bool = False,
     seed: int | None = None,
     threads: int | None = None,
@@ -28,6 +29,8 @@ def check(
         How many times the predictive check and NPDE simulate the study.
     rows
         Print each observation's predictions, residuals and Pareto shape as CSV instead.
+    refit
+        Fit again without each observation or subject whose Pareto shape is too large, up to ten of each.
     seed
         For the simulations; the fit's own by default.
     threads
@@ -37,7 +40,9 @@ def check(
     json
         Print one JSON document instead.
     """
-    checks = clinfit.check(fit, only=only, replicates=replicates, seed=seed, threads=threads, report=report)
+    checks = clinfit.check(
+        fit, only=only, replicates=replicates, refit=refit, seed=seed, threads=threads, report=report
+    )
     if rows:
         show_rows(checks.rows(), json)
     else:

@@ -9,6 +9,7 @@ from clinfit.cli.output import UNTRUSTED, show
 def compare(
     *fits: str,
     by: Literal["observation", "subject"] | None = None,
+    refit: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     json: bool = False,
@@ -21,6 +22,8 @@ def compare(
         Two or more files from `fit --out`.
     by
         Leave out each observation (the default), or each whole subject.
+    refit
+        Fit again without each observation or subject whose Pareto shape is too large, up to ten.
     seed
         For integrating out subjects' effects; each fit's own by default.
     threads
@@ -28,6 +31,6 @@ def compare(
     json
         Print one JSON document instead.
     """
-    comparison = clinfit.compare(*fits, by=by, seed=seed, threads=threads)
+    comparison = clinfit.compare(*fits, by=by, refit=refit, seed=seed, threads=threads)
     show(comparison, json)
     return 0 if comparison.converged else UNTRUSTED

@@ -144,7 +144,8 @@ class Climber:
             return 0.0
         values = self.marginal.population.natural(np.array([point, *points]))[:, places]
         by_log_value = np.log(np.diag(values[1:]) / values[0])
-        found = np.maximum([-0.5 * (probed - logs[0])[is_informed].mean() for probed in logs[1:]] / by_log_value, 0)
+        informed = np.array(logs)[:, is_informed]
+        found = np.maximum(-0.5 * (informed[1:] - informed[0]).mean(axis=1) / by_log_value, 0)
         found = np.nan_to_num(found / max(found.sum(), 1))
         change = np.abs(found - shares).max()
         shares[:] = found

@@ -7,7 +7,7 @@ import numpy as np
 
 from clinfit.analysis.checks.examination import Examination
 from clinfit.analysis.checks.integration import Subjects
-from clinfit.analysis.checks.loo import LeftOut, leave_subjects_out, standard_error, subject_jacobians
+from clinfit.analysis.checks.loo import LeftOut, standard_error, subject_jacobians
 from clinfit.analysis.summary import listed
 from clinfit.errors import ClinfitError
 
@@ -130,8 +130,7 @@ def _subjects_for(examination: Examination, owner: np.ndarray | None) -> tuple[S
 
 def _by_subject(examination: Examination, owner: np.ndarray | None) -> LeftOut:
     subjects, order = _subjects_for(examination, owner)
-    arguments = (subjects, examination.effects, examination.seed, examination.threads)
-    return leave_subjects_out(examination.result, examination.measurements, *arguments).take(order)
+    return examination.leave_out(subjects).take(order)
 
 
 def _by_aic(examination: Examination, owner: np.ndarray | None) -> tuple[dict[str, Any], np.ndarray]:
@@ -156,6 +155,6 @@ def _remarks(rows: list[dict[str, Any]], has_subjects: bool) -> Iterator[str]:
     if failed := [row["name"] for row in rows if not row["converged"]]:
         yield f"{listed(failed)} did not converge, so do not trust this ranking."
     if shaky := [row["name"] for row in rows if row.get("unreliable")]:
-        yield f"Some Pareto shapes of {listed(shaky)} are too large, which makes an elpd too hopeful. `check` names them."
+        yield f"Some Pareto shapes of {listed(shaky)} are too large, so the elpd is too hopeful. Try --refit."
     if has_subjects:
-        yield "This judges further observations of the same subjects. For new subjects, as in choosing covariates, use --by subject."
+        yield "This judges further observations of the same subjects. To choose covariates, use --by subject."

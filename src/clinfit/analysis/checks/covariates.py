@@ -89,7 +89,7 @@ def _relation(effect: Effect, name: str, y: np.ndarray, x: np.ndarray, labels: t
 
 
 def _chi_square_tail(statistic: float, freedom: int) -> float:
-    """The finite series for whole degrees of freedom, at least 1. SciPy's takes longer to import than a check to run."""
+    """The finite series for whole degrees of freedom, at least 1; it spares the import of SciPy."""
     half, freedom = statistic / 2, max(freedom, 1)
     powers = np.arange(freedom % 2 / 2, freedom / 2 - 0.25)
     series = sum(math.exp(k * math.log(max(half, 1e-300)) - half - math.lgamma(k + 1)) for k in powers)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,11 @@ from clinfit.errors import ClinfitError
 from clinfit.language import Scope, parse_expression
 from clinfit.language.expressions import categories
 from clinfit.model.layout import is_nested
+from clinfit.model.parameters import Effect
 from clinfit.parallel import choose_seed, thread_count
+
+if TYPE_CHECKING:
+    from clinfit.analysis.checks.refits import Refitter
 
 REPLICATES = 1000
 PREDICTION, AFTER_DOSE = "prediction", "time after dose"  # axes that are not columns
@@ -31,7 +35,12 @@ _MOST_STRATA = 6  # a number with more values is split at its median
 
 class Examination:
     def __init__(
-        self, result: Result, replicates: int = REPLICATES, seed: int | None = None, threads: int | None = None
+        self,
+        result: Result,
+        replicates: int = REPLICATES,
+        seed: int | None = None,
+        threads: int | None = None,
+        refit: bool = False,
     ) -> None:
         if not _FEWEST_REPLICATES <= replicates <= _MOST_REPLICATES:
             raise ClinfitError(
@@ -40,6 +49,7 @@ class Examination:
         self.result, self.model, self.count, self.threads = result, result.model, replicates, thread_count(threads)
         self.seed = choose_seed(result.report["seed"] if seed is None else seed)
         self.is_prior: bool = result.report.get("prior_only", False)
+        self.refit = refit
         self.measurements = Measurements.of(result.problem)
 
     @cached_property
@@ -68,7 +78,7 @@ class Examination:
 
     @cached_property
     def replicates(self) -> Replicates:
-        """All effects are drawn afresh, but for a grouping that subjects share, such as the sites, which stay as fitted."""
+        """Subjects' effects are drawn afresh. Those that subjects share, such as a site's, stay as fitted."""
         model, result = self.model, self.result
         sources = np.arange(model.effect_count)
         for grouping in model.groupings:
@@ -90,17 +100,26 @@ class Examination:
         self.require_posterior("Leave-one-out")
         return leave_observations_out(self.result, self.measurements, self.threads)
 
-    @property
+    @cached_property
     def loo(self) -> LeftOut:
-        return self._left_out[0]
+        left_out = self._left_out[0]
+        return self._refitter().observations(left_out) if self.refit else left_out
 
     @cached_property
     def subject_loo(self) -> LeftOut | None:
         self.require_posterior("Leave-one-out")
         if self.subjects is None or len(np.unique(self.measurements.subject)) < 2:
             return None
-        arguments = (self.subjects, self.effects, self.seed, self.threads)
-        return leave_subjects_out(self.result, self.measurements, *arguments)
+        return self.leave_out(self.subjects)
+
+    def leave_out(self, subjects: Subjects) -> LeftOut:
+        left_out = leave_subjects_out(self.result, self.measurements, subjects, self.effects, self.seed, self.threads)
+        return self._refitter().subjects(left_out, subjects, self.effects) if self.refit else left_out
+
+    def _refitter(self) -> "Refitter":
+        from clinfit.analysis.checks.refits import Refitter  # loads the sampler
+
+        return Refitter(self.result, self.measurements, self.seed, self.threads)
 
     @cached_property
     def priors(self) -> dict[str, dict[str, Any]]:
@@ -114,16 +133,20 @@ class Examination:
     def shrinkage(self) -> dict[str, float]:
         """In percent: by how much less the effects, and the individual residuals, spread than the model says."""
         model, found = self.model, {}
-        values = dict(zip(model.free, self.result.typical_parameters, strict=True))
         for grouping in model.groupings:
-            if len(observed := np.unique(grouping.factor.codes[self.measurements.cells.row])) > 1:
-                for effect in grouping.effects:
+            observed = np.unique(grouping.factor.codes[self.measurements.cells.row])
+            for effect in grouping.effects:
+                if len(observed) > 1 and (sd := self.sd_of(effect)) > 0:
                     spread = self.effects[model.effect_slices[effect]][observed].std(ddof=1)
-                    found[effect.sd.name] = float(100 * (1 - spread / values.get(effect.sd, effect.sd.fixed)))
+                    found[effect.sd.name] = float(100 * (1 - spread / sd))
         iwres = self.centre.iwres[np.isfinite(self.centre.iwres)]
         if found and len(iwres) > 1:
             found["residuals"] = float(100 * (1 - iwres.std(ddof=1)))
         return found
+
+    def sd_of(self, effect: Effect) -> float:
+        fixed = effect.sd.fixed
+        return float(self.centre.parameters[self.model.free.index(effect.sd)]) if fixed is None else fixed
 
     def require_posterior(self, what: str) -> None:
         if not self.result.is_posterior:

@@ -5,13 +5,17 @@ A sentence needs both a departure that chance would rarely give and one large en
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from clinfit.analysis.checks.examination import PREDICTION, Examination
+from clinfit.analysis.checks.loo import LeftOut
 from clinfit.analysis.checks.priors import SENSITIVE
+from clinfit.analysis.checks.psis import FEWEST_DRAWS
 from clinfit.analysis.checks.vpc import bin_numbers, misses
+from clinfit.analysis.curves import NONE, table_bands
 from clinfit.analysis.summary import listed
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.text import counted, number
@@ -25,6 +29,8 @@ _LEAST_SPREAD_RATIO = 1.25
 _OUTLIER = 4.0
 _HIGH_SHRINKAGE = 30
 _MOST_FAILED = 0.01
+_MOSTLY = 0.75
+_HEAVY = 1  # a Pareto shape at which the weights have no mean
 _NAMED = 3
 
 
@@ -38,6 +44,8 @@ def findings(examination: Examination, only: Collection[str] | None = None) -> d
         wanted &= {"predictive"}
     elif not examination.result.is_posterior:
         wanted &= {"predictive", "residuals"}
+    elif not only and len(examination.result.flat()[0]) < FEWEST_DRAWS:
+        wanted = {"predictive", "residuals"}
     if not wanted:
         examination.require_posterior("That check")
     found: dict[str, Any] = {key: report.get(key) for key in ("method", "rows", "aic", "bic")}
@@ -51,6 +59,7 @@ def findings(examination: Examination, only: Collection[str] | None = None) -> d
     found["shrinkage"] = examination.shrinkage if "residuals" in wanted else None
     found["priors"] = examination.priors if "priors" in wanted else None
     found["attention"] = list(_attention(examination, found))
+    found["notes"] = list(_approximations(examination, found))
     return found
 
 
@@ -95,6 +104,8 @@ def _attention(examination: Examination, found: dict[str, Any]) -> Iterator[str]
         yield "The fit did not converge, so none of these checks can be trusted."
     if predictive := found["predictive"]:
         yield from _about_replicates(predictive, examination.is_prior)
+    if examination.is_prior:
+        yield from _about_prior_curve(examination)
     if found["residuals"]:
         for response in range(len(examination.model.responses)):
             yield from _about_npde(examination, response)
@@ -119,6 +130,21 @@ def _about_replicates(predictive: dict[str, Any], is_prior: bool) -> Iterator[st
             f"Simulated studies do not look like this one: {predictive['outside']} of the predictive check's "
             f"{predictive['statistics']} statistics lie outside their 95% bands."
         )
+
+
+def _about_prior_curve(examination: Examination) -> Iterator[str]:
+    """A wide prior on the noise can hold the data while the curve itself cannot reach them."""
+    known, draws = examination.measurements, examination.replicates.draws
+    typical = replace(draws, sources=np.full(len(draws.sources), NONE))
+    found = table_bands(examination.model, known.cells, typical, 0.95, False, examination.seed, examination.threads)
+    for response in np.unique(known.cells.response[~known.is_discrete]):
+        own = known.cells.response == response
+        for word, is_beyond in (("above", known.value > found.upper), ("below", known.value < found.lower)):
+            if (share := is_beyond[own].mean()) > _MOSTLY:
+                yield (
+                    f"{share:.0%} of `{known.label(response)}` lies {word} the 95% interval that the priors give the "
+                    "typical subject's curve. Check the priors' scales and units."
+                )
 
 
 def _about_npde(examination: Examination, response: int) -> Iterator[str]:
@@ -195,31 +221,44 @@ def _about_effects(examination: Examination) -> Iterator[str]:
         )
 
 
+def _heavy(left_out: LeftOut) -> np.ndarray:
+    return np.argsort(-left_out.pareto_k)[: (left_out.pareto_k > _HEAVY).sum()]
+
+
 def _about_leaving_out(examination: Examination, found: dict[str, Any]) -> Iterator[str]:
-    measurements = examination.measurements
-    if found["loo"] and len(rows := examination.loo.unreliable):
-        names = _some([measurements.name(i) for i in rows[:_NAMED]], len(rows))
-        advice = " With few observations a subject this is usual; compare models by subject." * (
-            len(rows) > _NAMED and measurements.subject_name is not None
-        )
-        yield (
-            f"Leave-one-out is unreliable for {counted(len(rows), 'observation')} that the fit leans on heavily "
-            f"(Pareto k above {found['loo']['pareto_limit']:.2g}): {names}.{advice}"
-        )
-    if found["subject_loo"] and examination.subject_loo and len(units := examination.subject_loo.unreliable):
-        labels = [measurements.subject_labels[code] for code in np.unique(measurements.subject)[units[:_NAMED]]]
-        yield (
-            f"The population's estimates lean heavily on {measurements.subject_name} {_some(labels, len(units))} "
-            f"(Pareto k above {found['subject_loo']['pareto_limit']:.2g}), so leave-one-subject-out is only approximate."
-        )
+    """Where subjects have effects of their own, it is usual for many single observations to weigh heavily."""
+    known = examination.measurements
+    if found["loo"] and len(rows := _heavy(examination.loo)):
+        is_usual = examination.model.groupings and found["loo"]["unreliable"] + found["loo"]["refitted"] > _NAMED
+        if not is_usual:
+            names = _some([known.name(row) for row in rows[:_NAMED]], len(rows))
+            yield f"The fit leans heavily on {names} (Pareto k above {_HEAVY}). Check the data there."
+    if found["subject_loo"] and (left_out := examination.subject_loo):
+        codes = np.unique(known.subject)
+        labels = [known.subject_labels[codes[unit]] for unit in _heavy(left_out)]
+        if labels:
+            yield (
+                f"The population's estimates lean heavily on {known.subject_name} "
+                f"{_some(labels[:_NAMED], len(labels))} (Pareto k above {_HEAVY}). Check the data there."
+            )
+
+
+def _approximations(examination: Examination, found: dict[str, Any]) -> Iterator[str]:
+    """Limits of the checks themselves, which say little about the model."""
+    for key, unit in (("loo", "observation"), ("subject_loo", "subject")):
+        if (loo := found[key]) and loo["unreliable"]:
+            is_usual = key == "loo" and examination.model.groupings and loo["unreliable"] > _NAMED
+            usual = " That is usual with few observations a subject; compare models by subject."
+            advice = usual if is_usual else " `check --refit` leaves them out for real." * (not examination.refit)
+            yield (
+                f"For {counted(loo['unreliable'], unit)}, Pareto k is above {loo['pareto_limit']:.2g}, so the elpd by "
+                f"{unit} is probably too high.{advice}"
+            )
 
 
 def _about_priors(priors: dict[str, dict[str, Any]]) -> Iterator[str]:
-    leaning = {name: row for name, row in priors.items() if row["prior_sensitivity"] > 2 * SENSITIVE}
     far = [name for name, row in priors.items() if abs(row["prior_percentile"] - 50) > 49 and not row["default_prior"]]
     if far:
-        yield f"The estimate of {listed(far)} lies in the outer 1% of its prior. Check that the prior says what you mean."
-    if pulled := [name for name, row in leaning.items() if row["likelihood_sensitivity"] > SENSITIVE]:
-        yield f"Both the priors and the data move {listed(pulled)}: weaker priors would change the answer."
-    if held := [name for name in leaning if name not in pulled]:
-        yield f"The priors, more than the data, settle {listed(held)}."
+        yield f"The data put {listed(far)} in the outer 1% of the prior. Check that the prior says what you mean."
+    if leaning := [name for name, row in priors.items() if row["prior_sensitivity"] > 2 * SENSITIVE]:
+        yield f"The posterior of {listed(leaning)} leans on the priors: weaker ones would change it."

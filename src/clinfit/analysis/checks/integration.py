@@ -79,17 +79,21 @@ class Subjects:
         samples: int,
         seed: int,
         threads: int | None,
+        use_drawn: bool = True,
     ) -> np.ndarray:
         """By draw and subject, the log-likelihood by importance sampling around the subject's mode under that draw.
 
-        The draw's own effects are one of the samples. That makes the reciprocal, which is what leaving the subject out
-        weighs by, unbiased however few the samples are (Andrieu and Roberts 2009).
+        With `use_drawn`, the draw's own effects are one of the samples. That makes the reciprocal, which is what
+        leaving the subject out weighs by, unbiased however few the samples are (Andrieu and Roberts 2009).
         """
         kernel, positions = self._integral, self._positions(parameters, effects)
         found, count = np.empty((len(parameters), len(self._lane_of))), len(self.coordinates.entries)
 
         def integrate(some: slice) -> None:
-            call, rng = kernel.bind(samples=np.array([float(samples)])), np.random.default_rng([seed, some.start])
+            call, rng = (
+                kernel.bind(samples=np.array([samples, use_drawn], float)),
+                np.random.default_rng([seed, some.start]),
+            )
             arrays, search = call.arrays, None
             if self._search is not None:
                 search = self._search.bind(**arrays, start=self._own(start), tolerance=np.array([_PROPOSAL_TOLERANCE]))
@@ -113,7 +117,7 @@ class Subjects:
         return self._in_lanes(effects)[self.coordinates.shared :]
 
     def _positions(self, parameters: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """With no reference to whiten by, a shared level's coordinates are L' effects, where L L' is their precision."""
+        """With no reference, a shared level's coordinates are L' effects, where L L' is their precision."""
         model, columns = self.model, [self._parts[1].unconstrained(parameters)]
         for grouping in self.layout.shared:
             factor = np.linalg.cholesky(np.linalg.inv(covariance(model, [grouping], parameters)))
@@ -126,7 +130,7 @@ class Subjects:
         program, lanes, count = Program(*self._parts), self.layout.lanes, len(self.coordinates.entries)
         modes, drawn = Buffer("modes", self.coordinates.local), Buffer("drawn", self.coordinates.local)
         reference = Buffer("reference", sum(reference_fields(self.coordinates)) * lanes.count)
-        samples, normals = Buffer("samples", 1), Buffer("normals", MOST_SAMPLES * count)
+        samples, normals = Buffer("samples", 2), Buffer("normals", MOST_SAMPLES * count)
         integral = Buffer("integral", lanes.count)
 
         def fields(buffer: Buffer, size: int) -> Vector:
@@ -139,7 +143,7 @@ class Subjects:
         loop = Loop(MOST_SAMPLES if count else 1, lanes.blocks)
         loop.condition = loop.index < samples.scalar(0)
         z = [
-            select(loop.index < 1, dot(row, offsets), normals.gather(loop.index * count + i, loop))
+            select(loop.index < samples.scalar(1), dot(row, offsets), normals.gather(loop.index * count + i, loop))
             for i, row in enumerate(transposed(factor))
         ]
         effects = [centre + offset for centre, offset in zip(mode, solve_transposed(factor, z), strict=True)]

@@ -30,15 +30,16 @@ class LeftOut:
     p: np.ndarray
     pareto_k: np.ndarray
     draws: int
+    is_exact: np.ndarray  # whether a real refit gave the elpd
 
     @property
     def unreliable(self) -> np.ndarray:
         """The units whose estimate cannot be trusted, the worst first."""
         order = np.argsort(-self.pareto_k, kind="stable")
-        return order[~(self.pareto_k[order] <= pareto_limit(self.draws))]
+        return order[~(self.is_exact | (self.pareto_k <= pareto_limit(self.draws)))[order]]
 
     def take(self, units: np.ndarray) -> "LeftOut":
-        return LeftOut(self.elpd[units], self.p[units], self.pareto_k[units], self.draws)
+        return LeftOut(self.elpd[units], self.p[units], self.pareto_k[units], self.draws, self.is_exact[units])
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -50,6 +51,7 @@ class LeftOut:
             "max_pareto_k": float(self.pareto_k.max()),
             "pareto_limit": pareto_limit(self.draws),
             "unreliable": len(self.unreliable),
+            "refitted": int(self.is_exact.sum()),
         }
 
 
@@ -75,13 +77,14 @@ def leave_observations_out(
     for part in parts(result.model, count):
         positions, cells = part.cells(measurements.cells)
         if len(cells):
-            values = _log_likelihoods(part, cells, draws, threads)
+            values = log_likelihoods(part, cells, draws, threads)
             found[:, positions] = by_cell(leave_out, values, threads)
             totals += values.sum(axis=1)
-    return LeftOut(found[0] + log_jacobians(result.problem, measurements), found[1], found[2], count), totals
+    elpd = found[0] + log_jacobians(result.problem, measurements)
+    return LeftOut(elpd, found[1], found[2], count, np.zeros(len(elpd), dtype=bool)), totals
 
 
-def _log_likelihoods(part: Part, cells: Cells, draws: Draws, threads: int | None) -> np.ndarray:
+def log_likelihoods(part: Part, cells: Cells, draws: Draws, threads: int | None) -> np.ndarray:
     likelihood = draws.result.problem.likelihood
     layout = Layout(part.model, {leaf: values[part.rows] for leaf, values in likelihood.known.items()})
     pointwise = Pointwise(layout, lambda rows: [term.log_density(rows) for term in likelihood.terms])
@@ -106,7 +109,7 @@ def leave_subjects_out(
     values = subjects.integrated(parameters, effects, start, samples, seed, threads)
     elpd, _, pareto_k = by_cell(leave_out, values[:, observed], threads)
     # Only the likelihood's reciprocal is estimated without bias, and p would need the likelihood itself.
-    return LeftOut(elpd + jacobians, np.full(len(elpd), np.nan), pareto_k, len(chosen))
+    return LeftOut(elpd + jacobians, np.full(len(elpd), np.nan), pareto_k, len(chosen), np.zeros(len(elpd), dtype=bool))
 
 
 def subject_jacobians(result: Result, measurements: Measurements, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:

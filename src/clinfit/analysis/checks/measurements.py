@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clinfit.analysis.curves import is_undone, predicted_name
 from clinfit.analysis.parts import Cells, subjects_in
 from clinfit.graph import Node, evaluate
 from clinfit.graph.derivatives import jacobian
@@ -11,7 +12,7 @@ from clinfit.graph.functions import log
 from clinfit.language.expressions import cell_reader
 from clinfit.model.model import Model
 from clinfit.model.problem import Problem
-from clinfit.model.responses import MEASURED, Response, split_rows
+from clinfit.model.responses import MEASURED
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,7 @@ class Measurements:
         return self.model.table.row_name(row) + owner
 
     def label(self, response: int) -> str:
-        """What a response's predictions are values of."""
-        own = self.model.responses[response]
-        if not is_undone(own):
-            return own.label
-        condition = split_rows(own.source.left)[1]
-        return own.column if condition is None else f"{own.column}[{condition.span.text}]"
+        return predicted_name(self.model.responses[response])
 
     def apply(self, nodes: list[Node], values: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each response's function of MEASURED, for values whose last axis is these observations."""
@@ -78,18 +74,18 @@ class Measurements:
         return self.apply([log(n) if is_log else n for n, is_log in zip(nodes, logged, strict=True)], values, positions)
 
 
-def is_undone(response: Response) -> bool:
-    """Whether predictions are on the column's own scale. They are not where a transformation has no inverse."""
-    return response.transform is MEASURED or response.untransformed(MEASURED) is not MEASURED
-
-
 def _limits(response: np.ndarray, value: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
-    """A measured row's limit is taken to be the lowest of its response's, unless a measured value lies below that."""
-    limits = np.where(is_censored, value, -np.inf)
+    """Each observation's lower limit. A measured one's is not in the table, so it is drawn from the limits below its
+    value, by Kaplan and Meier's estimate of their distribution. With one limit throughout, that is the one.
+    """
+    limits, rng = np.where(is_censored, value, -np.inf), np.random.default_rng(0)
     for number in np.unique(response[is_censored]):
         censored, measured = (response == number) & is_censored, (response == number) & ~is_censored
-        lowest = value[censored].min()
-        limits[measured] = np.where(value[measured] >= lowest, lowest, -np.inf)
+        known, counts = np.unique(value[censored], return_counts=True)
+        at_or_below = np.cumsum(counts) + np.searchsorted(np.sort(value[measured]), known)
+        hazard = np.append(0, np.cumsum(-np.log(np.maximum(1 - counts / at_or_below, 1e-100))))
+        reached = hazard[np.searchsorted(known, value[measured], "right")] - rng.exponential(size=measured.sum())
+        limits[measured] = np.append(-np.inf, known)[np.searchsorted(hazard, reached)]
     return limits
 
 

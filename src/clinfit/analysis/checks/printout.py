@@ -28,7 +28,7 @@ def leaving_out(found: dict[str, Any]) -> Block:
             unit,
             *(_cell(loo[key], ".1f") for key in ("elpd", "se", "p")),
             f"{loo['max_pareto_k']:.2f}",
-            f"{loo['unreliable']:,} of {loo['count']:,}",
+            f"{loo['unreliable']:,} of {loo['count']:,}" + f", {loo['refitted']} refitted" * bool(loo["refitted"]),
         ]
         for unit, loo in units.items()
         if loo
@@ -50,7 +50,7 @@ def residuals(found: dict[str, Any]) -> Block:
     rows = [
         [name.upper(), f"{round(row['mean'], 2) + 0:.2f}", f"{row['sd']:.2f}", f"{row['beyond_2']:.1%}"]
         for name, row in (found["residuals"] or {}).items()
-        if row
+        if row and name != "iwres"  # those shrink, and `shrinkage` says by how much
     ]
     return Block(["Residuals", "mean", "sd", "beyond ±2"], rows + [["ideal", "0.00", "1.00", "4.6%"]] * bool(rows))
 
@@ -78,18 +78,16 @@ def check_text(found: dict[str, Any]) -> str:
     if found["aic"] is not None:
         criteria = f"AIC {number(found['aic'], 6)}; BIC {number(found['bic'], 6)}"
         parts.insert(0, f"{criteria}. Leave-one-out needs a posterior, from --method nuts.")
-    return "\n\n".join([*parts, "\n".join(f"- {line}" for line in found["attention"]) or NOTHING_FOUND])
+    return "\n\n".join(
+        [*parts, *found["notes"], "\n".join(f"- {line}" for line in found["attention"]) or NOTHING_FOUND]
+    )
 
 
 def comparison_text(found: dict[str, Any]) -> str:
-    if found["criterion"] == "elpd":
-        keys, header = ("elpd", "p", "difference", "se_difference"), ["elpd", "p", "difference", "se", "unreliable"]
-        title = f"Leaving out each {found['by']}; higher is better"
-    else:
-        keys, header = ("aic", "bic", "difference", "se_difference"), ["AIC", "BIC", "difference", "se", "parameters"]
-        title = "By AIC; lower is better"
-    rows = [
-        [row["name"], *(_cell(row[key], ".1f") for key in keys), f"{row.get('unreliable', row.get('parameters')):,}"]
-        for row in found["fits"]
-    ]
-    return "\n\n".join([f"{title}\n{Block(['', *header], rows)}", "\n".join(found["remarks"])])
+    is_loo, fits = found["criterion"] == "elpd", found["fits"]
+    title = f"Leaving out each {found['by']}; higher is better" if is_loo else "By AIC; lower is better"
+    columns = {"elpd": "elpd"} if is_loo else {"aic": "AIC", "bic": "BIC"}
+    columns |= {"difference": "difference", "se_difference": "se"}
+    count = "unreliable" if is_loo else "parameters"
+    rows = [[row["name"], *(_cell(row[key], ".1f") for key in columns), f"{row[count]:,}"] for row in fits]
+    return "\n\n".join([f"{title}\n{Block(['', *columns.values(), count], rows)}", "\n".join(found["remarks"])])

@@ -47,7 +47,7 @@ class Centre:
         return [cells.pick(values) for cells in self._cells]
 
     def cwres(self, subjects: Subjects | None) -> np.ndarray:
-        """Hooker and others (2007), with interaction: the model is made linear in each subject's effects at their mode."""
+        """Hooker and others (2007), with interaction: the model is linearised in each subject's effects."""
         if subjects is None or not subjects.coordinates.local:
             return self.iwres
         groupings = [g for g, placement in subjects.layout.local.items() for _ in range(placement.slots)]
@@ -150,7 +150,7 @@ def prediction_errors(replicates: Replicates) -> tuple[np.ndarray, np.ndarray, f
 def _continuous(
     values: np.ndarray, measurements: Measurements, positions: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Counts are jittered. A censored value, observed or simulated, is drawn from the simulated ones beyond its limit."""
+    """Counts are jittered. A censored value, real or simulated, is drawn from the simulated ones beyond its limit."""
     for side, limits in ((1, measurements.floor[positions]), (-1, measurements.ceiling[positions])):
         if len(columns := np.flatnonzero(np.isfinite(limits))):
             signed, limit = side * values[:, columns], side * limits[columns]

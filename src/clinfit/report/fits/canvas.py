@@ -66,13 +66,21 @@ def short(text: str, most: int = _LONGEST_LABEL) -> str:
 
 
 def legend(figure: Figure, *every: Axes) -> None:
-    """One line above the panels, of everything labelled in them."""
+    """Above the panels, of everything labelled in them."""
     marks: dict[str, Artist] = {}
     for axes in every:
         handles, labels = axes.get_legend_handles_labels()
         marks |= dict(zip(labels, handles, strict=True))
     if marks:
-        options = {"ncols": len(marks), "columnspacing": 1.2, "handlelength": 1.6, "handletextpad": 0.5}
+        fits = sum(len(label) + 7 for label in marks) < 15 * figure.get_figwidth()
+        columns = len(marks) if fits else math.ceil(len(marks) / 2)
+        options = {
+            "ncols": columns,
+            "labelspacing": 0.2,
+            "columnspacing": 1.2,
+            "handlelength": 1.6,
+            "handletextpad": 0.5,
+        }
         drawn = figure.legend(marks.values(), marks, loc="upper center", borderaxespad=0.2, fontsize=8.5, **options)
         for handle in drawn.legend_handles:
             if handle is not None and hasattr(handle, "set_markersize"):
@@ -96,6 +104,12 @@ def observations(
         if (is_beyond := side == sign).any():
             hollow = {"markerfacecolor": "none", "markeredgewidth": 0.9, "markersize": 5 if len(x) < MANY_POINTS else 3}
             dots(axes, x[is_beyond], y[is_beyond], style.RED, len(x), marker=marker, label=label, **hollow)
+
+
+def rug(axes: Axes, x: np.ndarray, color: str, label: str) -> None:
+    """Ticks along the bottom of a panel."""
+    looks: dict[str, Any] = {"markersize": 7, "markeredgewidth": 1.3, "zorder": 3}
+    axes.plot(x, np.full(len(x), 0.04), "|", color=color, label=label, transform=axes.get_xaxis_transform(), **looks)
 
 
 def log_axis(axes: Axes, which: str, data: np.ndarray, *others: np.ndarray) -> None:

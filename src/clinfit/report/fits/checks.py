@@ -20,8 +20,10 @@ _NAMED = 3
 _FAR_BEYOND = 10  # times the data's range; a band that wide gets an axis that is logarithmic away from the data
 
 
-def _binned_means(axes: Axes, x: np.ndarray, y: np.ndarray, fewest: int = 12) -> None:
-    """With two standard errors each way."""
+def _binned_means(axes: Axes, x: np.ndarray, y: np.ndarray, fewest: int = 12, log: bool = False) -> None:
+    """With two standard errors each way. On log axes the means are geometric."""
+    if log:
+        x, y = (np.log(np.where(values > 0, values, np.nan)) for values in (x, y))
     is_known = np.isfinite(x) & np.isfinite(y)
     x, y = x[is_known], y[is_known]
     if len(x) < 2 * fewest:
@@ -29,7 +31,9 @@ def _binned_means(axes: Axes, x: np.ndarray, y: np.ndarray, fewest: int = 12) ->
     numbers = bin_numbers(x, fewest=fewest)
     bins = [numbers == number for number in np.unique(numbers)]
     centres, means, errors = np.transpose([(x[b].mean(), y[b].mean(), 2 * y[b].std() / b.sum() ** 0.5) for b in bins])
-    axes.vlines(centres, means - errors, means + errors, color=style.RED, linewidth=1, zorder=3)
+    marks = np.array([centres, means, means - errors, means + errors])
+    centres, means, low, high = np.exp(marks) if log else marks
+    axes.vlines(centres, low, high, color=style.RED, linewidth=1, zorder=3)
     axes.plot(centres, means, ".-", color=style.RED, linewidth=1.2, zorder=3, label="mean in bins, ±2 se")
 
 
@@ -45,7 +49,7 @@ def observed(examination: Examination, log: bool) -> Figure:
             x, y = kinds[kind][is_own], known.value[is_own]
             canvas.observations(axes, x, y, known.side[is_own], style.BLUE)
             if not known.side[is_own].any():
-                _binned_means(axes, x, y, 25 if known.is_binary(response) else 12)
+                _binned_means(axes, x, y, 25 if known.is_binary(response) else 12, log)
             values = np.concatenate([y, *(each[is_own] for each in kinds.values())])
             line = np.unique(values[np.isfinite(values) & ((values > 0) | (not log))])
             axes.plot(line[[0, -1]], line[[0, -1]], color=style.INK, linewidth=0.9, label="equality")
@@ -68,7 +72,7 @@ def residuals(examination: Examination, response: int, x_name: str | None) -> Fi
             canvas.dots(axes, x[is_own], y[is_own])
             _binned_means(axes, x[is_own], y[is_own])
             is_size = y_label.startswith("|")
-            axes.axhline(np.sqrt(2 / np.pi) * is_size, color=style.INK, linewidth=0.9, label="expected")
+            axes.axhline(np.nanmean(y[is_own]) if is_size else 0, color=style.INK, linewidth=0.9, label="expected")
             for height in [] if is_size else [-1.96, 1.96]:
                 axes.axhline(height, color=style.GREY, linewidth=0.7, linestyle=":", label="95% of points")
             axes.set(xlabel=canvas.short(x_label), ylabel=y_label)
@@ -90,17 +94,14 @@ def _against_normal(axes: Axes, values: np.ndarray) -> None:
 
 def effects(examination: Examination) -> Figure:
     model = examination.model
-    shown, values = (
-        model.effects[:MOST_PANELS],
-        dict(zip(model.free, examination.result.typical_parameters, strict=True)),
-    )
+    shown = model.effects[:MOST_PANELS]
     width = style.PAGE_WIDTH if len(shown) > 1 else 4.6
     with canvas.panels(len(shown), 3, 1.3, has_legend=True, gaps=(0.5, 0.6), ylabel="levels", width=width) as (
         figure,
         every,
     ):
         for axes, effect in zip(every, shown, strict=True):
-            own, sd = examination.effects[model.effect_slices[effect]], values.get(effect.sd, effect.sd.fixed)
+            own, sd = examination.effects[model.effect_slices[effect]], max(examination.sd_of(effect), 1e-100)
             reach = max(3 * sd, np.abs(own).max())
             counts, edges = np.histogram(own, int(np.clip(2 * len(own) ** 0.5, 7, 41)) | 1, (-reach, reach))
             axes.stairs(counts, edges, fill=True, color=style.BLUE, alpha=0.55, label="estimates")
@@ -166,10 +167,12 @@ def _statistic(axes: Axes, panel: Panel, line: int, is_central: bool) -> None:
     else:
         axes.vlines(panel.centres, low, high, color=colour, alpha=0.28, linewidth=20, label=f"simulated {name}")
     seen, is_outside = panel.observed[line], panel.is_outside[line]
-    looks = {"linestyle": "-" if is_central else "--", "label": "the study's" if is_central else None}
+    looks = {"linestyle": "-" if is_central else "--", "label": "the study" if is_central else None}
     axes.plot(panel.centres, seen, marker=".", color=style.INK, linewidth=1.1, **looks)  # type: ignore[arg-type]
     if is_outside.any():
-        axes.plot(panel.centres[is_outside], seen[is_outside], "o", color=style.RED, markersize=5, label="outside")
+        axes.plot(
+            panel.centres[is_outside], seen[is_outside], "o", color=style.RED, markersize=5, label="outside its band"
+        )
 
 
 def _scale(axes: Axes, alike: list[Panel], lines: list[int], log: bool) -> None:

@@ -39,7 +39,7 @@ def _join_subjects(axes: Axes, examination: Examination, own: np.ndarray, x: np.
     breaks = np.flatnonzero((np.diff(known.subject[own]) != 0) | (np.diff(x[own]) < 0)) + 1
     lines = np.split(np.column_stack([x[own], known.value[own]]), breaks)
     looks = {"linewidths": 0.8 if len(lines) < 100 else 0.5, "alpha": float(np.clip(2 / len(lines) ** 0.5, 0.04, 0.6))}
-    axes.add_collection(LineCollection(lines, colors=style.BLUE, rasterized=len(own) > canvas.MANY_POINTS, **looks))  # type: ignore[arg-type]
+    axes.add_collection(LineCollection(lines, colors=style.BLUE, rasterized=len(own) > canvas.MANY_POINTS, **looks))
 
 
 def individuals(
@@ -56,8 +56,7 @@ def individuals(
                 _draw_line(axes, line, individual.is_smooth, band, bool(examination.model.groupings))
             canvas.observations(axes, x[own], known.value[own], known.side[own])
             if len(individual.doses):
-                marks = {"transform": axes.get_xaxis_transform(), "markersize": 6, "markeredgewidth": 1.2}
-                axes.plot(individual.doses, 0 * individual.doses + 0.03, "|", color=style.GREEN, label="dose", **marks)
+                canvas.rug(axes, individual.doses, style.GREEN, "dose")
             canvas.title(axes, individual.label)
         values = np.concatenate([known.value[individual.observations] for individual in shown])
         curves = np.concatenate([[line.lower, line.upper] for each in shown for line in each.lines], axis=1).ravel()

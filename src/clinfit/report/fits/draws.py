@@ -47,7 +47,7 @@ def traces(result: Result, names: list[str] | None) -> Figure:
     shown = spread_evenly(count, min(count, _TRACE_POINTS))
     with canvas.panels(len(named), 2, 0.85, xlabel="draw", gaps=(0.6, 0.55), has_legend=True) as (figure, every):
         for axes, (name, chains) in zip(every, named.items(), strict=True):
-            low, high = canvas.bulk(chains)
+            low, high = chains.min(), max(chains.max(), np.nextafter(chains.min(), np.inf) + 1e-12 * abs(chains.min()))
             curves = [canvas.density(chain, low, high) for chain in chains]
             tallest = max(heights.max() for _, heights in curves)
             for number, (chain, (values, heights)) in enumerate(zip(chains, curves, strict=True)):
@@ -56,9 +56,8 @@ def traces(result: Result, names: list[str] | None) -> Figure:
                 axes.plot(shown + 1, chain[shown], color=colour, linewidth=0.5, alpha=0.7)
                 axes.plot(count * (1.04 + 0.26 * heights / tallest), values, color=colour, linewidth=1, label=label)
             if len(divergent):
-                marks = {"transform": axes.get_xaxis_transform(), "label": "divergence"}
-                axes.plot(divergent + 1, 0 * divergent + 0.04, "|", color=style.RED, markersize=7, **marks)
-            axes.set(xlim=(0, 1.32 * count), ylim=(low, high), xticks=[0, count // 2, count])
+                canvas.rug(axes, divergent + 1, style.RED, "divergence")
+            axes.set(xlim=(0, 1.32 * count), xticks=[0, count // 2, count])
             axes.spines["bottom"].set_bounds(0, count)
             canvas.title(axes, name)
         canvas.legend(figure, *every)
@@ -114,7 +113,7 @@ def pairs(result: Result, names: list[str] | None) -> Figure:
     size, shown = len(named) - 1, spread_evenly(len(divergent), min(len(divergent), _PAIR_POINTS))
     places = [(row, column) for row in range(size) for column in range(row + 1)]
     width = min(style.PAGE_WIDTH, 1.5 + 2.2 * size)
-    layout = {"gaps": (0.2, 0.15), "width": width, "places": places, "has_legend": bool(divergent.any())}
+    layout = {"gaps": (0.35, 0.15), "width": width, "places": places, "has_legend": bool(divergent.any())}
     with canvas.panels(len(places), size, 0.75 * (width - 1) / size, **layout) as (figure, every):  # type: ignore[arg-type]
         for axes, (row, column) in zip(every, places, strict=True):
             x, y = values[column], values[row + 1]

@@ -1,36 +1,36 @@
 """The HTML report of a fit: the verdict, the model, the estimates, the plots, and how to repeat the run."""
 
 import hashlib
+import re
 import shlex
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 
 from clinfit.analysis import printout
 from clinfit.analysis.checks import printout as tables
 from clinfit.analysis.checks.examination import AFTER_DOSE, PREDICTION, Examination
 from clinfit.analysis.checks.findings import findings
-from clinfit.analysis.checks.psis import FEWEST_DRAWS
 from clinfit.analysis.checks.vpc import bin_numbers
 from clinfit.analysis.conditional import conditionals
-from clinfit.analysis.summary import listed
 from clinfit.report.fits.checks import MOST_PANELS
 from clinfit.report.fits.draws import MOST_PAIRED, MOST_PARAMETERS
 from clinfit.report.fits.plots import SUBJECTS_A_PAGE, FitPlots
 from clinfit.report.page import Page, Section, Tone
 from clinfit.text import counted, number
 
+_SAMPLER_COLUMNS = ("R-hat", "bulk ESS", "tail ESS")
 _LOG_RANGE = 30  # positive data that span more get a log axis too
 
 
 def fit_page(examination: Examination) -> Page:
     result, report = examination.result, examination.result.report
-    has_few_draws = result.is_posterior and len(result.flat()[0]) < FEWEST_DRAWS
-    found, plots = findings(examination, ["predictive", "residuals"] if has_few_draws else None), FitPlots(examination)
+    found, plots = findings(examination), FitPlots(examination)
     reasons = [*report["diagnostics"]["problems"], *report["warnings"], *found["attention"][not found["converged"] :]]
     labels = dict.fromkeys(response.column for response in result.model.responses)
     title = f"{'Prior predictions' if examination.is_prior else 'Model'} of {', '.join(labels)}"
-    page = Page(title, *_verdict(found, len(reasons)), reasons, _facts(report))
+    page = Page(title, *_verdict(found, len(reasons)), list(map(_with_code, reasons)), _facts(report))
     _add_model(page.section("Model"), report)
     _add_estimates(page.section("Priors' summaries" if examination.is_prior else "Estimates"), report)
     if not examination.is_prior:
@@ -48,6 +48,12 @@ def fit_page(examination: Examination) -> Page:
         _add_sampling(page.section("Sampling"), examination, plots)
     _add_repeating(page.section("To repeat this run"), examination)
     return page
+
+
+def _with_code(sentence: str) -> Markup:
+    """Names in backticks, as a terminal shows them, become code. The rest is escaped."""
+    pieces = re.split("`([^`]+)`", sentence)
+    return Markup().join(Markup("<code>%s</code>") % text if i % 2 else text for i, text in enumerate(pieces))
 
 
 def _verdict(found: dict[str, Any], reasons: int) -> tuple[str, Tone]:
@@ -78,19 +84,23 @@ def _add_model(section: Section, report: dict[str, Any]) -> None:
     if rows := printout.prior_rows(report):
         section.table(["Parameter", "Prior" if report["method"] == "nuts" else "Value", ""], rows, left=3)
     if report["notes"]:
-        section.bullets(report["notes"])
+        section.bullets(map(_with_code, report["notes"]))
+
+
+def _parameter_table(report: dict[str, Any], of_sampler: bool) -> tuple[list[str], list[list[str]]]:
+    """The printed summary's columns: the estimates, or else the sampler's."""
+    titles, sections = printout.estimate_cells(report)
+    kept = [place for place, title in enumerate(titles) if (title in _SAMPLER_COLUMNS) == of_sampler]
+    rows = [
+        [name, *(cells[place] for place in kept)]
+        for kind in ("population", "group", "noise", "derived")
+        for name, cells in sections.get(printout.SECTIONS[kind], {}).items()
+    ]
+    return ["Parameter", *(titles[place] for place in kept)], rows
 
 
 def _add_estimates(section: Section, report: dict[str, Any]) -> None:
-    titles, sections = printout.estimate_cells(report)
-    names = {"group": "Variation between groups", "population": "Population", "noise": "Noise", "derived": "Derived"}
-    order = {printout.SECTIONS[kind]: kind for kind in ("population", "group", "noise", "derived")}
-    rows = [
-        [name, names[kind].split()[0].lower(), *cells]
-        for title, kind in order.items()
-        for name, cells in sections.get(title, {}).items()
-    ]
-    section.table(["Parameter", "Kind", *titles], rows, left=2)
+    section.table(*_parameter_table(report, of_sampler=False))
     section.paragraph(
         f"Intervals are {100 * report['level']:g}%. An intercept is on its natural scale. "
         "A slope, and the sd of a group effect, are on the scale of their parameter's link."
@@ -176,12 +186,15 @@ def _add_predictive(section: Section, examination: Examination, plots: FitPlots,
 
 
 def _add_residuals(section: Section, examination: Examination, plots: FitPlots, found: dict[str, Any]) -> None:
+    has_censored = bool(examination.measurements.side.any())
     for response in range(len(examination.model.responses)):
         section.figure(
             plots.residuals(response=response),
             f"Residuals of {examination.measurements.label(response)}. NPDE ranks each observation among its "
             "simulations, and should be standard normal everywhere. A trend in the mean points to the curve's shape, "
-            "and a trend in the spread to the error model.",
+            "and a trend in the spread to the error model."
+            + " CWRES leaves out censored values, which biases it near the limit."
+            * has_censored,
         )
     _add_table(section, tables.residuals(found))
 
@@ -189,7 +202,7 @@ def _add_residuals(section: Section, examination: Examination, plots: FitPlots, 
 def _add_effects(section: Section, examination: Examination, plots: FitPlots, found: dict[str, Any]) -> None:
     section.figure(
         plots.effects(),
-        "Estimated effects on the link scale. With few data a subject they shrink, and are narrower than the population.",
+        "Estimated effects on the link scale. With few data a subject they shrink toward 0.",
     )
     _add_table(section, tables.shrinkage(found))
     if count := len(examination.relations):
@@ -206,6 +219,8 @@ def _add_leaving_out(section: Section, plots: FitPlots, found: dict[str, Any]) -
         "beside another model's. p is the effective number of parameters."
     )
     _add_table(section, tables.leaving_out(found))
+    for remark in found["notes"]:
+        section.warning(_with_code(remark))
     section.figure(
         plots.influence(),
         "Above the dashed line, leaving a point out would change the fit too much to be approximated.",
@@ -231,6 +246,7 @@ def _add_priors(section: Section, plots: FitPlots, found: dict[str, Any]) -> Non
 def _add_sampling(section: Section, examination: Examination, plots: FitPlots) -> None:
     report, count = examination.result.report, len(examination.model.free)
     section.paragraph(f"{printout.method_line(report)}. {printout.verdict(report)}")
+    section.table(*_parameter_table(report, of_sampler=True))
     caption = "Each chain's draws, thinned, and their density. Chains should overlap and show no drift."
     section.figure(
         plots.traces(), caption + f" These are the {MOST_PARAMETERS} worst mixed." * (count > MOST_PARAMETERS)
@@ -253,7 +269,7 @@ def _add_repeating(section: Section, examination: Examination) -> None:
     section.paragraph("Save the model above as report.model, and run:").code(shlex.join(words))
     facts = {
         "clinfit": report["clinfit"],
-        "Table": f"{counted(len(recipe.table), 'row')} of {listed(list(recipe.table.names), 20)}",
+        "Table": f"{counted(len(recipe.table), 'row')} of {counted(len(recipe.table.names), 'column')}",
         "Read as": recipe.table.origin,
         "Table's fingerprint": digest,
         "Seed of the checks": str(examination.seed),

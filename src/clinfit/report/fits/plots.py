@@ -103,7 +103,7 @@ class FitPlots:
         return checks.effects(self._examination)
 
     def covariates(self, columns: Names = None) -> Figure:
-        """Group effects against covariates, the clearest trends first. By default, the columns constant in a subject."""
+        """Group effects against covariates, the clearest trends first. By default, all constant in a subject."""
         self._require_effects()
         examination = self._examination
         if not (shown := relations(examination.model, examination.effects, _list(columns))):
@@ -154,7 +154,7 @@ class FitPlots:
         known = self._examination.measurements
         if known.subject_name is None:
             if subjects is not None:
-                raise ClinfitError("This model knows of no subjects: it has no group effects and no dosing records.")
+                raise ClinfitError("This fit has no subjects: no group effects, dosing records or ID column.")
             return np.zeros(1, dtype=int)
         observed = np.unique(known.subject[known.cells.response == response])
         if subjects is not None:

@@ -1,0 +1,83 @@
+import html
+import json
+import re
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+from browser import open_page
+from simulated_studies import BOLUS, boluses, fit, lines
+
+from clinfit.cli import main
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+def headings(path):
+    return re.findall("<h2>(.*?)</h2>", html.unescape(path.read_text(encoding="utf-8")))
+
+
+def test_the_page_loads_alone_and_keeps_users_text_as_text(tmp_path):
+    study = lines(6).select(
+        pl.col("ID").replace_strict(dict(enumerate(["Nguyễn", "田中", "王", HOSTILE, "$x^2$", "</svg>"], 1))),
+        pl.col("t").alias("Thời gian"),
+        pl.col("y").alias("濃度"),
+    )
+    model = f"濃度 ~ a + b*`Thời gian`  # {HOSTILE}\na ~ 1 + (1 | ID)\nb ~ 1"
+    fit(model, study, report=tmp_path / "fit.html")
+    with open_page(tmp_path / "fit.html") as page:
+        assert page.inner_text("h1") == "Model of 濃度"
+        assert page.inner_text(".verdict p").startswith("The fit converged")
+        assert page.inner_text("pre") == model
+        labels = page.locator("svg text").all_text_contents()
+        assert {"ID Nguyễn", "ID 田中", "ID $x^2$", "ID </svg>", "Thời gian"} <= set(labels)
+        assert page.locator("img, script").count() == 0
+        assert page.locator("figure svg").count() == 11
+        assert page.evaluate(
+            "[...document.querySelectorAll('html, .scrolls')].every(e => e.scrollWidth <= e.clientWidth)"
+        )
+
+
+def test_the_pages_command_repeats_the_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    boluses(12, limit=0.5).write_csv("my study.csv")
+    (tmp_path / "report.model").write_text(BOLUS)
+    options = ["--method", "focei", "--where", "ID > 1", "--set", "sd(V|ID)=0.2", "--json"]
+    assert main(["fit", "report.model", str(tmp_path / "my study.csv"), *options, "--report", "fit.html"]) == 0
+    first, page = json.loads(capsys.readouterr().out), (tmp_path / "fit.html").read_text(encoding="utf-8")
+    command = shlex.split(html.unescape(re.search("<code>clinfit (.*?)</code>", page)[1]))
+    assert main([*command, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["parameters"] == first["parameters"]
+    assert "AIC" in page
+    assert str(tmp_path) not in page
+    assert not {"Sampling", "Leave-one-out"} & set(headings(tmp_path / "fit.html"))
+
+
+def test_a_fit_that_failed_says_so_first(tmp_path):
+    saved, page = tmp_path / "fit.nc", tmp_path / "fit.html"
+    fit("y ~ mu\nmu ~ 1", lines(3).select("y"), draws=20, max_draws=20, chains=2, out=saved)
+    assert main(["summary", str(saved), "--report", str(page)]) == 3
+    assert re.search(r'class="verdict bad">\s*<p>The fit did not converge', page.read_text(encoding="utf-8"))
+
+
+def test_priors_alone_show_what_they_predict(tmp_path):
+    fit("y ~ a + b*t\na + b ~ 1", lines(4), prior_only=True, report=tmp_path / "fit.html")
+    found = headings(tmp_path / "fit.html")
+    assert "Predictive check" in found
+    assert "Residuals" not in found
+
+
+def test_a_joint_model_of_a_level_and_an_event(tmp_path):
+    study = lines(20).select("t", "y", event=pl.Series(np.random.default_rng(0).integers(2, size=120)))
+    fit("y ~ a + b*t\nevent ~ bernoulli(p)\na + b ~ 1\nlogit(p) ~ 1 + t", study).report(tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text(encoding="utf-8")
+    assert all(words in page for words in ("Residuals of y.", "Residuals of event.", "mean of event"))
+
+
+@pytest.mark.parametrize("target", ["table.csv", "fit.nc", "absent/fit.html"])
+def test_a_page_overwrites_nothing_that_the_run_needs(tmp_path, monkeypatch, target):
+    monkeypatch.chdir(tmp_path)
+    lines(3).write_csv("table.csv")
+    assert main(["fit", "y ~ mu\nmu ~ 1", "table.csv", "--out", "fit.nc", "--report", target]) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
