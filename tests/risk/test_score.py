@@ -18,7 +18,9 @@ from clinfit.cli import main
 FRAME = patients()
 RICH = (
     "death ~ rcs(age, 4) + diabetes * urgency + log(creatinine) + factor(age > 70) "
-    "+ I(ifelse(centre == 'A' or not diabetes, creatinine^1.5, sqrt(min(age, 60)))) + offset(tanh(creatinine))"
+    "+ I(ifelse(centre == 'A' or not diabetes, creatinine^1.5, sqrt(min(age, 60)))) "
+    "+ offset(tanh(creatinine) + log(inv_logit(creatinine)) + logit(age / 200) - abs(sin(age) * cos(age)) / atan(age) "
+    "+ log10(age) * log1p(exp(-creatinine)) + expm1(-creatinine) + creatinine^diabetes * (age <= 60 and diabetes != 1))"
 )
 
 

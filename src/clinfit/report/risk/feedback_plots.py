@@ -150,15 +150,16 @@ class FeedbackPlots:
         population = self.study.population
         return candidates.sample.columns[column] * population.scale[column] + population.centre[column]
 
-    def _range(self, candidates: Candidates, column: int) -> np.ndarray:
-        return np.quantile(self._values(candidates, column) if column else self._positions(candidates, 0), (0, 1))
+    def _grid(self, candidates: Candidates, column: int) -> np.ndarray:
+        values = self._values(candidates, column) if column else self._positions(candidates, 0)
+        return np.linspace(values.min(), values.max(), 80)
 
     def _boundary(
         self, axes: Axes, candidates: Candidates, pair: list[int], beta: np.ndarray, line: str, label: str
     ) -> None:
         """For a patient who is average in all else. A spline's further columns move with their variable."""
         population, sample = self.study.population, candidates.sample
-        grids, effects = [np.linspace(*self._range(candidates, column), 80) for column in pair], []
+        grids, effects = [self._grid(candidates, column) for column in pair], []
         for column, grid in zip(pair, grids, strict=True):
             family = [k for k, name in enumerate(population.names) if name.rstrip("'") == population.names[column]]
             effect = beta[family] @ sample.columns[family]
