@@ -104,6 +104,13 @@ def test_an_oral_regimen_has_its_closed_forms(lag):
     assert [row["trough"], row["peak"], row["auc24"]] == approx(expected, rel=1e-3)
 
 
+def test_a_level_before_the_first_dose_must_find_nothing():
+    model, patient = PUBLISHED.replace("0.5, 0.12", "0, 0.12"), {"TIME": [0, 0], "AMT": [0, 1000], "CRCL": [60, 60]}
+    assert best(model, patient | {"DV": [0, None]}) == best(model, patient)
+    with pytest.raises(ClinfitError, match="no dose before it"):
+        advise(model, patient | {"DV": [3, None]})
+
+
 def test_ordered_repeats_come_first_and_dates_are_hours():
     patient = {"TIME": ["2024-03-01 08:00", "2024-03-01 10:00"], "AMT": [100, 0], "ADDL": [2, 0], "II": [6, 0]}
     row = best(EXACT.format("pk(cl=CL, v=V)"), patient, doses=200, intervals=8, after=1, draws=100)
@@ -130,8 +137,9 @@ def test_a_future_occasion_is_as_uncertain_as_ever():
 
 
 def test_a_drug_that_builds_up_without_limit_is_above_the_target():
-    found = advise(EXACT.format("pk(vmax=CL*5, km=4, v=V)"), ONE_ROW, doses=[120, 300], draws=100, infusion=0)
-    safe, unsafe = found.regimens.iter_rows(named=True)
+    found = advise(EXACT.format("pk(vmax=CL*5, km=4, v=V)"), ONE_ROW, doses=[120, 236, 300], draws=100, infusion=0)
+    safe, slow, unsafe = found.regimens.iter_rows(named=True)
+    assert slow["trough"] == approx(11.8 / math.expm1((12 - 11.8) / 4), rel=1e-3)
     assert safe["trough"] == approx(6 / math.expm1((12 - 6) / 4), rel=1e-4)
     assert (unsafe["p_above"], unsafe["p_unbounded"]) == (1, 1) and found.trusted
 

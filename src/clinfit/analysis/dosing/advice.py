@@ -90,17 +90,12 @@ class Advice:
 
     def _outcomes(self, regimens: list[Regimen]) -> dict[str, np.ndarray]:
         outcomes = self.future.outcomes(regimens, self.question.after)
-        if (
-            self.question.after is None
-            and not self.patient.system.has_closed_form
-            and np.isnan(outcomes["auc24"]).any()
-        ):
-            # A solve that can follow a few doses, but finds no steady state, has met a drug that goes on building up.
-            builds_up = np.isnan(outcomes["auc24"]) & np.isfinite(
-                self.future.outcomes(regimens, _DOSES_FORECAST)["auc24"]
-            )
-            outcomes = {name: np.where(builds_up, np.inf, values) for name, values in outcomes.items()}
-        return outcomes
+        is_lost = np.isnan(outcomes["auc24"])
+        if self.question.after is not None or self.patient.system.has_closed_form or is_lost.all() or not is_lost.any():
+            return outcomes
+        # A curve that climbs from dose to dose, and finds no steady state where others do, builds up without limit.
+        second, third = (self.future.outcomes(regimens, after, afresh=True)["trough"] for after in (2, 3))
+        return {name: np.where(is_lost & (third > second), np.inf, values) for name, values in outcomes.items()}
 
     def _doubts(self) -> list[str]:
         doubts = [] if self.levels is None else self.levels.doubts[:_MOST_DOUBTS]
@@ -109,11 +104,12 @@ class Advice:
         if self.after.effective < min(FEWEST_EFFECTIVE_DRAWS, self.question.draws / 2):
             doubts.append(
                 f"The patient's draws are worth only {self.after.effective:.0f} independent ones. The levels move the "
-                "model further than its draws can follow; fit it again with this patient in the table."
+                "model further than sampling can follow. If they are right, fit the model with this patient's rows."
             )
         if (failed := max(row["p_failed"] for _, row in self.ranked)) > _MOST_FAILED:
             doubts.append(
-                f"The model has no value in {failed:.1%} of draws: a solve failed, or a parameter is impossible."
+                f"The model has no value in {failed:.1%} of draws: a parameter is impossible, a solve failed, "
+                "or there is no steady state."
             )
         if (result := self.patient.knowledge.result) is not None and not result.report["diagnostics"]["converged"]:
             doubts.append("The population's fit did not converge.")

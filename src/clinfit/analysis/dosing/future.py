@@ -91,13 +91,14 @@ class Future:
         )
         return np.unique([*during, *(infusion + (regimen.interval - infusion) * later[:-1]), regimen.interval])
 
-    def _last_interval(self, regimen: Regimen, after: int | None) -> list[Row]:
+    def _last_interval(self, regimen: Regimen, after: int | None, afresh: bool = False) -> list[Row]:
         """Records that end with readings through the interval that is judged."""
         if after is None:
             begins, rows = 0.0, [self._row(regimen, 0.0, **regimen.dose.record(), SS=1.0, II=regimen.interval)]
         else:
             begins = regimen.start + (after - 1) * regimen.interval
-            rows = [*self._past, *self._doses(regimen, after - 1), self._row(regimen, begins, **regimen.dose.record())]
+            rows = self._past * (not afresh) + self._doses(regimen, after - 1)
+            rows.append(self._row(regimen, begins, **regimen.dose.record()))
         return rows + [self._row(regimen, begins + offset) for offset in self._offsets(regimen).tolist()]
 
     def _model(self, subjects: Sequence[Sequence[Row]]) -> Model:
@@ -110,7 +111,7 @@ class Future:
             is_new, factor = grouping in patient.occasions, grouping.factor
             codes = np.where(source == _NEW, grouping.size * is_new, factor.codes[source])
             groupings.append(replace(grouping, factor=Factor(codes, (*factor.levels, *["future"] * is_new))))
-        return replace(patient.model, table=table, groupings=groupings)
+        return replace(patient.model, table=table, groupings=groupings, system=replace(patient.system, leaps=True))
 
     def _evaluate(
         self,
@@ -127,14 +128,14 @@ class Future:
             run_all(lambda s: reduce(pointwise.over(parameters[s], effects[s])[:, 0]), jobs, self.threads)
         )
 
-    def outcomes(self, regimens: Sequence[Regimen], after: int | None) -> dict[str, np.ndarray]:
-        """The trough, the peak and the AUC of a day, by draw and regimen."""
+    def outcomes(self, regimens: Sequence[Regimen], after: int | None, afresh: bool = False) -> dict[str, np.ndarray]:
+        """The trough, the peak and the AUC of a day, by draw and regimen; `afresh`, as if with no history."""
         batches = [regimens[first : first + _REGIMENS_AT_ONCE] for first in range(0, len(regimens), _REGIMENS_AT_ONCE)]
-        found = np.concatenate([self._outcomes(batch, after) for batch in batches], axis=1)
+        found = np.concatenate([self._outcomes(batch, after, afresh) for batch in batches], axis=1)
         return dict(zip(("trough", "peak", "auc24"), np.moveaxis(found, 2, 0), strict=True))
 
-    def _outcomes(self, regimens: Sequence[Regimen], after: int | None) -> np.ndarray:
-        subjects = [self._last_interval(regimen, after) for regimen in regimens]
+    def _outcomes(self, regimens: Sequence[Regimen], after: int | None, afresh: bool) -> np.ndarray:
+        subjects = [self._last_interval(regimen, after, afresh) for regimen in regimens]
         ends, grids = np.cumsum(list(map(len, subjects))), list(map(self._offsets, regimens))
 
         def read_off(curves: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ from clinfit.analysis.grid import dose_times, stretches
 from clinfit.analysis.scenarios import Cell, Covariates, Given, choose_curve, compartment_named
 from clinfit.analysis.summary import listed
 from clinfit.errors import ClinfitError
-from clinfit.graph import symbols_in
-from clinfit.kinetics.records import find_column, record_columns, subjects_of
+from clinfit.graph import ZERO, substitute, symbols_in
+from clinfit.kinetics.records import find_column, record_columns, refuse_rows, subjects_of
+from clinfit.kinetics.system import amount_in
 from clinfit.language.expressions import columns_in
 from clinfit.model.layout import is_nested
 from clinfit.model.model import Model
@@ -70,6 +71,8 @@ class Patient:
             and (rows & ~np.isnan(values[response.column]) & (is_observation | (values[response.column] != 0))).any()
         ]
         problem, is_used = None, np.zeros(len(table), dtype=bool)
+        if measured and self._is_only_baseline(replace(model, responses=measured)):
+            return None
         if measured:
             scored = replace(model, responses=measured)
             problem = Problem(scored, observe(scored, options.lloq), self.knowledge.guesses(model), options)
@@ -84,6 +87,23 @@ class Patient:
                 f"{table.row_name(unused.argmax())}: EVID, MDV or the model's response lines leave it out."
             )
         return problem
+
+    def _is_only_baseline(self, model: Model) -> bool:
+        """Whether every level comes before the first dose, when the curve can only be 0, and found nothing."""
+        empty = {amount_in(name): ZERO for name in self.system.compartments}
+        curves = substitute([response.curve for response in model.responses], empty)
+        if self.system.initial or any(curve is not ZERO for curve in curves):
+            return False
+        by_response = observe(model, self.knowledge.options.lloq).by_response
+        after_a_dose = model.records.row[np.cumsum(model.records.is_dose) > 0]
+        if any(observed.used[after_a_dose].any() for observed in by_response):
+            return False
+        for response, observed in zip(model.responses, by_response, strict=True):
+            found = observed.used & (observed.measured != 0) & (observed.side < 1)
+            refuse_rows(
+                model.table, found, response.column, "there is drug here, but no dose before it. Add the doses."
+            )
+        return True
 
     def _refuse_misnamed_levels(self) -> None:
         """Levels under another name must not pass for a patient who has none."""

@@ -54,7 +54,8 @@ def rank(
         row |= {name: float(holds[:, i].mean()) for name, holds in chances.items()}
         for name, values in outcomes.items():
             known = values[~failed[:, i], i]
-            row[name] = summarise_draws(known if len(known) > 1 else np.full(2, np.nan), level)
+            summary = summarise_draws(known if len(known) > 1 else np.full(2, np.nan), level)
+            row[name] = {key: np.inf if np.isnan(value) and len(known) > 1 else value for key, value in summary.items()}
         ranked.append((regimen, row))
 
     def miss(row: dict[str, Any]) -> float:

@@ -26,7 +26,7 @@ FEWEST_EFFECTIVE_DRAWS = 400
 
 _MOST_CENTRES = 4000  # draws of the population
 _MOST_MATRIX_CELLS = 4_000_000
-_MOST_LOCAL = 32  # effects that the search moves; any more are proposed from the population
+_MOST_LOCAL = 64  # effects that the search moves; any more are proposed from the population
 _ROUND = 8000
 _MOST_ROUNDS = 12
 _FROM_POPULATION = 0.15

@@ -14,7 +14,7 @@ _REGIMENS_SHOWN = 15
 
 def chance(probability: float) -> str:
     """Draws never show that something is certain."""
-    return "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
+    return "<1%" if probability <= 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
 
 
 def regimen_name(row: dict[str, Any]) -> str:
@@ -53,9 +53,7 @@ def facts(report: Report) -> dict[str, str]:
 
 
 def _spread(summary: dict[str, float]) -> str:
-    median, lower, upper = (
-        number(summary[key]) if summary[key] == summary[key] else "inf" for key in ("median", "lower", "upper")
-    )
+    median, lower, upper = (number(summary[key]) for key in ("median", "lower", "upper"))
     return median if lower == upper else f"{median} ({lower} to {upper})"
 
 

@@ -90,7 +90,7 @@ class Meter:
         study, once, scale = self.study, self._once, as_node(self.study.scale)
         [curve], doses = self._bind([study.curve]), self._doses()
         system = study.system and replace(
-            study.system.mapped(self._bind), tolerance=min(study.system.tolerance, _ODE_TOLERANCE)
+            study.system.mapped(self._bind), tolerance=min(study.system.tolerance, _ODE_TOLERANCE), leaps=True
         )
         course = Course(curve) if system is None else Compartmental(curve, system, doses, once)
         whole = Survey(course, ZERO, None, scale, once)
