@@ -12,13 +12,12 @@ from clinfit.analysis.result import Recipe, Result
 from clinfit.analysis.summary import describe_data, listed
 from clinfit.errors import ClinfitError
 from clinfit.inference import focei
-from clinfit.inference.least_squares import AS_GOOD, refit
+from clinfit.inference.least_squares import refit
 from clinfit.inference.marginal import Climber
-from clinfit.inference.modes import Mode, default_starts, find_modes
+from clinfit.inference.modes import default_starts, find_modes
 from clinfit.inference.resampling import bootstrap
 from clinfit.inference.sampling import Settings
 from clinfit.inference.scoring import Scoring
-from clinfit.inference.twins import are_twins, preferred
 from clinfit.kinetics.records import subjects_of
 from clinfit.model.density import compile_density
 from clinfit.model.layout import Layout
@@ -46,6 +45,7 @@ class Optimum:
     rule: str
     totals: dict[str, Any]
     resampled: np.ndarray | None = None  # coordinates; NaN where a resample failed
+    is_rough: bool = False
     subjects: Climber | None = None  # left at the optimum
 
 
@@ -117,23 +117,22 @@ def focei_optimum(problem: Problem, settings: Settings, resamples: int, stopwatc
     with stopwatch.phase("modes"):
         modes = find_modes(marginal, settings.starts, settings.seed, settings.threads)
     with stopwatch.phase("search"):
-        ranked, rule = _maxima(problem, modes)
-    mode, objective, maximum = ranked[0]
-    population = marginal.population
+        [maximum, *others], rule = focei.maxima(problem, modes)
+    mode, objective, population = maximum.mode, maximum.objective, marginal.population
     with stopwatch.phase("errors"):
-        uncertainty = Uncertainty.of(
-            *objective.information(maximum), _LESS_THAN_WEAK_PRIOR, population, maximum.is_pinned
-        )
+        information, basis, is_rough = objective.information(maximum)
+        uncertainty = Uncertainty.of(information, basis, _LESS_THAN_WEAK_PRIOR, population, maximum.is_pinned)
     starts = settings.starts or default_starts(marginal)
     solutions = [
-        _solution(population, top.point, -2 * top.log_likelihood, found.starts / starts) for found, _, top in ranked
+        _solution(population, top.point, -2 * top.log_likelihood, top.mode.starts / starts)
+        for top in (maximum, *others)
     ]
     deviance = -2 * maximum.log_likelihood
     totals = {"objective": deviance - focei.left_out_constant(problem), "laplace": focei.needs_laplace(problem)}
     optimum = Optimum(
         population, maximum.point, uncertainty, maximum.converged, deviance, math.inf, solutions, rule, totals
     )
-    optimum.subjects = objective.climber
+    optimum.subjects, optimum.is_rough = objective.climber, is_rough
 
     def refitted(weights: np.ndarray) -> np.ndarray:
         # A variance that collapsed here need not in a resample, and could not leave its bound.
@@ -148,27 +147,6 @@ def focei_optimum(problem: Problem, settings: Settings, resamples: int, stopwatc
                 refitted, marginal.layout.lanes.count, resamples, settings.seed, settings.threads
             )
     return optimum
-
-
-def _maxima(problem: Problem, modes: list[Mode]) -> tuple[list[tuple[Mode, focei.Objective, focei.Maximum]], str]:
-    """Those about as good as the best, the reported one first, and the rule if one chose it."""
-    objectives = [focei.Objective(mode) for mode in modes]
-    found = [
-        (mode, objective, objective.maximise(mode.point)) for mode, objective in zip(modes, objectives, strict=True)
-    ]
-    found.sort(key=lambda item: -item[2].log_likelihood)
-    kept = found[:1]
-    for mode, objective, maximum in found[1:]:
-        gaps = [(maximum.point - other.point) * ~other.is_pinned for _, _, other in kept]
-        same = next((item[0] for item, gap in zip(kept, gaps, strict=True) if gap @ item[0].curvature @ gap < 1), None)
-        if same is not None:
-            same.starts += mode.starts
-        elif maximum.converged and 2 * (found[0][2].log_likelihood - maximum.log_likelihood) <= AS_GOOD:
-            kept.append((mode, objective, maximum))
-    values = modes[0].climber.marginal.population.natural(np.array([maximum.point for _, _, maximum in kept]))
-    is_twin = np.array([True, *(are_twins(problem, values[0], other) for other in values[1:])])
-    [first], rule = preferred(problem.model, np.where(is_twin[:, None], values, np.nan)[None])
-    return [kept.pop(first), *kept], rule if is_twin.sum() > 1 else ""
 
 
 def point_result(problem: Problem, table: Table, optimum: Optimum, settings: Settings, level: float) -> Result:
@@ -236,9 +214,15 @@ def _verdict(problem: Problem, optimum: Optimum) -> dict[str, Any]:
     warnings += [
         f"{listed(resting)} ran to a bound, and so {'has' if len(resting) == 1 else 'have'} no standard error."
     ] * bool(resting)
+    if optimum.is_rough:
+        warnings.append(
+            "The objective has small jumps, as a lag or a threshold gives it, so these figures are approximate."
+        )
     if len(optimum.solutions) > 1:
         chosen = f"The one with {optimum.rule}" if optimum.rule else "The best"
-        warnings.append(f"{len(optimum.solutions)} solutions fit about equally well. {chosen} is reported.")
+        warnings.append(
+            f"{len(optimum.solutions)} solutions fit about equally well, or give one curve. {chosen} is reported."
+        )
     if optimum.resampled is not None and (failures := int(np.isnan(optimum.resampled).any(axis=1).sum())):
         is_many = failures > _MOST_FAILURES * len(optimum.resampled)
         (problems if is_many else warnings).append(

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.errors import ClinfitError
+from clinfit.inference.least_squares import AS_GOOD
 from clinfit.inference.marginal import FINE, Climber, Marginal
 from clinfit.inference.modes import Mode
+from clinfit.inference.twins import are_twins, choose_twin
 from clinfit.model.defaults import set_default_priors
 from clinfit.model.layout import Layout
 from clinfit.model.parameters import Role
@@ -22,6 +24,10 @@ from clinfit.model.problem import Problem
 MOST_EFFECTS = 40  # of one subject, over all its occasions
 
 _GRADIENT_STEP, _CURVATURE_STEP = 0.01, 0.1  # in standard errors
+_COARSE_STEP, _ROUGHLY_FLAT = 0.8, 0.4  # for an objective with small jumps, which a lag gives it
+_SMOOTH_CURVATURES = (-0.3, 100.0)  # the mode's curvature has brought them near 1
+_WORTH_FINISHING = 15.0  # below the highest mode
+_REACH = {Role.SD: 14.0, Role.CORRELATION: 5.0}  # coordinates beyond these make the effects' covariance singular
 _FLAT_ENOUGH = 2e-3  # the gradient, by standard errors
 FOR_RESAMPLES = 0.02
 _CONVERGED = 0.05
@@ -84,10 +90,43 @@ def compile_focei(problem: Problem) -> Marginal:
 
 @dataclass
 class Maximum:
+    objective: "Objective"
     point: np.ndarray
     log_likelihood: float
     converged: bool
     is_pinned: np.ndarray  # the sds, correlations and noise parameters that have run to a bound
+
+    @property
+    def mode(self) -> Mode:
+        return self.objective.mode
+
+
+def maxima(problem: Problem, modes: list[Mode]) -> tuple[list[Maximum], str]:
+    """The best, those about as good and its twins; the reported one first. Also the rule, if one chose it."""
+    is_near = [mode.height > modes[0].height - _WORTH_FINISHING for mode in modes]
+    modes = [
+        mode
+        for mode, near in zip(modes, is_near, strict=True)
+        if near or are_twins(problem, modes[0].values, mode.values)
+    ]
+    best, *others = sorted(
+        (Objective(mode).maximise(mode.point) for mode in modes), key=lambda top: -top.log_likelihood
+    )
+    natural = best.mode.climber.marginal.population.natural
+    twins, rivals = [best], list[Maximum]()
+    for maximum in others:
+        gaps = [(top, (maximum.point - top.point) * ~top.is_pinned) for top in twins + rivals]
+        if same := [top for top, gap in gaps if gap @ top.mode.curvature @ gap < len(gap)]:
+            same[0].mode.starts += maximum.mode.starts
+        elif are_twins(problem, natural(best.point), natural(maximum.point)):
+            twins.append(maximum)
+        elif maximum.converged and 2 * (best.log_likelihood - maximum.log_likelihood) <= AS_GOOD:
+            rivals.append(maximum)
+    if len(twins) == 1:
+        return twins + rivals, ""
+    values, heights = natural(np.array([top.point for top in twins])), np.array([top.log_likelihood for top in twins])
+    first, rule = choose_twin(problem.model, values, heights)
+    return [twins.pop(first), *twins, *rivals], rule
 
 
 class Objective:
@@ -95,13 +134,15 @@ class Objective:
 
     def __init__(self, mode: Mode, weights: np.ndarray | None = None) -> None:
         marginal = mode.climber.marginal
-        self.climber, self.curvature = Climber(marginal, like=mode.climber), mode.curvature
+        self.mode, self.climber, self.curvature = mode, Climber(marginal, like=mode.climber), mode.curvature
+        roles = [parameter.role for parameter in marginal.problem.model.free]
+        self.reach = np.array([_REACH.get(role, math.inf) for role in roles])
         lanes, system = marginal.layout.lanes, marginal.problem.model.system
         self.weights = np.ones(lanes.count) if weights is None else weights[lanes.order].astype(float)
         self.tolerance = FINE if system is None or system.has_closed_form else 1e-3 * system.tolerance
 
     def __call__(self, point: np.ndarray) -> float:
-        self.climber.find_subjects(point, self.tolerance)
+        self.climber.find_subjects(np.clip(point, -self.reach, self.reach), self.tolerance)
         total = float(self.climber.by_subject("by_subject")[0] @ self.weights)
         return total if math.isfinite(total) else -math.inf
 
@@ -111,17 +152,19 @@ class Objective:
         basis[is_free] = np.linalg.cholesky(np.linalg.inv(self.curvature[np.ix_(is_free, is_free)]))
         return basis
 
-    def _with_slopes(self, point: np.ndarray, basis: np.ndarray) -> tuple[float, np.ndarray]:
+    def _with_slopes(
+        self, point: np.ndarray, basis: np.ndarray, step: float = _GRADIENT_STEP
+    ) -> tuple[float, np.ndarray]:
         height = self(point)
         if height == -math.inf:
             return height, np.zeros(basis.shape[1])
         starts, modes = self.climber.arrays["start"], self.climber.arrays["modes"]
         centre, slopes = modes.copy(), []
-        for move in _GRADIENT_STEP * basis.T:
+        for move in step * basis.T:
             starts[:] = centre
             ahead = self(point + move)
             starts[:] = 2 * centre - modes  # the subjects move the other way too
-            slopes.append((ahead - self(point - move)) / (2 * _GRADIENT_STEP))
+            slopes.append((ahead - self(point - move)) / (2 * step))
         starts[:] = centre
         return height, np.nan_to_num(slopes, nan=0, posinf=0, neginf=0)
 
@@ -141,7 +184,9 @@ class Objective:
             method="L-BFGS-B",
             options={"gtol": flat_enough, "ftol": 0, "maxiter": 300, "maxcor": 30, "maxls": 8},
         )
-        return origin + basis @ found.x, found.fun < 1e100 and np.abs(found.jac).max() < _CONVERGED
+        return np.clip(origin + basis @ found.x, -self.reach, self.reach), found.fun < 1e100 and np.abs(
+            found.jac
+        ).max() < _CONVERGED
 
     def maximise(self, point: np.ndarray, flat_enough: float = _FLAT_ENOUGH) -> Maximum:
         is_pinned, converged = np.zeros(len(point), dtype=bool), False
@@ -155,7 +200,10 @@ class Objective:
             if converged and not has_moved and not newly_pinned.any():
                 break
         self.climber.settle(point, self.tolerance)
-        return Maximum(point, self(point), bool(converged), is_pinned)
+        converged = (
+            converged or np.abs(self._with_slopes(point, self.basis(~is_pinned), _COARSE_STEP)[1]).max() < _ROUGHLY_FLAT
+        )
+        return Maximum(self, point, self(point), bool(converged), is_pinned)
 
     def _pin(self, point: np.ndarray, is_pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Put at its bound each parameter that loses nothing there, as a collapsing variance does."""
@@ -168,18 +216,27 @@ class Objective:
             moved = point.copy()
             moved[place] += _TO_THE_BOUND * (np.sign(point[place]) if lower is not None and upper is not None else -1)
             if self(moved) > height - _NO_LOSS:
-                point, pinned[place] = moved, True
+                point, pinned[place] = np.clip(moved, -self.reach, self.reach), True
         return point, pinned
 
-    def information(self, maximum: Maximum) -> tuple[np.ndarray, np.ndarray]:
-        """Minus the Hessian by the columns of a basis, and that basis."""
-        point, basis = maximum.point, self.basis(~maximum.is_pinned)
-        moves, centre = _CURVATURE_STEP * basis.T, self(point)
+    def information(self, maximum: Maximum) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Minus the Hessian by the columns of a basis, that basis, and whether the objective is too rough to give it.
+
+        The mode's curvature then stands in. It holds the subjects' information fixed, which is what jumps.
+        """
+        basis = self.basis(~maximum.is_pinned)
+        matrix = self._bends(maximum.point, basis, _CURVATURE_STEP)
+        values = np.linalg.eigvalsh(matrix)
+        is_rough = bool(((values < _SMOOTH_CURVATURES[0]) | (values > _SMOOTH_CURVATURES[1])).any())
+        return np.eye(len(matrix)) if is_rough else matrix, basis, is_rough
+
+    def _bends(self, point: np.ndarray, basis: np.ndarray, step: float) -> np.ndarray:
+        moves, centre = step * basis.T, self(point)
 
         def bend(move: np.ndarray) -> float:
-            return (2 * centre - self(point + move) - self(point - move)) / _CURVATURE_STEP**2
+            return (2 * centre - self(point + move) - self(point - move)) / step**2
 
         matrix = np.diag([bend(move) for move in moves])
         for i, j in zip(*np.tril_indices(len(moves), -1), strict=True):
             matrix[i, j] = matrix[j, i] = (bend(moves[i] + moves[j]) - matrix[i, i] - matrix[j, j]) / 2
-        return np.nan_to_num(matrix, nan=0, posinf=0, neginf=0), basis
+        return np.nan_to_num(matrix, nan=0, posinf=0, neginf=0)

@@ -10,7 +10,7 @@ import numpy as np
 from clinfit.inference.marginal import Climber, Marginal
 from clinfit.inference.shared import climb_with_shared
 from clinfit.inference.starts import no_start_error, scattered_starts
-from clinfit.inference.twins import are_twins, preferred, twin_starts
+from clinfit.inference.twins import are_twins, choose_twin, twin_starts
 from clinfit.model.problem import Problem
 from clinfit.parallel import run_all
 
@@ -18,10 +18,8 @@ REPORTED_SHARE = 0.05
 MOST_DENSE = 100  # coordinates under a full matrix; shared effects join the population's if all of them fit
 
 _SPARE_STARTS = 8  # candidates drawn for each start, in case the density is not finite there
-_TOO_LIGHT = 15.0  # this far below the highest, a mode is not worth weighing
-_TOO_LIGHT_FOR_A_TWIN = 60.0
+_TOO_LIGHT = 60.0  # this far below the highest, a mode is not worth weighing, even as a twin
 _PRIORS_CHOOSE = math.log(19)
-_DATA_CHOOSE = math.log(1000)  # twins differ only in how group effects fall, so ask for much
 
 
 @dataclass(eq=False)
@@ -78,10 +76,8 @@ def default_starts(marginal: Marginal) -> int:
     return 7 if marginal.coordinates.size > marginal.coordinates.population else 21
 
 
-def find_modes(
-    marginal: Marginal, starts: int | None, seed: int, threads: int | None, window: float = _TOO_LIGHT
-) -> list[Mode]:
-    """The distinct modes within `window` of the highest, highest first."""
+def find_modes(marginal: Marginal, starts: int | None, seed: int, threads: int | None) -> list[Mode]:
+    """The distinct modes worth weighing, highest first."""
     search, count = _Search(marginal, threads), starts or default_starts(marginal)
     natural = scattered_starts(marginal.problem, max(count, 4) * _SPARE_STARTS, np.random.default_rng([seed, 0]))
     points = np.pad(marginal.population.inside(natural), ((0, 0), (0, marginal.coordinates.shared)))
@@ -96,7 +92,7 @@ def find_modes(
             [partial(search.holding, *start) for start in twin_starts(marginal.population, search.tops[0].point)]
         )
     highest, *others = search.tops
-    return _distinct([highest, *(mode for mode in others if mode.is_top and mode.height > highest.height - window)])
+    return _distinct([highest, *(mode for mode in others if mode.is_top and mode.height > highest.height - _TOO_LIGHT)])
 
 
 class _Search:
@@ -130,7 +126,7 @@ class _Search:
 
 
 def posterior_modes(marginal: Marginal, starts: int | None, seed: int, threads: int | None) -> Modes:
-    return choose(find_modes(marginal, starts, seed, threads, _TOO_LIGHT_FOR_A_TWIN), marginal.problem)
+    return choose(find_modes(marginal, starts, seed, threads), marginal.problem)
 
 
 def dense_count(marginal: Marginal) -> int:
@@ -159,7 +155,7 @@ def _is_same_hill(mode: Mode, lower: Mode) -> bool:
 
 
 def choose(modes: list[Mode], problem: Problem) -> Modes:
-    """The heaviest, unless another is the same curve and neither the user's priors nor the data tell them apart."""
+    """The heaviest, unless another is the same curve and the user's priors do not choose between them."""
     modes = sorted(modes, key=lambda mode: -mode.log_mass)
     heaviest, population = modes[0], modes[0].climber.marginal.population
     twins = [
@@ -172,8 +168,6 @@ def choose(modes: list[Mode], problem: Problem) -> Modes:
         return Modes(modes, [], "")
     family = [heaviest, *twins]
     without_defaults = np.array([mode.log_mass - population.prior_weight(mode.point, True) for mode in family])
-    is_open = without_defaults > without_defaults.max() - _DATA_CHOOSE
-    [best], rule = preferred(problem.model, np.where(is_open[:, None], [mode.values for mode in family], np.nan)[None])
+    best, rule = choose_twin(problem.model, np.array([mode.values for mode in family]), without_defaults)
     chosen = family.pop(best)
-    others = [mode for mode in modes if mode is not chosen]
-    return Modes([chosen, *others], family, rule if is_open.sum() > 1 else "the better fit to the subjects")
+    return Modes([chosen, *(mode for mode in modes if mode is not chosen)], family, rule)

@@ -11,6 +11,9 @@ from clinfit.model.parameters import Role
 from clinfit.model.population import Population, at_parameters
 from clinfit.model.problem import Problem
 
+_FASTER_ABSORPTION = "the faster absorption"
+_DATA_CHOOSE = math.log(1000)
+_DIFFERENT = 0.2
 _TWIN_FACTOR = 8.0
 _SMALL_SD = -2.0  # as a coordinate
 _RULED_OUT = 6.0  # by the user's prior, in log density
@@ -55,6 +58,17 @@ def are_twins(problem: Problem, first: np.ndarray, second: np.ndarray) -> bool:
     return all(np.linalg.norm((a - b)[rows]) <= tolerance * np.linalg.norm(a[rows]) for a, b, rows in pairs)
 
 
+def choose_twin(model: Model, twins: np.ndarray, log_support: np.ndarray) -> tuple[int, str]:
+    """Which of these solutions to report, and why. Absorption decides whatever the fit, since a twin that fits the
+    subjects better may owe that only to which of their parameters were given effects."""
+    [best], rule = preferred(model, twins[None])
+    if rule == _FASTER_ABSORPTION:
+        return best, rule
+    is_open = log_support > log_support.max() - _DATA_CHOOSE
+    [best], rule = preferred(model, np.where(is_open[:, None], twins, np.nan)[None])
+    return best, rule if is_open.sum() > 1 else "the better fit to the subjects"
+
+
 def preferred(model: Model, solutions: np.ndarray) -> tuple[np.ndarray, str]:
     """Which solution each fit should take, and the rule that decided the first fit.
 
@@ -63,10 +77,10 @@ def preferred(model: Model, solutions: np.ndarray) -> tuple[np.ndarray, str]:
     absorption = _absorption(model)
     rules = [f"the larger `{parameter.name}`" for parameter in model.free]
     if absorption is not None:
-        rules.insert(0, "the faster absorption")
+        rules.insert(0, _FASTER_ABSORPTION)
         solutions = np.concatenate([at_parameters([absorption], model, solutions), solutions], axis=-1)
     highest, lowest = np.fmax.reduce(solutions, axis=1), np.fmin.reduce(solutions, axis=1)
-    deciding = (highest - lowest > 0.01 * np.fmax(np.abs(highest), np.abs(lowest))).argmax(axis=-1)
+    deciding = (highest - lowest > _DIFFERENT * np.fmax(np.abs(highest), np.abs(lowest))).argmax(axis=-1)
     values = solutions[np.arange(len(solutions)), :, deciding]
     return np.nan_to_num(values, nan=-np.inf).argmax(axis=1), rules[deciding[0]]
 
