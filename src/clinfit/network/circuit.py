@@ -48,7 +48,8 @@ class Circuit(NamedTuple):
 def plan(graph: Graph, levels: Sequence[int], codes: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> Circuit:
     """`codes` is -1 where a value is missing, and `gaps` counts those in each column."""
     layout = layout_of(graph, levels)
-    elimination = _elimination_order(graph, levels, (gaps / len(codes)).tolist())
+    elimination = np.empty(np.count_nonzero(gaps), np.uint32)
+    _order_elimination(layout, gaps / len(codes), elimination)
     place = np.zeros(len(graph), np.uint32)
     place[elimination] = np.arange(len(elimination))
     most_steps = int(gaps.sum())
@@ -64,23 +65,37 @@ def plan(graph: Graph, levels: Sequence[int], codes: np.ndarray, weights: np.nda
     return Circuit(layout, steps[:count], step_weights[:count], tape, seen, row_starts, row_steps, values, products)
 
 
-def _elimination_order(graph: Graph, levels: Sequence[int], missing: Sequence[float]) -> np.ndarray:
-    """Greedily, the variable whose message is expected to be smallest. Only missing values make a message grow."""
-    growth = [math.log1p(share * (count - 1)) for share, count in zip(missing, levels, strict=True)]
-    neighbours: dict[int, set[int]] = {node: set() for node, share in enumerate(missing) if share}
-    for node, parents in enumerate(graph):
-        family = neighbours.keys() & (node, *parents)
-        for member in family:
-            neighbours[member] |= family - {member}
-    cost = {node: sum(map(growth.__getitem__, around)) for node, around in neighbours.items()}
-    order = []
-    while cost:
-        order.append(node := min(cost, key=cost.__getitem__))
-        del cost[node]
-        for other in neighbours[node]:
-            neighbours[other] = (neighbours[other] | neighbours[node]) - {node, other}
-            cost[other] = sum(map(growth.__getitem__, neighbours[other]))
-    return np.array(order, np.uint32)
+@jit
+def _order_elimination(layout: Layout, missing: np.ndarray, order: np.ndarray) -> None:
+    """Greedily, the variable whose message is expected to be smallest, given the share of rows that lack each.
+
+    Summing out a variable ties its neighbours together only in the rows that lack it, so a tie is a probability.
+    """
+    levels, family_starts, members, _, _, _ = layout
+    size = len(levels)
+    tied, growth = np.zeros((size, size)), np.zeros(size)
+    for node in range(size):
+        growth[node] = math.log1p(missing[node] * (levels[node] - 1.0))
+        for a in range(family_starts[node], family_starts[node + 1]):
+            for b in range(family_starts[node], family_starts[node + 1]):
+                tied[members[a], members[b]] = a != b
+    waiting = np.zeros(size, np.bool_)
+    for node in range(size):
+        waiting[node] = missing[node] > 0
+    for position in range(len(order)):
+        chosen, least = 0, np.inf
+        for node in range(size):
+            if waiting[node]:
+                cost = 0.0
+                for other in range(size):
+                    cost += tied[node, other] * growth[other]
+                if cost < least:
+                    chosen, least = node, cost
+        order[position], waiting[chosen], growth[chosen] = chosen, False, 0.0
+        for a in range(size):
+            if waiting[a] and tied[chosen, a]:
+                for b in range(size):
+                    tied[a, b] += (a != b) * (1 - tied[a, b]) * missing[chosen] * tied[chosen, a] * tied[chosen, b]
 
 
 @jit

@@ -21,6 +21,8 @@ from clinfit.network.search import Completion
 _ROWS = 15_000  # completed for the guesses
 _SPARE_WORK = 150_000  # cells of the data, times fruitless fits around one graph
 _OVERHEAD = 2_000  # of any fit, as cells
+_MAX_WORK = 150_000_000  # terms in an E-step, summed over the graphs fitted
+_WORK_NEAR_LIMIT = 40_000_000  # the same, once the limit on inference has bound the search
 _MIN_PATIENCE = 6  # fruitless fits in a row, however large the study
 _TIE_PATIENCE = 40  # the same, where a hidden variable makes ties likely
 _GAINS_TO_COME = 10  # how much more the criterion may yet fall, for each unit of EM's last gain
@@ -43,11 +45,12 @@ class Refinement:
         self._observed = 1 - cases.missing / cases.patients
         self._patience = max(_TIE_PATIENCE if hidden else _MIN_PATIENCE, _SPARE_WORK // (cases.codes.size + _OVERHEAD))
         self._thorough = cases.is_small
+        self._work_left = _WORK_NEAR_LIMIT if ranking.too_dense else _MAX_WORK
         self._hopeless: set[frozenset[tuple[int, Parents]]] = set()
 
     def run(self) -> None:
         explored: list[Graph] = []
-        while waiting := [fit for fit in self._leaders() if fit.graph not in explored]:
+        while self._work_left > 0 and (waiting := [fit for fit in self._leaders() if fit.graph not in explored]):
             explored.append(waiting[0].graph)
             self._explore(waiting[0])
 
@@ -70,6 +73,9 @@ class Refinement:
         for change, member in sorted(changes, key=lambda pair: pair[0].guess):
             if failures >= self._patience * (3 if change.guess < -CLOSE else 1):
                 return
+            if self._work_left <= 0:
+                ranking.too_dense |= change.guess < -CLOSE
+                return
             # After an improvement, the changes that touch other families still apply.
             base = member if best is fit else best.graph
             if any(base[node] != member[node] for node in change.families):
@@ -87,11 +93,13 @@ class Refinement:
             circuit = ranking.cases.plan(graph)
         except TooDenseError:
             ranking.too_dense |= change.guess < 0
+            self._work_left -= _WORK_NEAR_LIMIT // 10
             self._hopeless.add(key)
             return None
         starts = [completion.start(graph, circuit)]
         if any(self._hidden[[node, *parents]].any() for node, parents in key):
             starts += [random_tables(circuit, self._rng) for _ in range(_STARTS)]
+        self._work_left -= circuit.product_count * len(starts)
         fit = self._converge(ranking.fit(graph, circuit, starts, FINE if len(starts) > 1 else ranking.rough), circuit)
         if not self._thorough and fit.score > ranking.best.score + 2:
             self._hopeless.add(key)

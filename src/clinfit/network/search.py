@@ -117,5 +117,5 @@ def _affordable(graph: Graph, cases: Cases, sample: Sample, knowledge: Knowledge
         except TooDenseError:
             logliks = [neighbour_logliks(sample, node, parents) for node, parents in enumerate(graph)]
             loss = {(a, b): logliks[b][b] - logliks[b][a] for a, b in edges_of(graph) if knowledge.optional[a, b]}
-            weakest = sorted(loss, key=loss.__getitem__)[: len(loss) // 10 + 1]
+            weakest = sorted(loss, key=loss.__getitem__)[: len(loss) // 16 + 1]
             graph = graph_of(len(graph), set(edges_of(graph)).difference(weakest))
