@@ -29,7 +29,7 @@ def report_posterior(problem: Problem, posterior: Posterior, level: float, prior
     has_solver = model.system is not None and not model.system.has_closed_form
     diagnostics = {
         "converged": verdict.converged,
-        "problems": [] if verdict.converged else _problems(model, posterior),
+        "problems": [] if verdict.converged else posterior_problems(model, posterior),
         "chains": chains,
         "draws": draws,
         "max_rhat": verdict.worst_rhat,
@@ -93,7 +93,7 @@ def _warnings(diagnostics: dict[str, Any], modes: Modes) -> list[str]:
     return warnings
 
 
-def _problems(model: Model, posterior: Posterior) -> list[str]:
+def posterior_problems(model: Model, posterior: Posterior) -> list[str]:
     verdict = posterior.verdict
     names = np.array([parameter.name for parameter in model.free], dtype=object)
     unmixed = [*names[~(verdict.rhat <= MOST_RHAT)], *_unmixed_effects(model, verdict)]

@@ -110,8 +110,15 @@ class Simulator:
             if self.draws:
                 chosen = rng.integers(len(next(iter(self.draws.values()))))
                 parameters = np.array([self.draws[parameter.name][chosen] for parameter in model.free])
-            values = self.pointwise.at(parameters, draw_effects(model, parameters[None], rng)[0])
-        of_node = dict(zip(self.outputs, values, strict=True))
+            values = self.for_new_subjects(parameters, rng)
+        return self.columns_of(values, rng, lloq)
+
+    def for_new_subjects(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.pointwise.at(parameters, draw_effects(self.model, parameters[None], rng)[0])
+
+    def columns_of(self, values: np.ndarray, rng: np.random.Generator, lloq: float | None) -> list[pl.Series]:
+        """IPRED, the individual values, and then the simulated responses and their censoring."""
+        model, of_node = self.model, dict(zip(self.outputs, values, strict=True))
         columns = [
             self._curve("IPRED", values),
             *(pl.Series(name, of_node[node], nan_to_null=True) for name, node in self.individual.items()),

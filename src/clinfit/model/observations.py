@@ -12,7 +12,7 @@ from clinfit.language.expressions import cell_reader, is_data
 from clinfit.model.model import Model
 from clinfit.model.responses import MEASURED, Response
 
-_FLAG_COLUMNS = ("BLQ", "BQL", "BLOQ")
+FLAG_COLUMNS = ("BLQ", "BQL", "BLOQ")
 
 
 @dataclass(eq=False)
@@ -108,7 +108,7 @@ def _measured(model: Model, response: Response, lloq: float | None) -> tuple[np.
         refuse_rows(
             table, lacks_limit & (len(model.responses) == 1), response.column, "a censored row holds its limit here."
         )
-    for name in filter(None, map(table.find, _FLAG_COLUMNS)):
+    for name in filter(None, map(table.find, FLAG_COLUMNS)):
         if name not in mentioned:
             values, side = _with_flags(model, name, values, side, lloq)
     return values, side
