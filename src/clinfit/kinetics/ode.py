@@ -25,6 +25,7 @@ _FLOOR_IF_OBSERVED = 1e-5
 _FLOOR_IF_HIDDEN = 1e-2
 _FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
 _SMALLEST_STEP = 1e-14  # of the interval
+_OPENING_STEP = 1e-7  # likewise
 _STABILITY_LIMIT = 2.5  # step size times rate; the explicit method's is 3.3
 _STIFF_AFTER = 12  # steps in a row near that limit
 _WORTH_SWITCHING = 12  # steps still to go
@@ -124,7 +125,9 @@ class _Steps:
             1 / (s + floor * p + least) for s, p, floor in zip(sizes, peaks, self.solver.floors, strict=True)
         ]
         squared = self._squared_norm(error) / (len(error) * self.solver.tolerance**2)
-        self.accepted = squared <= 1
+        # An input such as t^4 into an empty system has the same relative error in any first step, however short.
+        is_opening = (self.share < _OPENING_STEP) & equal(add_up(abs(frozen(old)) for old in self.state), 0)
+        self.accepted = (squared <= 1) | (is_opening & is_finite(squared))
         # Square roots stand in for the power 1/order, which would take a logarithm on the critical path.
         quarter = sqrt(sqrt(sqrt(squared)))
         shrink = quarter if order == 4 else 0.6 * quarter + 0.4 * sqrt(quarter)
