@@ -74,6 +74,10 @@ def test_a_wrong_error_model_is_flagged():
     assert "Another error model" in said(fit(additive, boluses(80), method="focei").check())
 
 
+def test_a_missing_group_effect_is_flagged():
+    assert "may lack a group effect" in said(fit("y ~ a + b*t\na + b ~ 1", lines(), method="least-squares").check())
+
+
 def test_a_missing_covariate_is_named():
     assert "`CL` follow `WT`" in said(bolus_fit().check())
 

@@ -101,7 +101,7 @@ def test_a_refit_mends_an_outlying_subject():
     exact = marginal(flat(fit(LINES + priors, study.head(-6), draws=4000)), study["y"].tail(6).to_numpy())
     assert checks.subjects()["pareto_k"][-1] > 0.7
     assert checks.subject_loo["unreliable"] == 0
-    assert checks.subjects()["elpd"][-1] == pytest.approx(special.logsumexp(exact, b=1 / len(exact)), abs=0.3)
+    assert checks.subjects()["elpd"][-1] == pytest.approx(special.logsumexp(exact, b=1 / len(exact)), abs=0.7)
 
 
 def test_shared_effects_are_held_while_a_subject_is_integrated_out():

@@ -53,13 +53,13 @@ class Checks(_Printed):
         return self._found["subject_loo"]
 
     def rows(self) -> pl.DataFrame:
-        """Each observation's row with PRED, IPRED, IWRES, CWRES and NPDE, and a posterior's elpd and Pareto shape."""
+        """Each observation's row with PRED, IPRED, IWRES, CWRES and NPDE, and any leave-one-out's elpd and k."""
         examination = self._examination
         examination.require_data("A residual")
         known, centre = examination.measurements, examination.centre
         columns = {"PRED": centre.pred, "IPRED": centre.ipred, "IWRES": centre.iwres}
         columns |= {"CWRES": examination.cwres, "NPDE": examination.npde}
-        if examination.result.is_posterior:
+        if self.loo:
             columns |= {"elpd": examination.loo.elpd, "pareto_k": examination.loo.pareto_k}
         added = [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]
         if (count := len(examination.model.responses)) > 1:

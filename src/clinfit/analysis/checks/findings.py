@@ -26,6 +26,7 @@ _RARE_Z = 3.5  # about 20 bins are looked at
 _RARE_P = 0.01
 _LEAST_BIAS = 0.25  # in sds
 _LEAST_SPREAD_RATIO = 1.25
+_LEAST_CORRELATION = 0.15
 _OUTLIER = 4.0
 _HIGH_SHRINKAGE = 30
 _MOST_FAILED = 0.01
@@ -109,6 +110,7 @@ def _attention(examination: Examination, found: dict[str, Any]) -> Iterator[str]
     if found["residuals"]:
         for response in range(len(examination.model.responses)):
             yield from _about_npde(examination, response)
+            yield from _about_runs(examination, response)
         yield from _about_outliers(examination)
         yield from _about_effects(examination)
     yield from _about_leaving_out(examination, found)
@@ -181,6 +183,21 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
         yield (
             f"`{label}` scatters {'more' if sd > 1 else 'less'} than the model expects {where} "
             f"(NPDE has sd {sd:.2f}, not 1). Another error model, or other group effects, may suit it better."
+        )
+
+
+def _about_runs(examination: Examination, response: int) -> Iterator[str]:
+    """NPDE is decorrelated by the model, so a likeness between a subject's neighbours is one that the model lacks."""
+    known = examination.measurements
+    own = np.flatnonzero(known.cells.response == response)
+    own = own[np.argsort(known.subject[own], kind="stable")]
+    npde, is_pair = examination.npde[own] - examination.npde[own].mean(), np.diff(known.subject[own]) == 0
+    before, after = npde[:-1][is_pair], npde[1:][is_pair]
+    correlation = before @ after / max(math.sqrt((before @ before) * (after @ after)), 1e-100)
+    if correlation > _LEAST_CORRELATION and correlation * math.sqrt(len(before)) > _RARE_Z:
+        yield (
+            f"Neighbouring residuals of `{known.label(response)}` in one subject go together (correlation "
+            f"{correlation:.2f}). The model may lack a group effect, and its intervals may be too narrow."
         )
 
 

@@ -39,11 +39,9 @@ def _ends(law: Law) -> list[Node]:
     return [as_node(far) if end is None else end for end, far in zip(law.bounds(), (-np.inf, np.inf), strict=True)]
 
 
-def prior_density(result: Result, parameter: Parameter, x: np.ndarray) -> np.ndarray | None:
-    """At `x`, with other parameters as in `prior_sample`."""
+def prior_density(result: Result, parameter: Parameter, x: np.ndarray) -> np.ndarray:
+    """Of a proper prior at `x`, with other parameters as in `prior_sample`."""
     law, model = parameter.bounded_prior(), result.model
-    if law.family == "flat":
-        return None
     if parameter.role is Role.CORRELATION:
         shape = as_node(_lkj_shape(model, parameter))
         return evaluate([exp(Beta(shape, shape).log_density((parameter.symbol + 1) / 2)) / 2], lambda _: x)[0] + 0 * x

@@ -31,7 +31,8 @@ def bin_numbers(x: np.ndarray, bins: Bins = None, fewest: int = _FEWEST_IN_A_BIN
     gaps, size = np.diff(ordered), len(x) / count
     if np.count_nonzero(gaps) < count:
         return np.unique(x, return_inverse=True)[1]
-    cuts, places = [], np.flatnonzero(gaps) + 1
+    cuts: list[float] = []
+    places = np.flatnonzero(gaps) + 1
     # Gaps widen along a skewed axis, so each is judged against the spread of the values around it.
     reach = max(int(size / 2), 1)
     around = ordered[np.minimum(places + reach, len(x)) - 1] - ordered[np.maximum(places - reach, 0)]

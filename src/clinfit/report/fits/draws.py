@@ -1,6 +1,7 @@
 """Plots of the parameters' draws: traces, priors against posteriors, and pairs."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clinfit.analysis.checks.priors import prior_density, prior_sample
@@ -8,6 +9,7 @@ from clinfit.analysis.curves import spread_evenly
 from clinfit.analysis.result import Result, quantities
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.inference.convergence import rank_normalised
+from clinfit.model.parameters import Parameter
 from clinfit.report import style
 from clinfit.report.fits import canvas
 
@@ -70,26 +72,33 @@ def priors(result: Result, names: list[str] | None) -> Figure:
     named = _named(free, names or list(free)[:MOST_PARAMETERS])
     with canvas.panels(len(named), 3, 1.0, gaps=(0.4, 0.6), has_legend=True, ylabel="density") as (figure, every):
         for axes, (name, values) in zip(every, named.items(), strict=True):
-            parameter, (low, high) = model.parameters[name], canvas.bulk(values)
-            drawn = "draws" if is_prior else "posterior"
-            axes.fill_between(
-                *canvas.density(values, low, high), color=style.BLUE, alpha=0.55, linewidth=0, label=drawn
-            )
-            tallest = axes.dataLim.y1
-            if (sample := prior_sample(result, parameter)) is not None:
-                first, last = np.quantile(sample, [0.005, 0.995])
-                x = np.linspace(
-                    np.clip(first, 2.5 * low - 1.5 * high, low), np.clip(last, high, 2.5 * high - 1.5 * low), 200
-                )
-                heights = prior_density(result, parameter, x)
-                assert heights is not None
-                axes.plot(x, heights, color=style.RED, label="prior", zorder=3)
-                tallest = max(tallest, min(np.nanmax(heights), 3 * tallest))
-            axes.set(yticks=[], ylim=(-0.02 * tallest, 1.05 * tallest))
+            _over_prior(axes, result, model.parameters[name], values, "draws" if is_prior else "posterior")
             axes.spines["left"].set_visible(False)
             canvas.title(axes, name)
         canvas.legend(figure, *every)
     return figure
+
+
+def _over_prior(axes: Axes, result: Result, parameter: Parameter, values: np.ndarray, label: str) -> None:
+    """The axis reaches a little beyond the draws, toward the prior. Draws that span decades get a log axis."""
+    first, middle, last = np.quantile(values, [0.025, 0.5, 0.975])
+    is_log = values.min() > 0 and last > 15 * middle and middle > 15 * first
+    forward, back = (np.log, np.exp) if is_log else (np.asarray, np.asarray)
+    low, high = canvas.bulk(forward(values))
+    x, heights = canvas.density(forward(values), low, high)
+    axes.fill_between(back(x), heights, color=style.BLUE, alpha=0.55, linewidth=0, label=label)
+    tallest = heights.max()
+    if (sample := prior_sample(result, parameter)) is not None:
+        first, last = forward(np.maximum(np.quantile(sample, [0.005, 0.995]), 1e-300 if is_log else -np.inf))
+        reach = 1.5 * (high - low)
+        x = back(np.linspace(np.clip(first, low - reach, low), np.clip(last, high, high + reach), 200))
+        heights = prior_density(result, parameter, x) * (x if is_log else 1)
+        axes.plot(x, heights, color=style.RED, label="prior", zorder=3)
+        tallest = max(tallest, min(np.nanmax(heights), 3 * tallest))
+    if is_log:
+        canvas.log_axis(axes, "x", back(np.array([low, high])))
+        axes.locator_params(axis="x", numticks=4)
+    axes.set(yticks=[], ylim=(-0.02 * tallest, 1.05 * tallest))
 
 
 def _most_entangled(result: Result) -> list[str]:

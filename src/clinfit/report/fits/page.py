@@ -120,7 +120,7 @@ def _spans_decades(examination: Examination, response: int | None = None) -> boo
 def _add_curves(section: Section, examination: Examination, plots: FitPlots) -> None:
     known = examination.measurements
     if examination.default_axis != PREDICTION:
-        if known.subject_name:
+        if known.subject_name and not known.is_binary(0):
             section.figure(
                 plots.data(log=_spans_decades(examination)), "The observations. A line joins each subject's."
             )
@@ -135,6 +135,7 @@ def _add_curves(section: Section, examination: Examination, plots: FitPlots) -> 
             caption += " The band is the curve's uncertainty; observations scatter beyond it by their own noise."
             section.figure(plots.individuals(response=response, log=_spans_decades(examination, response)), caption)
     caption = "Observed against predicted. The points, and their means in bins, should follow the line of equality."
+    caption += " Between-subject spread and shrinkage can bend them a little." * bool(examination.model.groupings)
     section.figure(plots.observed(log=_spans_decades(examination)), caption)
 
 
@@ -271,7 +272,7 @@ def _add_repeating(section: Section, examination: Examination) -> None:
         "clinfit": report["clinfit"],
         "Table": f"{counted(len(recipe.table), 'row')} of {counted(len(recipe.table.names), 'column')}",
         "Read as": recipe.table.origin,
-        "Table's fingerprint": digest,
+        "Its fingerprint, which changes with any cell": digest,
         "Seed of the checks": str(examination.seed),
     }
     section.table(["What", "Value"], list(map(list, facts.items())), left=2)
