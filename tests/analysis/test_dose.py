@@ -104,6 +104,11 @@ def test_an_oral_regimen_has_its_closed_forms(lag):
     assert [row["trough"], row["peak"], row["auc24"]] == approx(expected, rel=1e-3)
 
 
+def test_a_lagged_bolus_peaks_between_the_points_of_the_grid():
+    row = best(EXACT.format("pk(cl=CL, v=V)") + "lag(central) = 1.3", ONE_ROW, doses=100, draws=100)
+    assert [row["peak"], row["auc24"]] == approx([5 / -math.expm1(-2.4), 50], rel=0.01)
+
+
 def test_a_level_before_the_first_dose_must_find_nothing():
     model, patient = PUBLISHED.replace("0.5, 0.12", "0, 0.12"), {"TIME": [0, 0], "AMT": [0, 1000], "CRCL": [60, 60]}
     assert best(model, patient | {"DV": [0, None]}) == best(model, patient)
@@ -187,6 +192,10 @@ def test_levels_in_another_unit_are_not_trusted(factor):
 def test_levels_that_no_one_curve_joins_are_not_trusted():
     patient = {"TIME": [0, 6, 6.1, 6.2, 6.3], "AMT": [1000, 0, 0, 0, 0], "DV": [None, 9.0, 9, 9, 20], "CRCL": [60] * 5}
     assert "does not agree with the patient's others" in repr(advise(patient=patient))
+
+
+def test_a_daily_auc_asks_whether_time_is_in_days():
+    assert "TIME to be in hours" in repr(advise(patient=ONE_ROW, target="auc24=400:600", intervals=1, draws=100))
 
 
 def test_future_covariates_are_the_latest_unless_set():

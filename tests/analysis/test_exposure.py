@@ -167,6 +167,36 @@ def test_equal_rates_and_a_root_at_the_start():
     assert found["half_life"] == approx(LOG2 / 0.4, rel=0.005)
 
 
+def test_an_ode_with_no_doses_starts_from_its_initial_values():
+    text = "DV ~ y\nd/dt(x) = -k*x\nd/dt(y) = k*x - k*y\ninitial(x) = Dose\nk ~ 1"
+    fit = made_fit(text, {"TIME": [1, 2, 8], "DV": [3.0, 4, 1], "Dose": [10] * 3}, k=0.5)
+    found = typical(fit, dose=30)
+    assert [found[name] for name in ("auc", "tmax", "mrt", "cl")] == approx([60, 2, 4, 0.5], rel=10 * ACCURACY)
+    assert found["half_life"] == approx(2 * LOG2, rel=0.02)  # of two equal rates
+    with pytest.raises(ClinfitError, match="no steady state"):
+        fit.exposure(interval=12)
+
+
+@pytest.mark.parametrize("response", ["log(y) ~ log({})", "y ~ lognormal(log({}), sigma)", "sqrt(y) ~ sqrt({})"])
+def test_a_transformed_response_is_measured_on_its_own_scale(response):
+    curve = "A*exp(-k*time) + B*exp(-time) - (A + B)*exp(-3*time)"
+    fit = made_fit(response.format(curve) + "\nA + B + k ~ 1", PLAIN, A=np.linspace(0.1, 0.3, 51), B=0.7, k=0.1)
+    assert typical(fit)["auc"] == approx(2 + 0.7 - 0.3, rel=ACCURACY)
+
+
+def test_transit_absorption_fills_an_empty_system():
+    text = "DV ~ A/20\nd/dt(A) = 100*k*(k*t)^4*exp(-k*t)/24 - 0.2*A\nk ~ 1"
+    found = typical(made_fit(text, {"TIME": [1, 2, 8], "DV": [1.0, 2, 3]}, k=2))
+    assert [found[name] for name in ("auc", "mrt", "half_life")] == approx([25, 7.5, 5 * LOG2], rel=10 * ACCURACY)
+
+
+@pytest.mark.parametrize("more", ["", ", vmax=0, km=1"])
+def test_time_is_in_the_units_that_pk_takes(more):
+    text = f"y ~ pk(cl=CL, v=V, dose=D*W, time=minutes/60{more})\nCL + V ~ 1"
+    found = typical(made_fit(text, {"minutes": [60, 300], "y": [3.0, 2], "D": [2, 2], "W": [50, 50]}, CL=4, V=20))
+    assert [found[name] for name in ("auc", "cl", "mrt")] == approx([25, 4, 5], rel=10 * ACCURACY)
+
+
 def test_a_kink_that_is_not_declared_is_found():
     found = typical(formula("min(a*time^2, b*exp(-k*time))", a=2, b=9, k=0.3))
     kink = optimize.brentq(lambda t: 2 * t * t - 9 * math.exp(-0.3 * t), 0, 9)

@@ -169,7 +169,9 @@ def _subject_table(report: dict[str, Any]) -> str:
         ]
         for label, found in list(subjects.items())[:_SUBJECTS_SHOWN]
     ]
-    centres = "medians" if "median" in report["typical"]["auc"] else "estimates"
+    centres = (
+        f"medians of {report['draws']['subjects']:,} draws" if "median" in report["typical"]["auc"] else "estimates"
+    )
     lines = [f"Each subject, with its own covariates and first dose unless set ({centres})"]
     lines.append(table(["subject", *facts, *names], rows))
     more = f"{len(subjects) - len(rows):,} more subjects, and all" if len(subjects) > len(rows) else "The"

@@ -25,6 +25,7 @@ from clinfit.language.expressions import cell_reader, columns_in
 _POPULATION_DRAWS = 8000  # enough to see a level that one patient in a few thousand would have
 _FORECAST_DRAWS = 1000
 _DOSES_FORECAST = 6  # on the way to steady state
+_SHORTEST_IN_HOURS = 3  # a shorter interval is more likely in days
 _MOST_DOUBTS = 5
 _MOST_FAILED = 0.005
 
@@ -61,7 +62,8 @@ class Advice:
             self.levels = Levels(patient.problem, self.before, self.after, tails(question.level))
         self.future = Future(patient, self.after, rng, question.threads)
         self.ranked = rank(regimens, self._outcomes(regimens), question.targets, question.level)
-        self.doubts, self.warnings = self._doubts(), [*patient.warnings, *self._warnings()]
+        self.doubts = self._doubts()
+        self.warnings = patient.warnings + ([] if self.doubts else self._warnings())
 
     def _regimens(self) -> list[Regimen]:
         patient, question = self.patient, self.question
@@ -125,6 +127,8 @@ class Advice:
         if max(best["p_below"], best["p_above"]) > 0.5:
             side = "above" if best["p_above"] > best["p_below"] else "below"
             warnings.append(f"Even the best candidate is probably {side} the target. Try other doses or intervals.")
+        if best["interval"] < _SHORTEST_IN_HOURS and any(t.measure == "auc24" for t in self.question.targets):
+            warnings.append(f"auc24 takes TIME to be in hours, so this is a dose every {best['interval']:g} h. Is it?")
         if best["p_unbounded"]:
             warnings.append(f"With a chance of {best['p_unbounded']:.1%}, the best candidate builds up without limit.")
         given = (model if fitted is None else fitted).records

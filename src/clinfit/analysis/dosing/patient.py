@@ -126,11 +126,16 @@ class Patient:
         groupings = [[fold(part) for part in each.name.split(":")] for each in self.model.groupings]
         if stated not in (None, "none") and not any(fold(stated) in each for each in groupings):
             raise ClinfitError(f"No group effect of the model is for `{stated}`. Give one's column, or `none`.")
-        if grouping.size > 1 or stated is not None:
-            return grouping.size > 1 or fold(stated or "") in parts
+        if stated is not None:
+            return grouping.size > 1 or fold(stated) in parts
         if fitted is not None:
             [same] = [each for each in fitted.groupings if each.name == grouping.name]
-            return not is_nested(Grouping("", subjects_of(fitted.table)), same.factor.codes)
+            changes = not is_nested(Grouping("", subjects_of(fitted.table)), same.factor.codes)
+            if grouping.size > 1 and not changes:
+                raise ClinfitError(f"`{grouping.name}` changes in this table, and never within the study's subjects.")
+            return changes
+        if grouping.size > 1:
+            return True
         others = [part for part in parts if part != "id"]
         if any(map(_OCCASION_NAMES.search, others)) or ("id" in parts and others and ["id"] in groupings):
             return True

@@ -22,7 +22,7 @@ from clinfit.model.problem import Problem
 from clinfit.model.program import Coordinates
 
 MOST_EFFECTS = 300
-FEWEST_EFFECTIVE_DRAWS = 400
+FEWEST_EFFECTIVE_DRAWS = 200
 
 _MOST_CENTRES = 4000  # draws of the population
 _MOST_MATRIX_CELLS = 4_000_000

@@ -13,8 +13,8 @@ from clinfit.analysis.scenarios import Cell, Covariates, Given, choose_curve, co
 from clinfit.errors import ClinfitError
 from clinfit.graph import Node, as_node, substitute, symbols_in
 from clinfit.kinetics.records import find_column
-from clinfit.kinetics.system import TIME
-from clinfit.language.expressions import cell_reader, column, columns_in, is_data
+from clinfit.kinetics.system import TIME, amount_in
+from clinfit.language.expressions import column, columns_in, data_values, is_data
 from clinfit.model.parameters import Grouping
 from clinfit.model.problem import Problem
 from clinfit.tables import Factor
@@ -46,13 +46,14 @@ class Study:
         self.label, curve = choose_curve(model, response)
         pairs = zip(model.responses, problem.observations.by_response, strict=True)
         self._observed = next((o.used for r, o in pairs if r.curve is curve), problem.observations.used)
-        self.is_drug = curve is model.responses[0].curve or [s.detail[1] for s in symbols_in([curve], "state")] == [
-            "central"
-        ]
+        self.is_drug = curve is model.responses[0].curve or symbols_in([curve], "state") == [amount_in("central")]
         self.system = model.system if symbols_in([curve], "state") else None
         self.time = self._time_column(curve, time)
-        self.curve = substitute([curve], {column(self.time): TIME})[0]
-        times = model.table.times(self.time) if model.has_records else cell_reader(model.table)(column(self.time))
+        clock = self._clock(curve)
+        self.curve = substitute([curve], {clock: TIME})[0]
+        times = model.table.times(self.time) if model.has_records else data_values([clock], model.table)[0]
+        if clock.op != "symbol":
+            self.time = f"pk's time, from {self.time}"
         self.scale = float(np.nanmax(np.abs(times[self._observed]))) or 1.0
         self.nodes = [self.curve, *(self.system.nodes if self.system else [])]
         self.covariates = Covariates(self.nodes, model.table)
@@ -79,6 +80,18 @@ class Study:
             raise ClinfitError(f"Name the curve's time with --time, one of: {', '.join(candidates)}.")
         return chosen[0]
 
+    def _clock(self, curve: Node) -> Node:
+        """`pk(time=minutes/60)` runs in hours, as its rates and its lag do."""
+        stated = {call.time for call in self.model.sketch.pk_calls.values() if call.time is not None}
+        if len(stated) == 1 and is_data(clock := stated.pop()) and columns_in([clock]) == [self.time]:
+            if self.time not in columns_in(substitute([curve], {clock: TIME})):
+                return clock
+            if self.system is not None:
+                raise ClinfitError(
+                    f"The curve reads `{self.time}` on two scales. Put `pk`'s time in a column of its own."
+                )
+        return column(self.time)
+
     def expand(self, nodes: Sequence[Node]) -> list[Node]:
         """Expressions of the model as written, in the terms of the bound model."""
         model = self.model
@@ -103,6 +116,10 @@ class Study:
         known = (codes >= 0) & (subject >= 0)
         return len(np.unique(subject[known] * (codes.max() + 1) + codes[known])) > len(np.unique(subject[known]))
 
+    def changing_covariates(self) -> list[str]:
+        factor_of = self.model.table.factor
+        return [name for name in self.covariates.cells if self.varies_within_subjects(factor_of(name).codes)]
+
     def is_occasion(self, grouping: Grouping) -> bool:
         return self.varies_within_subjects(grouping.factor.codes)
 
@@ -122,10 +139,6 @@ class Study:
             name: cells[first_rows(is_dose if name in of_system else self._observed, self.covariates.is_known(name))]
             for name, cells in self.covariates.cells.items()
         }
-        if changing := [
-            name for name in values if self.subject and self.varies_within_subjects(table.factor(name).codes)
-        ]:
-            self.notes.append(f"Changing within subjects, and held at each one's first value: {', '.join(changing)}.")
         rows = first_rows(is_dose, np.ones(len(table), dtype=bool))
         return {
             subject.levels[code]: replace(case, values={name: values[name][code] for name in values}, row=rows[code])

@@ -71,6 +71,9 @@ class _Measuring:
                 raise ClinfitError(f"--compare needs two different values of `{name}`.")
         has_subjects = study.model.groupings or (study.subject is not None and study.model.has_records)
         self.subjects = {label: study.changed(case, settings) for label, case in study.subjects.items() if has_subjects}
+        self.notes = study.notes
+        if self.subjects and (held := [name for name in study.changing_covariates() if name not in settings]):
+            self.notes.append(f"Changing within subjects, and held at each one's first value: {', '.join(held)}.")
         self.cases = [*self.typical, *self.subjects.values()]
         self.meter = Meter(study, self.cases, request.window)
         self.doses = self.meter.doses() if study.is_drug else np.full(len(self.cases), np.nan)
@@ -134,7 +137,7 @@ class _Measuring:
             "subjects": dict(zip(self.subjects, rows, strict=True)),
             "subject_regimens": {label: self._regimen(i) for i, label in enumerate(self.subjects, start=first)},
             "draws": draws | {"subjects": len(parameters) - has_estimate},
-            "notes": self.study.notes,
+            "notes": self.notes,
         }
 
     def _regimen(self, number: int) -> dict[str, Any]:

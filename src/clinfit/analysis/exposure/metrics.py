@@ -52,7 +52,8 @@ class Metric:
 
     def over(self, other: "Metric") -> "Metric":
         with np.errstate(all="ignore"):
-            return Metric(self.values / other.values, np.where(self.faults > 0, self.faults, other.faults))
+            ratio = np.where(self.values == other.values, 1, self.values / other.values)  # a bolus's tmax is 0 on both
+        return Metric(ratio, np.where(self.faults > 0, self.faults, other.faults))
 
     def take(self, case: int) -> "Metric":
         return Metric(self.values[[case]], self.faults[[case]])
