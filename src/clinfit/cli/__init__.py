@@ -17,6 +17,7 @@ app = App(
     help="From a clinical study's table to a model one can trust.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from clinfit.compiler.instructions import INSERT_SORTED, INSTRUCTIONS, INTRINSICS, Kind
 from clinfit.compiler.schedule import EndOfCondition, Schedule
 from clinfit.compiler.values import Register, Values, types
@@ -34,6 +36,8 @@ class _Renderer:
         self.labels: dict[Loop, str] = {}
         self.live_lanes: dict[Loop | None, str | None] = {None: None}
         self.sums: dict[Node, str] = {}
+        self.pool = Buffer("constants", 0)
+        self.pooled: dict[Node, str] = {}
 
     def module(self) -> str:
         for step in self.schedule.steps:
@@ -43,6 +47,7 @@ class _Renderer:
                 self._test(step.loop)
             else:
                 self.values.registers[step] = self._define(step)
+        self.pool.data = np.array([constant.detail for constant in self.pooled], dtype=np.float64)
         pointers = [
             f"%slot{slot} = getelementptr ptr, ptr %buffers, i64 {slot}\n%buffer{slot} = load ptr, ptr %slot{slot}"
             for slot in self.slots.values()
@@ -67,10 +72,20 @@ class _Renderer:
             return self.values.registers[self.schedule.stand_ins[node]]
         if (instruction := INSTRUCTIONS.get(node.op)) is not None:
             kinds = zip(node.args, instruction.operands, strict=True)
-            operands = [self.operand(arg, kind, node.loop is not None) for arg, kind in kinds]
+            operands = [self.operand(*pair) if node.loop is not None else self._scalar(*pair) for pair in kinds]
             return Register(self.emit(node.loop, instruction.template, *operands), instruction.result, node.loop)
         kind = Kind.INDEX if node.op in ("index", "address", "load_index") else Kind.NUMBER
         return Register(getattr(self, f"_{node.op}")(node), kind, node.loop)
+
+    def _scalar(self, node: Node, kind: Kind) -> str:
+        """Outside the loops, constants are read from memory. Those that come from the data, such as a parameter's
+        scale, then leave the text as it was, and a refit to other responses reuses the machine code."""
+        if node.op != "constant" or kind is not Kind.NUMBER:
+            return self.operand(node, kind, False)
+        if node not in self.pooled:
+            template = "{r}.at = getelementptr double, ptr {0}, i64 {1}\n{r} = load double, ptr {r}.at"
+            self.pooled[node] = self.emit(None, template, self._base(self.pool), len(self.pooled))
+        return self.pooled[node]
 
     # Loops
 

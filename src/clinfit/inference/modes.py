@@ -54,6 +54,13 @@ class Modes:
         masses = np.exp(log_masses - log_masses.max())
         return masses / masses.sum()
 
+    def best_without_defaults(self) -> Mode:
+        """The chosen mode, unless only the default priors keep another from being far higher."""
+        population = self.modes[0].climber.marginal.population
+        heights = np.array([mode.height - population.prior_weight(mode.point, True) for mode in self.modes])
+        heights[0] += 2 * _PRIORS_CHOOSE
+        return self.modes[heights.argmax()]
+
     def outside(self, draws: np.ndarray) -> "Modes":
         """Without the other modes that the draws cover, which were only bumps on the sampled one."""
         count = draws.shape[-1]

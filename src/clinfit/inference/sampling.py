@@ -84,7 +84,7 @@ def sample_posterior(problem: Problem, settings: Settings, stopwatch: Stopwatch)
             marginal = Marginal(problem, with_data=not settings.prior_only)
         with stopwatch.phase("modes"):
             modes = posterior_modes(marginal, settings.starts, settings.seed, settings.threads)
-        if is_last or not widen_default_priors(problem.model, modes.modes[0].values):
+        if is_last or not widen_default_priors(problem.model, modes.best_without_defaults().values):
             break
     with stopwatch.phase("modes"):
         chains = Chains(marginal, _start_at(modes.modes[0]), settings.chains, settings.seed, settings.threads)

@@ -103,10 +103,10 @@ class Integrated(Dynamics):
         fresh = self.solver.fresh_memory()
         if loop is not self.events:  # so that a cycle depends on the state alone, and can settle
             return self.solver.advance(state, infusions, start, length, fresh, loop)[0]
-        carried = [loop.carry(value) for value in (fresh.step, fresh.is_stiff, *fresh.peaks)]
-        state, learnt = self.solver.advance(state, infusions, start, length, Memory(*carried[:2], carried[2:]), loop)
+        carried = [loop.carry(value) for value in fresh.flat()]
+        state, learnt = self.solver.advance(state, infusions, start, length, Memory.of(carried), loop)
         next_step = select(is_finite(add_up(state)), learnt.step, math.inf)  # a reset may revive a failed lane
-        for old, new in zip(carried, (next_step, learnt.is_stiff, *learnt.peaks), strict=True):
+        for old, new in zip(carried, learnt._replace(step=next_step).flat(), strict=True):
             loop.update(old, new)
         return state
 

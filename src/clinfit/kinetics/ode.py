@@ -6,7 +6,7 @@ steps. Step sizes are constants to the derivative rules, so tangents are the exa
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from clinfit.graph import ONE, ZERO, Node, Value, substitute, symbols_in
@@ -47,6 +47,13 @@ class Memory(NamedTuple):
     is_stiff: Node
     peaks: Vector
 
+    def flat(self) -> Vector:
+        return [self.step, self.is_stiff, *self.peaks]
+
+    @classmethod
+    def of(cls, flat: Vector) -> "Memory":
+        return cls(flat[0], flat[1], flat[2:])
+
 
 class OdeSolver:
     """`slopes` are expressions of the `states` symbols and of TIME. `observed` marks the states that responses read."""
@@ -54,11 +61,10 @@ class OdeSolver:
     def __init__(self, states: Vector, slopes: Vector, observed: Sequence[bool], tolerance: float) -> None:
         self.states, self.slopes, self.tolerance = states, slopes, tolerance
         self.floors = [_FLOOR_IF_OBSERVED if is_observed else _FLOOR_IF_HIDDEN for is_observed in observed]
-        self.derivatives = jacobian(slopes, [*states, TIME])
-        comparisons = [node.args for node in nodes_under(slopes) if node.op in ("less", "at_most")]
-        limits = [b if a is TIME else a for a, b in comparisons if TIME in (a, b)]
-        # A long step could pass over a pulse such as `t > 5 and t < 6` unseen.
-        self.breaks = [limit for limit in limits if not symbols_in([limit], "state", "time")]
+        # A long step could pass over a pulse such as `t > 5 and t < 6` unseen, so intervals are cut where one switches.
+        comparisons = [node for node in nodes_under(slopes) if node.op in ("less", "at_most") and TIME in node.args]
+        limits = {node: node.args[node.args[0] is TIME] for node in comparisons}
+        self.switches = {node: limit for node, limit in limits.items() if not symbols_in([limit], "state", "time")}
 
     def fresh_memory(self) -> Memory:
         return Memory(ONE * math.inf, ZERO, [ZERO] * len(self.states))
@@ -70,10 +76,31 @@ class OdeSolver:
         self, state: Vector, infusions: Vector, start: Node, length: Node, memory: Memory, parent: Loop
     ) -> tuple[Vector, Memory]:
         """The state after `length`; NaN in lanes whose solve failed."""
+        driven = [a + b for a, b in zip(self.slopes, infusions, strict=True)]
+        if not self.switches:
+            return self._smooth(driven, state, start, length, memory, parent)
+        pieces = Loop(len(self.switches) + 1, parent)
+        begins, is_over = pieces.carry(0), pieces.carry(0)
+        pieces.condition = ~is_over
+        stops = length
+        for limit in self.switches.values():
+            stops = select((limit - start > begins) & (limit - start < stops), limit - start, stops)
+        pieces.update(begins, stops)
+        pieces.update(is_over, ~(stops < length))
+        settled = substitute(list(self.switches), {TIME: start + 0.5 * (begins + stops)})
+        driven = substitute(driven, dict(zip(self.switches, settled, strict=True)))
+        count = len(state)
+        carried = [pieces.carry(value) for value in (*state, *memory.flat())]
+        moved, learnt = self._smooth(
+            driven, carried[:count], start + begins, stops - begins, Memory.of(carried[count:]), pieces
+        )
+        finals = [pieces.update(*pair) for pair in zip(carried, (*moved, *learnt.flat()), strict=True)]
+        return finals[:count], Memory.of(finals[count:])
 
-        def slopes(time: Node, point: Vector) -> Vector:
-            return [a + b for a, b in zip(self.at(self.slopes, time, point), infusions, strict=True)]
-
+    def _smooth(
+        self, driven: Vector, state: Vector, start: Node, length: Node, memory: Memory, parent: Loop
+    ) -> tuple[Vector, Memory]:
+        slopes = partial(self.at, driven)
         explicit = _Steps(self, parent, start, length, state, select(equal(length, 0), 1, 0), memory)
         opening = [explicit.loop.carry(slope) for slope in slopes(start, state)]
         taken = dormand_prince(slopes, explicit.time, explicit.state, opening, explicit.step)
@@ -84,7 +111,7 @@ class OdeSolver:
 
         implicit = _Steps(self, parent, start, length, explicit.final_state, explicit.final_done, explicit.final_memory)
         implicit.loop.condition &= is_stiff
-        rows = [self.at(row, implicit.time, implicit.state) for row in self.derivatives]
+        rows = [self.at(row, implicit.time, implicit.state) for row in jacobian(driven, [*self.states, TIME])]
         by_state, by_time = [row[:-1] for row in rows], [row[-1] for row in rows]
         implicit.judge(*rodas(slopes, by_state, by_time, implicit.time, implicit.state, implicit.step), order=4)
 
@@ -106,9 +133,6 @@ class _Steps:
         self.span = frozen(abs(length))
         self.time = start + self.done * length
         reach = 1.01 * self.wanted  # a little longer is better than a sliver left over
-        for limit in solver.breaks:
-            ahead = frozen(limit - self.time)
-            reach = select(ahead > 1e-9 * self.span, _smaller(ahead, reach), reach)
         self.is_last = reach >= (1 - self.done) * self.span
         self.share = select(self.is_last, 1 - self.done, reach / self.span)
         self.step = self.share * length

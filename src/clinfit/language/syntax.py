@@ -86,7 +86,7 @@ class Expr:
         return [arg for arg in self.args if arg.kind != "keyword"], named
 
 
-_LABEL_PARTS = re.compile(r"""`(?P<quoted>[^`]*)`|(?P<string>"[^"]*"|'[^']*')|(?P<gap>(?<=\w)\s+(?=\w))|\s+|#.*""")
+_LABEL_PARTS = re.compile(r"""`(?P<quoted>[^`]*)`|(?P<string>"[^"]*"|'[^']*')|(?P<gap>(?<=\w)\s+(?=\w))|(\s|#.*)+""")
 
 
 def _label_part(match: re.Match[str]) -> str:

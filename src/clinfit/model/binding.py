@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.graph import ZERO, Node, as_node, substitute, symbols_in
+from clinfit.graph.traversal import nodes_under
 from clinfit.kinetics.system import DEFAULT_TOLERANCE, amount_in
 from clinfit.language import Coding, Expr
 from clinfit.language.expressions import is_data
@@ -20,6 +21,8 @@ from clinfit.model.responses import IMPLIED_SCALE, Response, refuse_unlogged, re
 from clinfit.model.scope import ModelScope
 from clinfit.model.settings import Directory, apply_settings, apply_values, check_values, is_simple_name
 from clinfit.tables import Table
+
+MAX_DEPTH = 250
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class _Binder:
             sketch=sketch,
             notes=self.notes,
         )
+        _refuse_depth(model)
         self._refuse_unused(sketch, parameters)
         self._classify(model)
         return model
@@ -231,6 +235,14 @@ class _Binder:
                     f"`{predictor.name}` is the {place} of `{response.label}` and must stay positive. "
                     f"Write `log({predictor.name}) ~ {terms}`."
                 )
+
+
+def _refuse_depth(model: Model) -> None:
+    depths: dict[Node, int] = {}
+    for node in nodes_under(model.nodes):
+        depths[node] = max((depths[arg] + (not {node.op, arg.op} <= {"add", "sub"}) for arg in node.args), default=0)
+    if max(depths.values(), default=0) > MAX_DEPTH:
+        raise ClinfitError(f"With its definitions written out, this model is over {MAX_DEPTH} operations deep.")
 
 
 def _factors(node: Node) -> list[Node]:

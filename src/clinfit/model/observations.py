@@ -1,12 +1,13 @@
 """What the likelihood scores: each response's rows, values and censoring, checked against its distribution."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.graph import Node, evaluate
-from clinfit.kinetics.records import find_column, numbers_or_zero, refuse_rows, with_levels_on_doses
+from clinfit.kinetics.records import find_column, numbers_or_zero, refuse_rows, row_error, with_levels_on_doses
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader, is_data
 from clinfit.model.model import Model
@@ -172,39 +173,29 @@ def _transformed(
 def check_support(model: Model, observations: Observations) -> None:
     """Refuse a value that its distribution can never give."""
     for response, observed in zip(model.responses, observations.by_response, strict=True):
-        law, value = response.law, observed.value
-        is_discrete, is_exact = law.distribution.is_discrete, observed.side == 0
-        problems = [(~np.isfinite(value), f"`{response.label}` cannot be computed from it")]
-        if is_discrete:
-            problems.append((~is_exact, "a count cannot be censored"))
-            problems.append((value % 1 != 0, f"`{law.family}` needs a whole number"))
-            if "n" in law.named_args and is_data(law.args[0]):
-                problems.append((_known(law.args[0], model) % 1 != 0, "the number of trials must be whole"))
-        is_open = law.family in ("lognormal", "gamma", "inv_gamma", "beta")
-        for end, bound, sign, word in zip(
-            law.distribution.support(), law.bounds(), (1, -1), ("below", "above"), strict=True
-        ):
-            if bound is not None and is_data(bound):
-                room = sign * (value - _known(bound, model))
-                touches = (is_open & (bound is end) & is_exact) | (observed.side == sign)
-                limit = f"{bound.detail:g}" if bound.op == "constant" else "its bound"
-                problems.append(
-                    (
-                        (room < 0) | ((room == 0) & touches),
-                        f"`{law.family}` allows nothing {'at or ' * is_open}{word} {limit}",
-                    )
-                )
-        for wrong, reason in problems:
-            if (wrong := wrong & observed.used).any():
-                advice = " Mark a level below the limit with CENS, or write it as `<0.5`." * (
-                    observed.measured[wrong.argmax()] == 0
-                )
-                refuse_rows(
-                    model.table,
-                    wrong,
-                    response.column,
-                    f"the value is {observed.measured[wrong.argmax()]:g}, and {reason}.{advice}",
-                )
+        for is_wrong, reason in _impossible(model, response, observed):
+            for row in np.flatnonzero(is_wrong & observed.used)[:1]:
+                value = float(observed.measured[row])
+                advice = " Mark a level below the limit with CENS, or write it as `<0.5`." * (value == 0)
+                raise row_error(model.table, row, response.column, f"the value is {value:g}, and {reason}.{advice}")
+
+
+def _impossible(model: Model, response: Response, observed: Observed) -> Iterator[tuple[np.ndarray, str]]:
+    law, value, is_exact = response.law, observed.value, observed.side == 0
+    yield ~np.isfinite(value), f"`{response.label}` cannot be computed from it"
+    if law.distribution.is_discrete:
+        yield ~is_exact, "a count cannot be censored"
+        yield value % 1 != 0, f"`{law.family}` needs a whole number"
+        if "n" in law.named_args and is_data(law.args[0]):
+            yield _known(law.args[0], model) % 1 != 0, "the number of trials must be whole"
+    for end, bound, sign in zip(law.distribution.support(), law.bounds(), (1, -1), strict=True):
+        if bound is not None and is_data(bound):
+            is_open = bound is end and law.family in ("lognormal", "gamma", "inv_gamma", "beta")
+            room = sign * (value - _known(bound, model))
+            touches = (room == 0) & ((is_open & is_exact) | (observed.side == sign))
+            side = "at or " * is_open + ("below" if sign > 0 else "above")
+            limit = f"{bound.detail:g}" if bound.op == "constant" else "its bound"
+            yield (room < 0) | touches, f"`{law.family}` allows nothing {side} {limit}"
 
 
 def _known(node: Node, model: Model) -> np.ndarray:
