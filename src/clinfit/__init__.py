@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from clinfit.api.nca import nca as nca
     from clinfit.api.prediction import predict as predict
     from clinfit.api.simulation import simulate as simulate
+    from clinfit.api.study import study as study
 
 # Each name is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
@@ -29,6 +30,7 @@ _HOMES = {
     "check": "clinfit.api.checks",
     "compare": "clinfit.api.checks",
     "simulate": "clinfit.api.simulation",
+    "study": "clinfit.api.study",
     "exposure": "clinfit.api.exposure",
     "dose": "clinfit.api.dosing",
     "inspect": "clinfit.api.inspection",

@@ -91,6 +91,11 @@ def write_text(path: PathLike, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
+def append_text(path: PathLike, text: str) -> None:
+    with _writing(path), Path(path).expanduser().open("a", encoding="utf-8", newline="") as file:
+        file.write(text)
+
+
 def write_json(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> None:
     """Save `content` under the keys `kind` and `format_version`, which `read_json` checks."""
     write_text(path, json.dumps({"kind": kind, "format_version": version, **content}, indent=2, ensure_ascii=False))
@@ -103,6 +108,10 @@ def read_json(path: PathLike, kind: str, version: int) -> dict[str, Any]:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ClinfitError(f"{path} is damaged, or is not a saved {kind}: {error}.") from error
+    return check_document(document, path, kind, version)
+
+
+def check_document(document: Any, path: PathLike, kind: str, version: int) -> dict[str, Any]:
     if not isinstance(document, dict) or not isinstance(document.get("format_version"), int):
         raise ClinfitError(f"{path} is damaged, or is not a saved {kind}: it has no format version.")
     if document.get("kind") != kind:

@@ -5,15 +5,28 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 QUIET_SECONDS = 1.5  # shorter jobs show no bar
 
 _log = logging.getLogger("clinfit")
+_is_silenced = ContextVar("is_silenced", default=False)
 
 
 def note(text: str) -> None:
     """Tell the user something. Python callers can route or silence the `clinfit` logger."""
-    _log.warning(text)
+    if not _is_silenced.get():
+        _log.warning(text)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """No notes or bars from this thread, for a job that is one of many."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
 
 
 @contextmanager
@@ -38,4 +51,4 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
 
 
 def _is_watched() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return not _is_silenced.get() and (sys.stderr.isatty() or "ipykernel" in sys.modules)

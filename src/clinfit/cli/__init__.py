@@ -28,6 +28,7 @@ _COMMANDS = {
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),
     "compare": ("compare:compare", "Rank fits of the same observations."),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
+    "study": ("study:study", "Simulate a design many times and refit: bias, precision, coverage and calibration."),
     "exposure": ("exposure:exposure", "AUC, Cmax, half-life and more from a fitted curve, and ratios of formulations."),
     "dose": ("dose:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
