@@ -6,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from clinfit.analysis.bootstraps import resample_curve, resample_focei
 from clinfit.analysis.curve_fits import fit_curves, unbiased
 from clinfit.analysis.estimates import Uncertainty, condition_number, draw_points, standard_errors, summarise_estimates
 from clinfit.analysis.result import Recipe, Result
 from clinfit.analysis.summary import describe_data, listed
 from clinfit.errors import ClinfitError
 from clinfit.inference import focei
-from clinfit.inference.least_squares import refit
 from clinfit.inference.marginal import Climber
 from clinfit.inference.modes import default_starts, find_modes
-from clinfit.inference.resampling import bootstrap
 from clinfit.inference.sampling import Settings
-from clinfit.inference.scoring import Scoring
-from clinfit.kinetics.records import subjects_of
 from clinfit.model.density import compile_density
-from clinfit.model.layout import Layout
 from clinfit.model.parameters import Role
 from clinfit.model.population import Population
 from clinfit.model.problem import Problem
@@ -88,27 +84,8 @@ def least_squares_optimum(
     )
     if resamples:
         with stopwatch.phase("bootstrap"):
-            optimum.resampled = _resample_curve(problem, found.points[0, 0], resamples, settings)
+            optimum.resampled = resample_curve(problem, found.points[0, 0], resamples, settings)
     return optimum
-
-
-def _resample_curve(problem: Problem, point: np.ndarray, resamples: int, settings: Settings) -> np.ndarray:
-    """Over the subjects of an ID or Subject column, and over rows where there is only one subject or none."""
-    model = problem.model
-    name = model.table.find("ID") or model.table.find("Subject")
-    subject = subjects_of(model.table).codes if model.has_records else np.arange(len(model.table))
-    if not model.has_records and name and len((factor := model.table.factor(name)).levels) > 1:
-        subject = np.unique(factor.codes, return_inverse=True)[1]
-    sizes = np.bincount(subject, np.sum([observed.used for observed in problem.observations.by_response], axis=0))
-    scoring = Scoring(
-        problem, Layout(model, problem.likelihood.known, subject=subject), np.zeros(len(sizes), dtype=int)
-    )
-
-    def refitted(weights: np.ndarray) -> np.ndarray:
-        counts = np.array([weights @ sizes])
-        return unbiased(problem, refit(scoring, point, weights, counts), counts)[0][0]
-
-    return bootstrap(refitted, len(sizes), resamples, settings.seed, settings.threads)
 
 
 def focei_optimum(problem: Problem, settings: Settings, resamples: int, stopwatch: Stopwatch) -> Optimum:
@@ -118,7 +95,7 @@ def focei_optimum(problem: Problem, settings: Settings, resamples: int, stopwatc
         modes = find_modes(marginal, settings.starts, settings.seed, settings.threads)
     with stopwatch.phase("search"):
         [maximum, *others], rule = focei.maxima(problem, modes)
-    mode, objective, population = maximum.mode, maximum.objective, marginal.population
+    objective, population = maximum.objective, marginal.population
     with stopwatch.phase("errors"):
         information, basis, is_rough = objective.information(maximum)
         uncertainty = Uncertainty.of(information, basis, _LESS_THAN_WEAK_PRIOR, population, maximum.is_pinned)
@@ -133,19 +110,9 @@ def focei_optimum(problem: Problem, settings: Settings, resamples: int, stopwatc
         population, maximum.point, uncertainty, maximum.converged, deviance, math.inf, solutions, rule, totals
     )
     optimum.subjects, optimum.is_rough = objective.climber, is_rough
-
-    def refitted(weights: np.ndarray) -> np.ndarray:
-        # A variance that collapsed here need not in a resample, and could not leave its bound.
-        found = focei.Objective(mode, weights).maximise(
-            np.where(maximum.is_pinned, mode.point, maximum.point), focei.FOR_RESAMPLES
-        )
-        return found.point if found.converged else np.full(len(found.point), np.nan)
-
     if resamples:
         with stopwatch.phase("bootstrap"):
-            optimum.resampled = bootstrap(
-                refitted, marginal.layout.lanes.count, resamples, settings.seed, settings.threads
-            )
+            optimum.resampled = resample_focei(problem, maximum, resamples, settings)
     return optimum
 
 

@@ -12,6 +12,7 @@ from clinfit.api.data import Reading, load_table
 from clinfit.api.fit import Fit
 from clinfit.api.models import Covariates, model_options, model_text
 from clinfit.errors import ClinfitError
+from clinfit.executors import Cluster
 from clinfit.files import PathLike, check_output
 from clinfit.inference.sampling import Settings, sample_posterior
 from clinfit.kinetics.system import DEFAULT_TOLERANCE
@@ -55,6 +56,7 @@ def fit(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: Cluster = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
     **reading: Unpack[Reading],
@@ -73,8 +75,10 @@ def fit(
         raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
     tails(level)
     _refuse_misplaced(method, prior_only=prior_only, by=by, bootstrap=bootstrap, out=by and out)
+    if cluster is not None and not bootstrap:
+        raise ClinfitError("--cluster runs the resamples of --bootstrap. One fit runs on this machine.")
     stopwatch = Stopwatch()
-    settings = Settings(chains, draws, max_draws, starts, choose_seed(seed), threads, prior_only)
+    settings = Settings(chains, draws, max_draws, starts, choose_seed(seed), threads, prior_only, cluster)
     with stopwatch.phase("read"):
         text, table = model_text(model), load_table(data, **reading)
         problem = prepare(text, table, model_options(set, tolerance, covariates, lloq))
@@ -113,7 +117,7 @@ def fit(
 def _arguments_to_repeat(given: dict[str, Any]) -> dict[str, Any]:
     """The options that shaped the fit and differ from their defaults, as plain data. A file goes by its name alone."""
     defaults = fit.__kwdefaults__ or {}
-    options = {name: given[name] for name in defaults if name not in ("seed", "threads", "out", "report")}
+    options = {name: given[name] for name in defaults if name not in ("seed", "threads", "cluster", "out", "report")}
     changed = {name: value for name, value in (options | given["reading"]).items() if value != defaults.get(name)}
     if isinstance(given["data"], str | Path):
         changed["data"] = Path(given["data"]).name

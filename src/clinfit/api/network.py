@@ -11,6 +11,7 @@ from clinfit.api import network_answers, network_json
 from clinfit.api.data import Reading, load_table
 from clinfit.api.network_answers import Probabilities, Relation
 from clinfit.errors import ClinfitError
+from clinfit.executors import Cluster, Workers
 from clinfit.files import PathLike, check_output, write_text
 from clinfit.network import export, storage, wording
 from clinfit.network.findings import Findings, analyse
@@ -136,6 +137,7 @@ def learn(
     bootstrap: int = 0,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: Cluster = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
     bif: PathLike | None = None,
@@ -161,6 +163,7 @@ def learn(
         bootstrap: The number of resamples on which to repeat the selection.
         seed: Makes the run repeatable.
         threads: For the bootstrap; all cores by default.
+        cluster: A Dask scheduler's address, or a client, to run the bootstrap on.
         out, report, bif, dot: Files to write.
     """
     _check_options(criterion, starts, bootstrap, order, tiers)
@@ -180,7 +183,7 @@ def learn(
         starts=starts,
         resamples=bootstrap,
         seed=seed,
-        threads=threads,
+        workers=Workers(threads, cluster),
     )
     network = Network(findings, table if count is None else table.take(table.numbers(count) > 0))
     for path, write in (

@@ -28,6 +28,7 @@ def fit(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     out: str | None = None,
     report: str | None = None,
     json: bool = False,
@@ -71,6 +72,8 @@ def fit(
         Makes the run repeatable, on any number of threads.
     threads
         All cores by default.
+    cluster
+        The address of a Dask scheduler to run the bootstrap on, such as tcp://HOST:8786.
     out
         Save the fit to this netCDF file.
     report
@@ -96,6 +99,7 @@ def fit(
         level=level,
         seed=seed,
         threads=threads,
+        cluster=cluster,
         out=out,
         report=report,
         **reading.keywords(),

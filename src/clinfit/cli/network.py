@@ -33,6 +33,7 @@ def learn(
     bootstrap: int = 0,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     out: str | None = None,
     report: str | None = None,
     bif: str | None = None,
@@ -59,6 +60,7 @@ def learn(
         bootstrap: Resamples on which to repeat the selection, for the stability of each edge.
         seed: Makes the run repeatable.
         threads: For the bootstrap. All cores by default.
+        cluster: The address of a Dask scheduler to run the bootstrap on, such as tcp://HOST:8786.
         out: Save the network as JSON, for `network query`.
         report: Write an HTML page.
         bif: Export one best graph and its tables as BIF.
@@ -82,6 +84,7 @@ def learn(
         bootstrap=bootstrap,
         seed=seed,
         threads=threads,
+        cluster=cluster,
         out=out,
         report=report,
         bif=bif,

@@ -88,6 +88,7 @@ def fit(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     out: Path | None = None,
     report: Path | None = None,
     json: bool = False,
@@ -127,6 +128,8 @@ def fit(
         Makes the run repeatable.
     threads
         By default, one for each core.
+    cluster
+        The address of a Dask scheduler to run the bootstrap on, such as tcp://HOST:8786.
     out
         Save the score as JSON.
     report
@@ -150,6 +153,7 @@ def fit(
         level=level,
         seed=seed,
         threads=threads,
+        cluster=cluster,
         out=out,
         report=report,
         **reading.keywords(),

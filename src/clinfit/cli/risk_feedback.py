@@ -33,6 +33,7 @@ def feedback(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     report: Path | None = None,
     json: bool = False,
     reading: ReadingOptions = DEFAULT_READING,
@@ -83,6 +84,8 @@ def feedback(
         Makes the study repeatable.
     threads
         By default, one for each core.
+    cluster
+        The address of a Dask scheduler to run the replicates on, such as tcp://HOST:8786.
     report
         Write an HTML page with the plots.
     json
@@ -110,6 +113,7 @@ def feedback(
         level=level,
         seed=seed,
         threads=threads,
+        cluster=cluster,
         report=report,
         **reading.keywords(),
     )

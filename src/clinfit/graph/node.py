@@ -31,6 +31,10 @@ class Node:
         self.detail = detail
         self.loop = loop
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A node that travels to another process is interned there."""
+        return intern, (self.op, self.args, self.detail, self.loop)
+
     def __add__(self, other: Value) -> Node:
         return apply("add", self, other)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.errors import ClinfitError
+from clinfit.executors import Cluster
 from clinfit.inference import convergence
 from clinfit.inference.chains import Chains, Run, Start
 from clinfit.inference.marginal import Marginal
@@ -37,6 +38,7 @@ class Settings:
     seed: int = 0
     threads: int | None = None
     prior_only: bool = False
+    cluster: Cluster = None  # for a point fit's bootstrap
 
     def __post_init__(self) -> None:
         for name, least in (("chains", 1), ("draws", 10), ("max_draws", self.draws), ("starts", 1)):

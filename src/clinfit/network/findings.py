@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clinfit.executors import Workers
 from clinfit.messages import progress
 from clinfit.network.cases import Cases, distinct_rows
 from clinfit.network.equivalence import EquivalenceClass
@@ -144,7 +145,7 @@ def analyse(
     starts: int,
     resamples: int,
     seed: int,
-    threads: int | None,
+    workers: Workers,
 ) -> Findings:
     strata = unseen_strata(cases)
     graphs = all_graphs(knowledge, cases, exhaustive)
@@ -178,7 +179,7 @@ def analyse(
         models=models,
         strata=strata,
         resamples=resamples,
-        stability=edge_stability(cases, method, resamples, seed, threads) if resamples else [],
+        stability=edge_stability(cases, method, resamples, seed, workers) if resamples else [],
     )
 
 

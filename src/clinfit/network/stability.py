@@ -1,20 +1,21 @@
 """How often each edge returns when the whole selection is repeated on resampled patients."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.messages import progress
+from clinfit.executors import Rebuilt, Workers
 from clinfit.network.cases import Cases
 from clinfit.network.equivalence import EquivalenceClass
 from clinfit.network.fitting import TIE
 from clinfit.network.graphs import Edge
 from clinfit.network.links import Link, links_of
 from clinfit.network.selection import Method, select
-from clinfit.parallel import run_all
 
 
 class Stability(NamedTuple):
@@ -32,7 +33,15 @@ class Stability(NamedTuple):
         return self.forward + self.backward + self.undecided
 
 
-def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, threads: int | None) -> list[Stability]:
+def _resample(
+    cases: Cases, method: Method, seed: int, number: int, on_fit: Callable[[int], None] = lambda fitted: None
+) -> list[Link]:
+    rng = np.random.default_rng([seed, number + 1])
+    ranking = select(cases.resampled(rng), method, rng, on_fit)
+    return links_of([EquivalenceClass(fit.graph, method.knowledge) for fit in ranking.within(TIE)])
+
+
+def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, workers: Workers) -> list[Stability]:
     """The most stable first, each written in the direction that is more often found."""
     interrupted = Event()
 
@@ -40,13 +49,9 @@ def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, thre
         if interrupted.is_set():
             raise CancelledError
 
-    def resample(number: int) -> list[Link]:
-        rng = np.random.default_rng([seed, number + 1])
-        ranking = select(cases.resampled(rng), method, rng, stop_if_interrupted)
-        return links_of([EquivalenceClass(fit.graph, method.knowledge) for fit in ranking.within(TIE)])
-
-    with progress("Resampling", resamples) as advance_to:
-        results = run_all(resample, range(resamples), threads, advance_to, interrupted.set)
+    inputs = (_resample, cases, method, seed)
+    job = Rebuilt(partial(*inputs, on_fit=stop_if_interrupted), partial, inputs)  # the event cannot travel
+    results = workers.run("Resampling", job, resamples, interrupted.set)
     tallies: defaultdict[Edge, Counter[Edge | str]] = defaultdict(Counter)
     for a, b, directed, in_all in (link for links in results for link in links):
         tallies[min(a, b), max(a, b)]["some" if not in_all else (a, b) if directed else "undecided"] += 1

@@ -1,21 +1,17 @@
 """Internal validation: the whole procedure again, on resamples or without each centre in turn."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from clinfit.messages import progress
-from clinfit.parallel import run_all
+from clinfit.executors import Cluster, Workers
 from clinfit.risk.cohort import Cohort, Completed
 from clinfit.risk.logistic import ROUGH, inv_logit, weighted_sum
 from clinfit.risk.performance import calibration_line, concordance, summarise
 from clinfit.risk.procedure import Development, Procedure, develop
 from clinfit.tables import Factor
-
-Result = TypeVar("Result")
 
 MEASURES = ("c", "brier", "intercept", "slope")
 _LINE = slice(2, 4)
@@ -39,9 +35,9 @@ class Validator:
     seed: int
     threads: int | None
 
-    def bootstrap(self, resamples: int, apparent: dict[str, float]) -> dict[str, Any]:
+    def bootstrap(self, resamples: int, apparent: dict[str, float], cluster: Cluster = None) -> dict[str, Any]:
         """Harrell's correction: each measure less the mean by which a resample's score flatters itself."""
-        results = self._each(self._resample, resamples, "Resampling")
+        results = Workers(self.threads, cluster).run("Resampling", self._resample, resamples)
         own, honest = np.array([judged for judged, _, _ in results]).transpose(1, 0, 2)
         # A score that splits its own resample perfectly has no calibration line there. Such scores are the most
         # overfitted of all, so they must still count: the apparent line stands in.
@@ -72,11 +68,8 @@ class Validator:
             measured = summarise([logit[self.original.rows(copy)][chosen] for copy in copies], outcome, z)
             return {"rows": len(outcome), "events": int(outcome.sum()), **measured}
 
-        return dict(zip(groups.levels, self._each(leave_out, len(groups.levels), "Validating"), strict=True))
-
-    def _each(self, work: Callable[[int], Result], count: int, description: str) -> list[Result]:
-        with progress(description, count) as advance_to:
-            return run_all(work, range(count), self.threads, advance_to)
+        results = Workers(self.threads).run("Validating", leave_out, len(groups.levels))
+        return dict(zip(groups.levels, results, strict=True))
 
     def _repeat(self, counts: np.ndarray, rng: np.random.Generator) -> tuple[Completed, Development]:
         completed = self.cohort.completed(counts, rng)

@@ -12,6 +12,7 @@ from clinfit.api.data import Reading, load_table
 from clinfit.api.risk import common
 from clinfit.api.risk.score import Score, as_score
 from clinfit.errors import ClinfitError
+from clinfit.executors import Cluster
 from clinfit.files import PathLike, check_output
 from clinfit.parallel import choose_seed
 from clinfit.report.page import Page
@@ -84,6 +85,7 @@ def feedback(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: Cluster = None,
     report: PathLike | None = None,
     **reading: Unpack[Reading],
 ) -> Feedback:
@@ -108,9 +110,11 @@ def feedback(
     if remedies and operate == "all":
         raise ClinfitError("remedies have nothing to mend when operate is all. Choose above or below.")
     study = Study(population, setting, seed, level, (remedies or report is not None) and operate != "all")
-    findings = {"setting": asdict(setting), "case_mix": data is not None, **study.run(replicates, threads)}
+    findings = {"setting": asdict(setting), "case_mix": data is not None, **study.run(replicates, threads, cluster)}
     if values:
-        runs = [Study(population, variant, seed, level, False).run(replicates, threads) for variant in variants]
+        runs = [
+            Study(population, variant, seed, level, False).run(replicates, threads, cluster) for variant in variants
+        ]
         findings["sweep"] = {"option": swept, "values": values, "results": runs}
     if findings["separated"]:
         notes.tell(f"In {findings['separated']:.1%} of runs some refit met separated data, and used Firth's penalty.")

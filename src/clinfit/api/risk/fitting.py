@@ -13,6 +13,7 @@ from clinfit.api.risk.common import Names, Notes, quoted
 from clinfit.api.risk.score import Score
 from clinfit.api.risk.validation import performance
 from clinfit.errors import ClinfitError
+from clinfit.executors import Cluster
 from clinfit.files import PathLike, check_output
 from clinfit.language import Expr, parse_formula
 from clinfit.parallel import choose_seed, thread_count
@@ -54,6 +55,7 @@ def fit(
     level: float = 0.95,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: Cluster = None,
     out: PathLike | None = None,
     report: PathLike | None = None,
     **reading: Unpack[Reading],
@@ -105,7 +107,7 @@ def fit(
         "apparent": apparent,
     }
     validator = Validator(cohort, procedure, completed, development.fit.beta, seed, resampling_threads)
-    findings["corrected"] = _corrected(validator, bootstrap, apparent, notes)
+    findings["corrected"] = _corrected(validator, bootstrap, apparent, notes, cluster)
     if groups is not None:
         findings["validated_by"] = {"column": validate_by, "groups": validator.by_group(groups, z)}
     findings |= {"level": level, "seed": seed, "notes": notes, "curves": curves}
@@ -219,7 +221,7 @@ def _model(inference: Inference, development: Development, procedure: Procedure,
 
 
 def _corrected(
-    validator: Validator, resamples: int | None, apparent: dict[str, float], notes: Notes
+    validator: Validator, resamples: int | None, apparent: dict[str, float], notes: Notes, cluster: Cluster
 ) -> dict[str, Any] | None:
     cohort, procedure = validator.cohort, validator.procedure
     if resamples is None:
@@ -229,7 +231,7 @@ def _corrected(
             notes.tell(f"A table this large has little optimism, so {resamples} resamples are used. See --bootstrap.")
     if not resamples:
         return None
-    corrected = validator.bootstrap(resamples, apparent)
+    corrected = validator.bootstrap(resamples, apparent, cluster)
     if corrected["separated"]:
         notes.tell(
             f"{corrected['separated']} of {resamples} resamples were separated, and were fitted by Firth's method."

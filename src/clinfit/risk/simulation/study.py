@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from clinfit.messages import progress
-from clinfit.parallel import run_all
+from clinfit.executors import Cluster, Workers
 from clinfit.risk.intervals import normal_quantile
 from clinfit.risk.logistic import ROUGH, inv_logit
 from clinfit.risk.performance import calibration_line, concordance
@@ -48,10 +47,9 @@ class Study:
         rows = setting.candidates
         return Candidates.draw(self.population, rows, setting.frailty, setting.judgement, setting.surgeon, rng)
 
-    def run(self, replicates: int, threads: int | None) -> dict[str, Any]:
+    def run(self, replicates: int, threads: int | None, cluster: Cluster = None) -> dict[str, Any]:
         """The selected arm's results, with `control` and `remedies` among them."""
-        with progress("Simulating", replicates) as advance_to:
-            runs = run_all(self._replicate, range(replicates), threads, advance_to)
+        runs = Workers(threads, cluster).run("Simulating", self._replicate, replicates)
         selected, control = (self._summary([run[arm] for run in runs]) for arm in ("selected", "control"))
         excess = [run["selected"]["scalars"]["risk_error"] - run["control"]["scalars"]["risk_error"] for run in runs]
         results = selected | {
