@@ -5,11 +5,13 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, event, serialize
+from numba.core.runtime import rtsys
 
 from clinfit.errors import ClinfitError
 from clinfit.files import atomic_write
@@ -41,6 +43,12 @@ class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _CacheFiles(Path(self._cache_path), function)  # type: ignore[assignment]
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it needs to compile, SciPy's BLAS included, which takes 0.3 s."""
+        rtsys.initialize(context)
+        import_module("numba.cpython.hashing")  # registers symbols that compiled sets and dicts link to
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError, ClinfitError):  # a full disk costs only the next run's time

@@ -144,9 +144,9 @@ def test_what_only_a_default_prior_holds_is_named():
 
 def test_a_default_prior_that_misjudged_the_scale_is_widened():
     x = np.linspace(1, 2, 30)
-    y = 1e5 * (np.exp(x) - np.exp(1.00001 * x)) + np.random.default_rng(0).normal(0, 3, 30)
-    row = fit("y ~ a*(exp(x) - exp(b*x))\na ~ 1\nprior b ~ normal(1.00001, 1e-9)", {"x": x, "y": y}).to_dict()[
+    y = 500 * (np.exp(x) - np.exp(1.002 * x)) + np.random.default_rng(0).normal(0, 3, 30)
+    row = fit("y ~ a*(exp(x) - exp(b*x))\na ~ 1\nprior b ~ normal(1.002, 1e-9)", {"x": x, "y": y}).to_dict()[
         "parameters"
     ]["a"]
-    basis = np.exp(x) - np.exp(1.00001 * x)
+    basis = np.exp(x) - np.exp(1.002 * x)
     assert row["median"] == pytest.approx(basis @ y / (basis @ basis), abs=0.2 * row["sd"])

@@ -57,7 +57,7 @@ def plain_curve(records, v, compartments):
         if record["ID"] != earlier["ID"] or record["EVID"] >= 3 or record["SS"] == 1:
             doses = []
         if record["AMT"]:
-            numbers = range(-30 if record["SS"] else 0, record["ADDL"] + 1)
+            numbers = range(-45 if record["SS"] else 0, record["ADDL"] + 1)
             doses += [(record, record["TIME"] + number * record["II"]) for number in numbers]
         is_seen = record["EVID"] == 0
         curve.append(
