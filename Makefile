@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-install
 
 demo: .venv/installed
 	$(BIN)/clinfit fit examples/theophylline.model examples/theophylline.csv --seed 1
@@ -13,6 +13,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-install:
+	scripts/check-install $(PYTHONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from clinfit.api.checks import check as check
     from clinfit.api.checks import compare as compare
     from clinfit.api.dosing import dose as dose
+    from clinfit.api.example import example as example
     from clinfit.api.exposure import exposure as exposure
     from clinfit.api.fit import Fit as Fit
     from clinfit.api.fit import load as load
@@ -33,6 +34,7 @@ _HOMES = {
     "study": "clinfit.api.study",
     "exposure": "clinfit.api.exposure",
     "dose": "clinfit.api.dosing",
+    "example": "clinfit.api.example",
     "inspect": "clinfit.api.inspection",
     "nca": "clinfit.api.nca",
 }

@@ -91,6 +91,14 @@ def write_text(path: PathLike, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
+def create_file(path: Path, content: bytes) -> None:
+    """A new file, and its folder if need be. It is an error if the file exists."""
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+
+
 def append_text(path: PathLike, text: str) -> None:
     with _writing(path), Path(path).expanduser().open("a", encoding="utf-8", newline="") as file:
         file.write(text)

@@ -33,6 +33,7 @@ _COMMANDS = {
     "dose": ("dose:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),
+    "example": ("example:example", "Write an example's model and data into the current folder."),
     "inspect": ("inspect:inspect", "Show how a table is read."),
     "nca": ("nca:nca", "Non-compartmental analysis: half-life, peak, areas and clearance without a model."),
 }

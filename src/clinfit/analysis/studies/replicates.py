@@ -138,6 +138,8 @@ def _estimated(
 def _refuse_unsuited(model: Model, lloq: float | None) -> None:
     if not model.free:
         raise ClinfitError("Every parameter is fixed, so there is nothing to estimate. Give true values with --set.")
+    if lloq is not None and not math.isfinite(lloq):
+        raise ClinfitError(f"lloq must be a finite number, not {lloq}.")
     for response in model.responses:
         if response.transform is not MEASURED and response.untransformed(2 * ONE) is 2 * ONE:
             raise response.source.left.error("A study cannot simulate the column behind this. Name a plain column.")
