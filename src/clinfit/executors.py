@@ -5,14 +5,17 @@ not matter. It travels once to each worker.
 """
 
 import hashlib
+import logging
+import os
 import pickle
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
-from threading import RLock
+from threading import RLock, Thread
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from clinfit.errors import ClinfitError
@@ -27,7 +30,6 @@ Cluster: TypeAlias = "str | Client | None"  # a scheduler's address, or a client
 
 _MOST_TASKS = 500  # a task costs a scheduler about a millisecond, so more replicates than this go in batches
 _CONNECT_SECONDS = 10
-_IDLE_SECONDS = 30  # after which a local process ends, as it must if its parent was killed
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 
 _building = RLock()  # expression graphs are interned, so only one thread of a process may build them
@@ -132,14 +134,27 @@ def _on_processes(count: int, parcel: _Parcel) -> Iterator[tuple[Executor, Any]]
     """Unlike the standard library's, loky's processes do not run the user's script again."""
     from loky import ProcessPoolExecutor
 
-    leave_interrupts_to_parent = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-    executor = ProcessPoolExecutor(count, timeout=_IDLE_SECONDS, env=_ONE_THREAD, **leave_interrupts_to_parent)
+    executor = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD)
     try:
         yield executor, parcel
     except BrokenExecutor as error:
         raise ClinfitError("A worker process was killed, perhaps for want of memory. Try fewer --threads.") from error
     finally:
         executor.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    """A local process leaves Ctrl-C and notes to its parent, and does not outlive it if that is killed."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.disable(logging.WARNING)
+    if os.name == "posix":  # on Windows, an orphan's parent id does not change
+        Thread(target=end_with_parent, daemon=True).start()
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def test_a_file_of_something_else_is_refused_and_kept(tmp_path, spoil, options, 
 
 
 def test_a_study_that_cannot_be_fitted_stops_early_and_leaves_no_file(tmp_path):
-    with pytest.raises(ClinfitError, match="None of the first 20 .* FOCEI is for models with group effects"):
+    with pytest.raises(ClinfitError, match=r"None of the first 20 .* FOCEI is for models with group effects"):
         line_study(method="focei", replicates=100_000, out=tmp_path / "study.jsonl")
     assert not list(tmp_path.iterdir())
 

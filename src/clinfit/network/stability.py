@@ -49,8 +49,8 @@ def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, work
         if interrupted.is_set():
             raise CancelledError
 
-    inputs = (_resample, cases, method, seed)
-    job = Rebuilt(partial(*inputs, on_fit=stop_if_interrupted), partial, inputs)  # the event cannot travel
+    resample = partial(_resample, cases, method, seed)
+    job = Rebuilt(partial(resample, on_fit=stop_if_interrupted), partial, (resample,))  # the event cannot travel
     results = workers.run("Resampling", job, resamples, interrupted.set)
     tallies: defaultdict[Edge, Counter[Edge | str]] = defaultdict(Counter)
     for a, b, directed, in_all in (link for links in results for link in links):

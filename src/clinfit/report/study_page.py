@@ -57,7 +57,7 @@ def error_figure(report: dict[str, Any], estimates: pl.DataFrame) -> Figure:
             if (truth := report["parameters"][name]["truth"]) is None:
                 rows = rows.head(_MOST_POINTS)
                 axes.plot(rows["truth"], rows["estimate"], ".", markersize=2, alpha=0.6)
-                ends = [rows["truth"].min(), rows["truth"].max()]
+                ends = np.quantile(rows["truth"].to_numpy(), [0, 1])
                 axes.plot(ends, ends, color=style.INK, linewidth=0.8)
                 axes.set(xlabel="truth", ylabel="estimate")
             else:
@@ -90,5 +90,5 @@ def study_page(report: dict[str, Any], estimates: pl.DataFrame) -> Page:
                 f"The share of ranks below each point, less the uniform's. Uniform ranks stay wholly inside the band "
                 f"{_BAND:.0%} of the time, so about one panel in twenty is red by chance.{some}",
             )
-    page.section("Model").code(report["model"])
+    page.section("Model").code(report["model"].strip())
     return page
