@@ -57,6 +57,6 @@ def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, work
         tallies[min(a, b), max(a, b)]["some" if not in_all else (a, b) if directed else "undecided"] += 1
     edges = []
     for pair, tally in sorted(tallies.items()):
-        a, b = max((pair, pair[::-1]), key=tally.__getitem__)
+        a, b = pair if tally[pair] >= tally[pair[::-1]] else pair[::-1]
         edges.append(Stability(a, b, *(tally[kind] / resamples for kind in ((a, b), (b, a), "undecided", "some"))))
     return sorted(edges, key=lambda edge: -round(edge.joined + edge.in_some, 9))
