@@ -18,7 +18,7 @@ ROWS = {
     "ode": (designs.ODE, designs.ode, None),
     "crossed": (designs.CROSSED, designs.crossed, None),
 }
-HEADER = ["Model", "Parameters", "Converged", "Coverage", "Largest |bias| / MC error", "Smallest rank p", "CPU s a fit"]
+HEADER = ["Model", "Parameters", "Converged", "Coverage", "Largest bias / MC error", "Smallest rank p", "CPU s a fit"]
 
 
 def lines(names: list[str], threads: int | None) -> Iterator[list[object]]:

@@ -189,10 +189,17 @@ def _connected(cluster: Cluster, stack: ExitStack) -> "Client":
         return cluster
     if not isinstance(cluster, str) or not cluster.strip():
         raise ClinfitError("cluster must be a Dask scheduler's address, such as tcp://HOST:8786, or a client.")
+    log = logging.getLogger("distributed.client")  # it adds tracebacks to a lost scheduler, which we report ourselves
+    log.addFilter(_has_no_traceback)
+    stack.callback(log.removeFilter, _has_no_traceback)
     try:
         return stack.enter_context(Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
         raise ClinfitError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from error
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
 
 
 def _note_idle_cores(threads_by_worker: list[int], parcel: _Parcel) -> None:
