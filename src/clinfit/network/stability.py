@@ -50,7 +50,8 @@ def edge_stability(cases: Cases, method: Method, resamples: int, seed: int, work
             raise CancelledError
 
     resample = partial(_resample, cases, method, seed)
-    job = Rebuilt(partial(resample, on_fit=stop_if_interrupted), partial, (resample,))  # the event cannot travel
+    # The event cannot travel to another machine.
+    job: Rebuilt[list[Link]] = Rebuilt(partial(resample, on_fit=stop_if_interrupted), partial, (resample,))
     results = workers.run("Resampling", job, resamples, interrupted.set)
     tallies: defaultdict[Edge, Counter[Edge | str]] = defaultdict(Counter)
     for a, b, directed, in_all in (link for links in results for link in links):
