@@ -30,7 +30,7 @@ def planned():
 
 @pytest.fixture(scope="module")
 def calibrated():
-    return clinfit.study(LINE + PRIORS, {"x": X}, replicates=40, seed=1, threads=1)
+    return clinfit.study(LINE + PRIORS + "\nhigh = mu > 0", {"x": X}, replicates=40, seed=1, threads=1)
 
 
 def test_a_straight_line_has_its_textbook_precision_and_power(planned):
@@ -51,7 +51,7 @@ def test_a_replicates_data_give_its_estimates(planned):
 def test_a_sound_sampler_has_uniform_ranks(calibrated, tmp_path):
     assert calibrated.is_trusted and calibrated.to_dict()["share_converged"] == 1
     assert all(sum(row["ranks"]) == 40 for row in calibrated.to_dict()["parameters"].values())
-    assert [axes.get_title("left") for axes in calibrated.plot_ranks().axes] == list(TRUTH)
+    assert [axes.get_title("left") for axes in calibrated.plot_ranks().axes] == [*TRUTH, "high"]
     calibrated.report(tmp_path / "study.html")
     assert (tmp_path / "study.html").read_text(encoding="utf-8").count("<svg") == 2
 

@@ -111,12 +111,13 @@ def _sampled(
     problem: Problem, settings: Settings, level: float, truth: dict[str, float]
 ) -> tuple[list[str], dict[str, dict[str, float]]]:
     posterior = sample_posterior(problem, settings, Stopwatch())
-    rows = {}
+    rows, rng = {}, np.random.default_rng([settings.seed, 4])
     for name, draws in quantities(problem.model, posterior.parameters).items():
         summary = summarise_draws(draws, level)
         thinned = draws.ravel()[np.linspace(0, draws.size - 1, RANK_DRAWS).astype(int)]
         rows[name] = dict(zip(MEASURES, (summary[key] for key in ("mean", "sd", "lower", "upper")), strict=True))
-        rows[name]["rank"] = int((thinned < truth.get(name, math.nan)).sum())
+        below, tied = (compare(thinned, truth.get(name, math.nan)).sum() for compare in (np.less, np.equal))
+        rows[name]["rank"] = int(below + rng.integers(tied + 1))  # a derived quantity may take few values
     return [] if posterior.verdict.converged else posterior_problems(problem.model, posterior), rows
 
 
