@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, event, serialize
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 from clinfit.errors import ClinfitError
 from clinfit.files import atomic_write

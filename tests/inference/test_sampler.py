@@ -75,7 +75,13 @@ def test_crossed_effects_with_known_variances_are_normal():
 
 
 def test_the_prior_alone_gives_lkj_marginals():
-    model = "y ~ a + b*x + c*x^2\na + b + c ~ 1 + (1 | p | g)\nprior cor(g) ~ lkj(2)\nprior a ~ normal(m, 1, lower=0)\nprior m ~ normal(0, 1)"
+    model = """
+        y ~ a + b*x + c*x^2
+        a + b + c ~ 1 + (1 | p | g)
+        prior cor(g) ~ lkj(2)
+        prior a ~ normal(m, 1, lower=0)
+        prior m ~ normal(0, 1)
+    """
     draws = fit(model, {"y": [1, 2, 4], "x": [1, 2, 3], "g": [1, 1, 2]}, prior_only=True).draws
     for name in ("cor(a,b|g)", "cor(a,c|g)", "cor(b,c|g)"):
         assert_follows(draws[name], stats.beta(2.5, 2.5, -1, 2).cdf)

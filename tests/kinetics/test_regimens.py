@@ -177,5 +177,10 @@ def test_occasions_and_changing_covariates_have_exact_gradients():
     table = table.with_columns(
         DV=pl.when(pl.col("EVID") == 0).then(2.0), OCC=pl.col("TIME") // 6, WT=60 + pl.col("TIME")
     )
-    model = "DV ~ pk(ka=KA, cl=CL, v=V, q=5, vp=9)\nlog(CL) ~ 1 + log(WT/70) + (1 | ID/OCC)\nlog(V) ~ 1 + (1 | OCC)\nlog(KA) ~ 1"
+    model = """
+        DV ~ pk(ka=KA, cl=CL, v=V, q=5, vp=9)
+        log(CL) ~ 1 + log(WT/70) + (1 | ID/OCC)
+        log(V) ~ 1 + (1 | OCC)
+        log(KA) ~ 1
+    """
     Density(problem_of(model + "\ndur(central) = 2\nrate(central) = 20", table)).check_gradient()

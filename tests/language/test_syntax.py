@@ -39,7 +39,7 @@ def values(text):
         ("12/x/2 - 1 - 1", [4, 1, 0, -0.5]),
         ("not x > 1 or x == 3 and sex == 'F'", [1, 0, 1, 0]),
         ('ifelse(sex != "M", min(x, 2.5, 9), .5e1)', [5, 2, 2.5, 5]),
-        ("`量 (mg)` − X", [4] * 4),  # noqa: RUF001
+        ("`量 (mg)` − X", [4] * 4),
         ("cos(pi) + log10(100)", [1] * 4),
         ("gap or x > 3", [1, np.nan, 0, 1]),
         ("gap and x > 3", [0, 0, 0, np.nan]),

@@ -13,6 +13,7 @@ from clinfit.inference import focei
 from clinfit.inference.least_squares import refit
 from clinfit.inference.marginal import Climber
 from clinfit.inference.modes import Mode
+from clinfit.inference.objective import FOR_RESAMPLES, Maximum, Objective
 from clinfit.inference.resampling import Resampler, bootstrap
 from clinfit.inference.sampling import Settings
 from clinfit.inference.scoring import Scoring
@@ -26,7 +27,7 @@ def resample_curve(problem: Problem, point: np.ndarray, resamples: int, settings
     return _run(_curve_resampler(problem, *inputs), problem, (_curve_resampler, *inputs), resamples, settings)
 
 
-def resample_focei(problem: Problem, maximum: focei.Maximum, resamples: int, settings: Settings) -> np.ndarray:
+def resample_focei(problem: Problem, maximum: Maximum, resamples: int, settings: Settings) -> np.ndarray:
     mode = maximum.mode
     # A variance that collapsed here need not in a resample, and could not leave its bound.
     start = np.where(maximum.is_pinned, mode.point, maximum.point)
@@ -78,5 +79,6 @@ def _focei_resampler_anew(
 
 
 def _refit_focei(mode: Mode, start: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    found = focei.Objective(mode, weights).maximise(start, focei.FOR_RESAMPLES)
-    return found.point if found.converged else np.full(len(found.point), np.nan)
+    found = Objective(mode, weights).maximise(start, FOR_RESAMPLES)
+    is_determined = found.converged and not found.objective.information(found).is_singular  # a rare level may be absent
+    return found.point if is_determined else np.full(len(found.point), np.nan)

@@ -12,7 +12,7 @@ from clinfit.model.model import Model
 from clinfit.model.parameters import Role
 from clinfit.model.population import Population, at_parameters
 
-_INVOLVED = 0.05  # a parameter's least part in a direction that the data leave free
+_INVOLVED = 0.1
 _LOOSE = 30.0  # the standard error of a log, beyond which it has run off
 _NEAR_ZERO = 0.5  # an sd's relative standard error, beyond which its log is far from normal
 
@@ -29,18 +29,22 @@ class Uncertainty:
     def of(
         cls, information: np.ndarray, basis: np.ndarray, least: float, population: Population, is_pinned: np.ndarray
     ) -> "Uncertainty":
-        """`information` is by the columns of `basis`; an eigenvalue under `least` is a direction that the data leave free."""
+        """`information` is by the columns of `basis`; the data leave free any eigenvector under `least`."""
         values, vectors = np.linalg.eigh(information)
         is_free = (values < least)[..., None, :]
         directions = basis @ vectors
         covariance = (directions / np.where(is_free, np.inf, values[..., None, :])) @ np.swapaxes(directions, -1, -2)
-        with np.errstate(invalid="ignore"):
-            is_involved = (directions**2 * is_free).sum(axis=-1) > _INVOLVED**2 * (directions**2).sum(axis=-1)
-        is_loose = population.is_bounded & (np.diagonal(covariance, 0, -1, -2) > _LOOSE**2)
+        # A parameter is involved if a free direction, were its information as much as `least`, would blur it.
+        variances = np.diagonal(covariance, 0, -1, -2)
+        is_involved = (directions**2 * is_free).sum(axis=-1) / least > _INVOLVED * variances
+        is_loose = population.is_bounded & (variances > _LOOSE**2)
         is_kept = ~(is_loose | is_pinned)
         return cls(
             covariance * is_kept[..., None] * is_kept[..., None, :], (is_involved | is_loose) & ~is_pinned, is_pinned
         )
+
+    def of_fit(self, fit: int) -> "Uncertainty":
+        return Uncertainty(self.covariance[fit], self.is_unidentified[fit], self.is_pinned[fit])
 
 
 def standard_errors(population: Population, points: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
@@ -71,6 +75,7 @@ def _is_spread(model: Model, name: str) -> bool:
 
 def _interval(model: Model, name: str, natural: np.ndarray, estimate: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """Symmetric on the log or logit scale where there are bounds, so that it stays inside them."""
+    bounds: tuple[Node | None, Node | None]
     if name in model.derived:
         bounds = (ZERO if _is_positive(model.derived[name], model) else None, None)
     else:
@@ -139,7 +144,9 @@ def draw_points(
     shifts = scales * (rng.standard_normal((count, len(point))) @ (vectors * np.sqrt(np.maximum(values, 0))).T)
     if np.isfinite(freedom):
         shifts /= np.sqrt(rng.chisquare(freedom, (count, 1)) / freedom)
-    is_spread = np.array([_is_spread(population.model, parameter.name) for parameter in population.model.free])
+    is_spread = np.array(
+        [_is_spread(population.model, parameter.name) for parameter in population.model.free], dtype=bool
+    )
     return point + np.where(is_spread & (scales > _NEAR_ZERO), np.log(np.abs(1 + shifts)), shifts)
 
 

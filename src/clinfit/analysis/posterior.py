@@ -71,23 +71,15 @@ def _warnings(diagnostics: dict[str, Any], modes: Modes) -> list[str]:
             f"Another solution gives the same curve, and the priors do not choose. The one with {modes.rule} was "
             "sampled; for the other, give priors that rule this one out."
         )
-    others = sum(
-        s
-        for mode, s in zip(modes.modes[1:], modes.shares[1:], strict=True)
-        if mode not in modes.twins and s >= REPORTED_SHARE
-    )
-    if others:
-        warnings.append(
-            f"Other modes hold about {others:.0%} of the posterior. The chains began around the heaviest only."
-        )
+    pairs = zip(modes.modes[1:], modes.shares[1:], strict=True)
+    if others := sum(share for mode, share in pairs if mode not in modes.twins and share >= REPORTED_SHARE):
+        warnings.append(f"Other modes hold about {others:.0%} of the posterior. Only the heaviest was sampled.")
     if held := diagnostics["held_by_default_prior"]:
-        warnings.append(
-            f"The data say little about {listed(held)}: only a default prior holds {'it' if len(held) == 1 else 'them'} in place."
-        )
+        them = "it" if len(held) == 1 else "them"
+        warnings.append(f"The data say little about {listed(held)}: only a default prior holds {them} in place.")
     if diagnostics["divergences"] and diagnostics["converged"]:
-        warnings.append(
-            f"{counted(diagnostics['divergences'], 'transition')} diverged, which is within the limit of {MOST_DIVERGENT:.1%}."
-        )
+        diverged = counted(diagnostics["divergences"], "transition")
+        warnings.append(f"{diverged} diverged, which is within the limit of {MOST_DIVERGENT:.1%}.")
     if diagnostics["failed_solves"]:
         warnings.append(f"{counted(diagnostics['failed_solves'], 'ODE solve')} failed; those proposals were rejected.")
     return warnings
@@ -108,8 +100,9 @@ def posterior_problems(model: Model, posterior: Posterior) -> list[str]:
             f"Too few effective draws of {listed(scarce)}: as low as {verdict.least_ess:.0f}, under {LEAST_ESS}."
         )
     if verdict.divergent_share > MOST_DIVERGENT:
+        where = _where_divergent(names, posterior)
         problems.append(
-            f"{verdict.divergent_share:.1%} of transitions diverged even with small steps{_where_divergent(names, posterior)}. "
+            f"{verdict.divergent_share:.1%} of transitions diverged even with small steps{where}. "
             "Use a `log(...)` link for what must stay positive, or give tighter priors."
         )
     if tied := _tied_pair(names, posterior):
@@ -148,15 +141,12 @@ def _tied_pair(names: np.ndarray, posterior: Posterior) -> list[str]:
         return []
     with np.errstate(all="ignore"):
         correlations = np.abs(np.triu(np.nan_to_num(np.corrcoef(_scores(posterior))), 1))
-    return (
-        list(names[list(np.unravel_index(correlations.argmax(), correlations.shape))])
-        if correlations.max() > 0.99
-        else []
-    )
+    pair = np.unravel_index(correlations.argmax(), correlations.shape)
+    return [names[place] for place in pair] if correlations[pair] > 0.99 else []
 
 
 def _held_by_default_priors(model: Model, draws: np.ndarray) -> list[str]:
-    """Those whose posterior is nearly as wide as their default prior, or would narrow if the defaults were tightened."""
+    """Those whose posterior is nearly as wide as their default prior, or would narrow with the defaults."""
     defaults = [p for p in model.free if p.has_default_prior and p.prior is not None]
     terms = [
         p.prior.distribution.log_density(p.symbol) + log(p.symbol) * (p.prior.family == "lognormal")

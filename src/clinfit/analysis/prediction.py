@@ -12,6 +12,7 @@ from clinfit.analysis.result import Result
 from clinfit.analysis.summary import listed
 from clinfit.errors import ClinfitError
 from clinfit.messages import note
+from clinfit.model.dosing import check_dosing
 from clinfit.model.layout import is_nested
 from clinfit.model.model import Model
 from clinfit.model.observations import check_complete, observation_rows, response_rows
@@ -45,6 +46,7 @@ def _bound(result: Result, table: Table) -> Model:
     recipe = result.recipe
     model = bind_table(recipe.text, table, recipe.options, recipe.coding, needs_response=False)
     is_observation = observation_rows(model, np.zeros(len(table), dtype=bool))[0]
+    check_dosing(model, is_fitting=False)
     check_complete(model, [rows & is_observation for rows in response_rows(model)])
     return model
 

@@ -62,7 +62,8 @@ def verdict(report: dict[str, Any]) -> str:
     if report["method"] != "nuts":
         return "Converged."
     ess = "" if not report["parameters"] else f", ESS at least {diagnostics['min_ess']:,.0f}"
-    return f"Converged: R-hat at most {diagnostics['max_rhat']:.3f}{ess}, {counted(diagnostics['divergences'], 'divergence')}."
+    divergences = counted(diagnostics["divergences"], "divergence")
+    return f"Converged: R-hat at most {diagnostics['max_rhat']:.3f}{ess}, {divergences}."
 
 
 def estimate_cells(report: dict[str, Any]) -> tuple[list[str], dict[str, dict[str, list[str]]]]:
@@ -97,7 +98,7 @@ def _cell(key: str, row: dict[str, Any]) -> str:
     if key == "rhat":
         return f"{value:.3f}"
     if key in ("ess_bulk", "ess_tail", "cv_percent", "shrinkage_percent"):
-        return f"{value:.0f}" if value < 1e7 else number(value)
+        return f"{value:z.0f}" if value < 1e7 else number(value)
     return number(value, _digits(row) if key not in ("sd", "se") else 3)
 
 

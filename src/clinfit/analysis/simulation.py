@@ -11,9 +11,10 @@ from clinfit.errors import ClinfitError
 from clinfit.graph import Node, symbols_in
 from clinfit.kinetics.records import find_column
 from clinfit.messages import note, progress
+from clinfit.model.dosing import check_dosing
 from clinfit.model.layout import Layout
 from clinfit.model.model import Model
-from clinfit.model.observations import check_complete, observation_rows, response_rows
+from clinfit.model.observations import FLAG_COLUMNS, check_complete, observation_rows, response_rows
 from clinfit.model.parameters import Role
 from clinfit.model.pointwise import Pointwise
 from clinfit.parallel import run_all
@@ -23,7 +24,7 @@ MOST_CELLS = 300_000_000  # in the whole result
 
 
 class Simulator:
-    """`typical` and `draws` give the free parameters by name, and may be empty. Each replicate takes one of the draws."""
+    """`typical` and `draws` give the free parameters by name, or are empty. Each replicate takes one draw."""
 
     def __init__(self, model: Model, typical: Mapping[str, float], draws: Mapping[str, np.ndarray]) -> None:
         self.model, self.draws = model, draws
@@ -31,6 +32,7 @@ class Simulator:
         self.unknown = [parameter for parameter in model.free if parameter.name not in typical]
         self.rows = response_rows(model)
         self.is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+        check_dosing(model, is_fitting=False)
         check_complete(model, [rows & self.is_observation for rows in self.rows])
         curves = [response.curve for response in model.responses]
         if lacking := self._lacking(curves):
@@ -66,11 +68,8 @@ class Simulator:
 
     def run(self, replicates: int, seed: int, threads: int | None, lloq: float | None) -> pl.DataFrame:
         table = self.model.table
-        if (
-            not 1
-            <= replicates
-            <= (most := max(MOST_CELLS // (len(table) * (len(table.names) + len(self.outputs) + 3)), 1))
-        ):
+        most = max(MOST_CELLS // (len(table) * (len(table.names) + len(self.outputs) + 3)), 1)
+        if not 1 <= replicates <= most:
             raise ClinfitError(f"replicates must be from 1 to {most:,} for a table of this size, not {replicates:,}.")
         at_typical = self.pointwise.at(self.typical)
         predicted = self._curve("PRED", at_typical)
@@ -78,18 +77,16 @@ class Simulator:
         def replicate(number: int) -> pl.DataFrame:
             added = [predicted, *self._individual_columns(at_typical, np.random.default_rng([seed, number]), lloq)]
             frame = table.frame.with_columns(added)
-            return (
-                frame
-                if replicates == 1
-                else frame.select(pl.lit(number + 1).alias("replicate"), pl.exclude("replicate"))
-            )
+            numbered = pl.lit(number + 1).alias("replicate")
+            return frame if replicates == 1 else frame.select(numbered, pl.exclude("replicate"))
 
         with progress("Simulating", replicates) as show:
             result = pl.concat(run_all(replicate, range(replicates), threads, show))
         if failed := failed_rows(result):
-            note(
-                f"The model has no value on {counted(failed, 'row')}: a solve failed, or a parameter is impossible there."
-            )
+            causes = "a solve failed, or a value is impossible"
+            if self.model.has_records and self.model.records.steady.any():
+                causes += ", or there is no steady state because some amount keeps growing"
+            note(f"The model has no value on {counted(failed, 'row')}: {causes}.")
         return result
 
     def _curve(self, name: str, values: np.ndarray) -> pl.Series:
@@ -124,22 +121,18 @@ class Simulator:
             *(pl.Series(name, of_node[node], nan_to_null=True) for name, node in self.individual.items()),
         ]
         simulated: dict[str, np.ndarray] = {}
+        is_below = np.zeros(len(model.table), dtype=bool)
         for response in self.noisy:
             drawn = draw_response(model, response, [of_node[node] for node in noise_nodes(response)], rng)
             rows = self.rows[model.responses.index(response)] & self.is_observation
-            simulated[response.column] = np.where(rows, drawn, simulated.get(response.column, np.nan))
-        return columns + self._censored(simulated, lloq)
-
-    def _censored(self, simulated: dict[str, np.ndarray], lloq: float | None) -> list[pl.Series]:
-        """The table's own CENS described other values, so it is written anew."""
-        flags = find_column(self.model.table, "CENS") or ("CENS" if lloq is not None else None)
-        limit = -np.inf if lloq is None else lloq
-        columns = [pl.Series(name, np.maximum(values, limit), nan_to_null=True) for name, values in simulated.items()]
-        if flags and simulated:
-            columns.append(
-                pl.Series(flags, np.any([values < limit for values in simulated.values()], axis=0).astype(np.int64))
-            )
-        return columns
+            if lloq is not None and response is model.responses[0]:
+                is_below, drawn = rows & (drawn < lloq), np.maximum(drawn, lloq)
+            name = response.column if response.can_be_undone else response.label
+            simulated[name] = np.where(rows, drawn, simulated.get(name, np.nan))
+        columns += [pl.Series(name, values, nan_to_null=True) for name, values in simulated.items()]
+        # The table's own flags described other values, so they are written anew.
+        flags = [find_column(model.table, "CENS") or "CENS" * (lloq is not None), *map(model.table.find, FLAG_COLUMNS)]
+        return columns + [pl.Series(name, is_below.astype(np.int64)) for name in flags if name and simulated]
 
 
 def _series(name: str, values: np.ndarray, applies: np.ndarray) -> pl.Series:

@@ -4,8 +4,10 @@ Group `posterior` has each parameter, derived quantity and effect by `chain` and
 sampler's own; `clinfit` has the table and a point fit's optimum; the root's attributes have the rest, as JSON.
 """
 
+import hashlib
 import io
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -30,6 +32,11 @@ def _stored_name(name: str) -> str:
     return name.replace("/", "÷") + "_" * (name in _DIMENSIONS)
 
 
+def _checksum(attributes: Mapping[str, str]) -> str:
+    """HDF5 checks the arrays, but not the attributes."""
+    return hashlib.sha256((attributes["model"] + attributes["clinfit"]).encode()).hexdigest()
+
+
 def save(result: Result, path: PathLike) -> None:
     # HDF5 does not survive a failed write cleanly, so the file is built in memory.
     content = io.BytesIO()
@@ -49,9 +56,8 @@ def _write(file: h5netcdf.File, result: Result) -> None:
         "parameters": [parameter.name for parameter in model.free],
         "effects": [effect.name for effect in model.effects],
     }
-    file.attrs.update(
-        format_version=FORMAT_VERSION, model=recipe.text, seed=str(result.report["seed"]), clinfit=json.dumps(described)
-    )
+    texts = {"model": recipe.text, "clinfit": json.dumps(described)}
+    file.attrs.update(texts, format_version=FORMAT_VERSION, seed=str(result.report["seed"]), checksum=_checksum(texts))
     posterior = _draws_group(file, "posterior", result)
     for name, draws in quantities(model, result.parameters).items():
         _put(posterior, _stored_name(name), _DIMENSIONS, draws)
@@ -107,11 +113,14 @@ def load(path: PathLike) -> Result:
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, IndexError, AttributeError) as error:
         raise ClinfitError(f"{path} is damaged, or is not a saved fit: {error}.") from error
     raise ClinfitError(
-        f"{path} was saved by a newer clinfit, in format {version}; this one reads up to {FORMAT_VERSION}. Upgrade clinfit."
+        f"{path} was saved by a newer clinfit, in format {version}; this one reads up to {FORMAT_VERSION}. "
+        "Upgrade clinfit."
     )
 
 
 def _read(file: h5netcdf.File) -> Result:
+    if file.attrs["checksum"] != _checksum(file.attrs):
+        raise ValueError("its checksum does not match")
     described: dict[str, Any] = json.loads(file.attrs["clinfit"])
     own = {name: variable[...] for name, variable in file["clinfit"].variables.items()}
     priors = {name: (family, tuple(args)) for name, (family, args) in described["default_priors"].items()}

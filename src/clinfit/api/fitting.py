@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from clinfit.analysis.posterior import report_posterior
 from clinfit.analysis.result import Recipe, Result, tails
-from clinfit.api.data import Reading, load_table
+from clinfit.api.data import Reading
 from clinfit.api.fit import Fit
-from clinfit.api.models import Covariates, model_options, model_text
+from clinfit.api.models import Covariates, load_for_model, model_options, model_text
 from clinfit.errors import ClinfitError
 from clinfit.executors import Cluster
 from clinfit.files import PathLike, check_output
@@ -80,14 +80,15 @@ def fit(
     stopwatch = Stopwatch()
     settings = Settings(chains, draws, max_draws, starts, choose_seed(seed), threads, prior_only, cluster)
     with stopwatch.phase("read"):
-        text, table = model_text(model), load_table(data, **reading)
+        text = model_text(model)
+        table = load_for_model(text, data, **reading)
         problem = prepare(text, table, model_options(set, tolerance, covariates, lloq))
     for remark in problem.model.notes:
         note(remark)
     if by is not None:
         from clinfit.api.separate import SeparateFits
 
-        separate = SeparateFits(problem, by, method, settings, level, stopwatch)
+        separate = SeparateFits(problem, table, by, method, settings, level, stopwatch)
         for remark in separate.diagnostics["problems"]:
             note(remark)
         return separate

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Unpack
 
+from clinfit.api.data import Reading, load_table
 from clinfit.errors import ClinfitError
 from clinfit.files import PathLike, read_bytes, read_text
+from clinfit.kinetics.selection import select_records
 from clinfit.model.binding import Options
+from clinfit.model.compartments import Compartments
+from clinfit.model.outline import outline_of
+from clinfit.tables import Data, Table
 
 Covariates = Literal["next", "previous"]
 
@@ -27,6 +32,15 @@ def model_text(model: str | PathLike) -> str:
 
 def is_saved_fit(source: str | PathLike) -> bool:
     return _is_file(source) and (Path(source).suffix == ".nc" or read_bytes(source).startswith(_NETCDF_SIGNATURE))
+
+
+def load_for_model(text: str, data: Data, **reading: Unpack[Reading]) -> Table:
+    """As `load_table`, but `where` takes care not to lose the doses that a model on records needs."""
+    where = reading.get("where")
+    if where is None or not Compartments(outline_of(text)).has_records:
+        return load_table(data, **reading)
+    reading["where"] = None
+    return select_records(load_table(data, **reading), where)
 
 
 def model_options(

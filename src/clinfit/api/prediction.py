@@ -6,8 +6,9 @@ import polars as pl
 
 from clinfit.analysis.prediction import Subjects, predict_rows
 from clinfit.analysis.result import tails
-from clinfit.api.data import Reading, load_table
+from clinfit.api.data import Reading
 from clinfit.api.fit import Fit, as_fit
+from clinfit.api.models import load_for_model
 from clinfit.errors import ClinfitError
 from clinfit.files import PathLike
 from clinfit.messages import note
@@ -40,9 +41,9 @@ def predict(
     fitted = as_fit(fit)
     result, table = fitted.result, None
     if data is not None:
-        table = load_table(data, **reading)
+        table = load_for_model(result.recipe.text, data, **reading)
     elif reading.get("where"):
-        table, subjects = load_table(result.recipe.table, **reading), subjects or "fitted"
+        table, subjects = load_for_model(result.recipe.text, result.recipe.table, **reading), subjects or "fitted"
     if not fitted.converged:
         note("The fit did not converge, so do not trust these predictions.")
     if result.report.get("prior_only"):

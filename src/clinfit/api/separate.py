@@ -16,7 +16,9 @@ from clinfit.kinetics.records import refuse_rows
 from clinfit.messages import note
 from clinfit.model.problem import Problem, prepare
 from clinfit.stopwatch import Stopwatch
+from clinfit.tables import Table
 
+_TOO_FEW = "too few observations"
 _KEYS = ("estimate", "se", "lower", "upper")
 
 
@@ -24,14 +26,22 @@ class SeparateFits:
     """What `fit` returns with `by`. It prints as a table with one row a fit."""
 
     def __init__(
-        self, problem: Problem, by: str, method: str, settings: Settings, level: float, stopwatch: Stopwatch
+        self,
+        problem: Problem,
+        whole: Table,
+        by: str,
+        method: str,
+        settings: Settings,
+        level: float,
+        stopwatch: Stopwatch,
     ) -> None:
+        """`whole` is the table before rows with no response were left out."""
         with stopwatch.phase("read"):
             self.by = problem.model.table.require(by)
             factor = problem.model.table.factor(self.by)
             refuse_rows(problem.model.table, factor.codes < 0, self.by, "the value is missing.")
             problem = _without_effects(problem, factor.codes, self.by)
-        self.labels = list(factor.levels)
+        self.labels = factor.levels
         self._fits = fits = fit_curves(problem, settings, method == "simplex", stopwatch, factor.codes, self.by)
         with stopwatch.phase("summary"):
             self._columns = estimate_columns(problem.model, fits.natural, fits.errors, fits.freedom, level)
@@ -42,52 +52,42 @@ class SeparateFits:
             "seed": settings.seed,
             "level": level,
         }
-        failed = [self.labels[fit] for fit in np.flatnonzero(~fits.converged)]
+        self._unseen = sorted(set(whole.factor(self.by).levels) - set(self.labels))
+        failed = [self.labels[fit] for fit in np.flatnonzero(~fits.converged)] + self._unseen
         self.converged = not failed
         problems = [f"No trustworthy fit for {self.by} {listed(failed)}; the `problem` column says why."] * bool(failed)
-        self.diagnostics = {"converged": self.converged, "problems": problems, "failed": failed}
+        self.diagnostics: dict[str, Any] = {"converged": self.converged, "problems": problems, "failed": failed}
 
-    def _problem(self, fit: int) -> str | None:
-        fits = self._fits
+    def _problem(self, fit: int) -> str:
+        fits, free = self._fits, self._fits.scoring.problem.model.free
         if not fits.freedom[fit] > 0:
-            return "too few observations"
+            return _TOO_FEW
         if np.isnan(fits.points[fit]).all():
             return "the model has no value at any start"
-        names = [
-            p.name
-            for p, is_free in zip(fits.scoring.problem.model.free, fits.uncertainty.is_unidentified[fit], strict=True)
-            if is_free
-        ]
-        return (
-            f"not identified: {', '.join(names)}"
-            if names
-            else None
-            if fits.converged[fit]
-            else "the search did not settle"
-        )
+        names = [free[place].name for place in np.flatnonzero(fits.uncertainty.is_unidentified[fit])]
+        return f"not identified: {', '.join(names)}" if names else "the search did not settle"
 
     @cached_property
     def _frame(self) -> pl.DataFrame:
         fits = self._fits
         columns: dict[str, Any] = {self.by: self.labels}
         for name, values in self._columns.items():
-            columns |= {
-                name if key == "estimate" and name != self.by else f"{name}_{key}": values[key] for key in _KEYS
-            }
-        solutions = np.where(fits.converged, np.isfinite(fits.solutions.shares).sum(axis=1), 0)
-        problems = pl.Series(
-            [None if is_good else self._problem(fit) for fit, is_good in enumerate(fits.converged)], dtype=pl.String
-        )
+            titles = [name if key == "estimate" and name != self.by else f"{name}_{key}" for key in _KEYS]
+            columns |= {title: values[key] for title, key in zip(titles, _KEYS, strict=True)}
+        problems = [None if is_good else self._problem(fit) for fit, is_good in enumerate(fits.converged)]
         totals = {
             "rows": fits.counts.astype(int),
             "rss": fits.rss,
-            "solutions": solutions,
+            "solutions": np.where(fits.converged, np.isfinite(fits.solutions.shares).sum(axis=1), 0),
             "converged": fits.converged,
-            "problem": problems,
+            "problem": pl.Series(problems, dtype=pl.String),
         }
-        return pl.DataFrame(
-            columns | {name + "_" * (name in columns): values for name, values in totals.items()}, nan_to_null=True
-        )
+        titles = [name + "_" * (name in columns) for name in totals]
+        frame = pl.DataFrame(columns | dict(zip(titles, totals.values(), strict=True)), nan_to_null=True)
+        unseen = [
+            {self.by: label} | dict(zip(titles, (0, None, 0, False, _TOO_FEW), strict=True)) for label in self._unseen
+        ]
+        return frame.vstack(pl.DataFrame(unseen, schema=frame.schema))
 
     def summary(self) -> pl.DataFrame:
         """Each fit's estimates with their standard errors and intervals, and whether it can be trusted."""
@@ -115,6 +115,7 @@ class SeparateFits:
             }
             for fit, label in enumerate(self.labels)
         }
+        groups |= {label: {"rows": 0, "converged": False, "problem": _TOO_FEW} for label in self._unseen}
         return self._heading | {"groups": groups, "diagnostics": self.diagnostics, "seconds": self.seconds}
 
     def __repr__(self) -> str:

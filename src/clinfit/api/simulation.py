@@ -7,12 +7,13 @@ from typing import Unpack
 import polars as pl
 
 from clinfit.analysis.simulation import Simulator
-from clinfit.api.data import Reading, load_table
+from clinfit.api.data import Reading
 from clinfit.api.fit import Fit, as_fit
-from clinfit.api.models import Covariates, is_saved_fit, model_options, model_text
+from clinfit.api.models import Covariates, is_saved_fit, load_for_model, model_options, model_text
 from clinfit.errors import ClinfitError
 from clinfit.files import PathLike
 from clinfit.kinetics.system import DEFAULT_TOLERANCE
+from clinfit.messages import note
 from clinfit.model.problem import bind_table
 from clinfit.parallel import choose_seed
 from clinfit.tables import Data
@@ -31,7 +32,7 @@ def simulate(
     threads: int | None = None,
     **reading: Unpack[Reading],
 ) -> pl.DataFrame:
-    """Every row of the table with PRED, and with IPRED, individual values and a simulated response if the model has them.
+    """Every row of the table with PRED, and with IPRED, individual values and responses where the model has them.
 
     A model needs its values from `fix` lines or `set`. A fit gives PRED at its central values, and each replicate
     new subjects under one of its draws; without `data`, on its own table.
@@ -46,7 +47,7 @@ def simulate(
             tolerance=tolerance or recipe.options.tolerance,
             carry_forward=options.carry_forward if covariates else recipe.options.carry_forward,
         )
-        table = load_table(result.model.table if data is None else data, **reading)
+        table = load_for_model(recipe.text, result.model.table if data is None else data, **reading)
         bound = bind_table(recipe.text, table, options, recipe.coding, needs_response=False)
         typical, draws = (
             dict(zip(names, values.T, strict=True)) for values in (result.typical_parameters, result.flat()[0])
@@ -54,9 +55,9 @@ def simulate(
     elif data is None:
         raise ClinfitError("Simulating from a model needs a table of the rows to simulate.")
     else:
-        bound, typical, draws = (
-            bind_table(model_text(model), load_table(data, **reading), options, needs_response=False),
-            {},
-            {},
-        )
-    return Simulator(bound, typical, draws).run(replicates, choose_seed(seed), threads, lloq)
+        text, typical, draws = model_text(model), {}, {}
+        bound = bind_table(text, load_for_model(text, data, **reading), options, needs_response=False)
+    simulator = Simulator(bound, typical, draws)
+    for remark in bound.notes:
+        note(remark)
+    return simulator.run(replicates, choose_seed(seed), threads, lloq)

@@ -13,10 +13,10 @@ from clinfit.analysis.studies.journal import Journal
 from clinfit.analysis.studies.performance import report_study
 from clinfit.analysis.studies.replicates import MEASURES, Outcome, Plan, Replicator
 from clinfit.analysis.studies.wording import printout
-from clinfit.api.data import Reading, load_table
+from clinfit.api.data import Reading
 from clinfit.api.fit import Fit, as_fit
 from clinfit.api.fitting import Method
-from clinfit.api.models import Covariates, is_saved_fit, model_options, model_text
+from clinfit.api.models import Covariates, is_saved_fit, load_for_model, model_options, model_text
 from clinfit.errors import ClinfitError
 from clinfit.executors import Cluster, Rebuilt, Workers
 from clinfit.files import PathLike, check_output
@@ -158,7 +158,9 @@ def study(
     else:
         text, coding, estimates = model_text(model), None, {}
     settings = Settings(chains, draws, max_draws, starts, seed)
-    plan = Plan(text, load_table(design, **reading), options, coding, estimates, values, method, settings, level)
+    plan = Plan(
+        text, load_for_model(text, design, **reading), options, coding, estimates, values, method, settings, level
+    )
     replicator = Replicator(plan)
     finished = Study(replicator, _outcomes(replicator, replicates, Workers(threads, cluster), journal))
     if report is not None:

@@ -6,6 +6,7 @@ import clinfit
 from clinfit.cli.options import DEFAULT_READING, ReadingOptions
 from clinfit.cli.output import UNTRUSTED, show, show_rows
 from clinfit.cli.values import named_numbers
+from clinfit.messages import note
 
 
 def fit(
@@ -108,4 +109,6 @@ def fit(
         show_rows(fitted.summary(), as_json=False)
     else:
         show(fitted, json)
+    for warning in fitted.to_dict().get("warnings", []) if json else []:
+        note(warning)
     return 0 if fitted.converged else UNTRUSTED

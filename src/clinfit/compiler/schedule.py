@@ -68,7 +68,7 @@ class Schedule:
                 self.results[loop].append(step)
             return [*step.args, *filter(None, [loop])]
 
-        in_order(stores, needs)
+        in_order(list[Node | Loop](stores), needs)
 
     def _needs(self, step: Step) -> Sequence[Step]:
         if isinstance(step, EndOfCondition):

@@ -99,16 +99,8 @@ class Chains:
         self, title: str, run: Run, tuning: tuple[float, float], max_depth: int, before: int = 0, total: int = 0
     ) -> list[float]:
         """Fill `run`, and return each chain's step size."""
-        count, size = self.q.shape
-        self._traces = [
-            Trace(
-                *parts,
-                self.coordinates.effect_places,
-                *np.empty((2, run.length, len(self.metric.dense))),
-                np.zeros((3, size)),
-            )
-            for parts in zip(run.points, run.effects, run.statistics, strict=True)
-        ]
+        count = len(self.q)
+        self._traces = [self._trace(run, chain) for chain in range(count)]
         signals = np.zeros((count, 16), dtype=np.int64)  # a cache line apart
 
         def advance(chain: int) -> float:
@@ -127,6 +119,11 @@ class Chains:
                 show(count * before + signals[:, 0].sum())
 
             return run_all(advance, range(count), self.threads, on_poll, lambda: signals[:, 1].fill(1))
+
+    def _trace(self, run: Run, chain: int) -> Trace:
+        q, force = np.empty((2, run.length, len(self.metric.dense)))
+        kept = run.points[chain], run.effects[chain], run.statistics[chain]
+        return Trace(*kept, self.coordinates.effect_places, q, force, np.zeros((3, self.coordinates.size)))
 
     def adapt_metric(self) -> None:
         """To the latest run."""

@@ -12,7 +12,7 @@ from clinfit.inference.ascent import Surface, ascend
 from clinfit.inference.subjects import compile_search
 from clinfit.model.density import compile_density, reference_fields
 from clinfit.model.layout import Layout
-from clinfit.model.parameters import Grouping
+from clinfit.model.parameters import Effect, Grouping
 from clinfit.model.population import Population
 from clinfit.model.problem import Problem
 from clinfit.model.program import Coordinates, Program
@@ -31,18 +31,13 @@ class Marginal:
     """The compiled kernels. Each thread evaluates them through a `Climber` of its own."""
 
     def __init__(
-        self,
-        problem: Problem,
-        layout: Layout | None = None,
-        with_prior: bool = True,
-        with_data: bool = True,
-        exact_curvature: bool = False,
+        self, problem: Problem, layout: Layout | None = None, with_data: bool = True, exact_curvature: bool = False
     ) -> None:
         self.problem, self.layout = problem, layout or problem.layout
         self.population = Population(problem.model, problem.guesses)
         self.coordinates = Coordinates(self.layout)
         parts = (self.layout, self.population, self.coordinates)
-        self.density = compile_density(Program(*parts), problem.likelihood if with_data else None, with_prior)
+        self.density = compile_density(Program(*parts), problem.likelihood if with_data else None)
         has_search = with_data and self.coordinates.local
         self.search = compile_search(*parts, problem.likelihood, exact_curvature) if has_search else None
 
@@ -97,9 +92,8 @@ class Climber:
             kept, heights = self.by_subject("modes").copy(), self.by_subject("by_subject")[0].copy()
             self.arrays["start"][:] = 0
             self.find_subjects(point, ROUGH)
-            is_better = ~(self.by_subject("by_subject")[0] < heights - 0.01) & np.isfinite(
-                self.by_subject("by_subject")[0]
-            )
+            fresh = self.by_subject("by_subject")[0]
+            is_better = np.isfinite(fresh) & ~(fresh < heights - 0.01)
             self.by_subject("start")[:] = np.where(is_better, self.by_subject("modes"), kept)
         height = self.height(point, tolerance)
         if self.search is not None:
@@ -108,16 +102,10 @@ class Climber:
 
     def climb(self, point: np.ndarray, signals: np.ndarray, held: Sequence[int] = ()) -> tuple[np.ndarray, float, bool]:
         """The top of the hill that a point is on, its height, and whether the climb ended by itself."""
-        point, arrays, nothing = point.copy(), self.arrays, np.zeros(0)
-        search = (0, self.density.table) if self.search is None else (self.search.address, self.search.table)
-        memory = (arrays[name] for name in ("position", "gradient", "value"))
-        effects = (arrays.get(name, nothing) for name in ("start", "modes"))
-        surface = Surface(
-            *search, self.density.address, self.density.table, *memory, *effects, np.array(held, dtype=np.int64)
-        )
+        point, surface = point.copy(), self._surface(held)
         for _ in range(3):
             if self.search is not None:
-                arrays["tolerance"][0] = ROUGH
+                self.arrays["tolerance"][0] = ROUGH
             height, ended = ascend(surface, point, _ENOUGH_GAIN, MOST_STEPS, signals)
             if self.search is None or held or not np.isfinite(height):
                 break
@@ -126,6 +114,20 @@ class Climber:
             if max(gain, self._share_noise(point)) < 0.1:
                 break
         return point, height, ended
+
+    def _surface(self, held: Sequence[int]) -> Surface:
+        return Surface(
+            search_address=0 if self.search is None else self.search.address,
+            search_table=(self.search or self.density).table,
+            density_address=self.density.address,
+            density_table=self.density.table,
+            position=self.arrays["position"],
+            gradient=self.arrays["gradient"],
+            value=self.arrays["value"],
+            start=self.arrays.get("start", np.zeros(0)),
+            modes=self.arrays.get("modes", np.zeros(0)),
+            held=np.array(held, dtype=np.int64),
+        )
 
     def _share_noise(self, point: np.ndarray) -> float:
         """Measure how much of the residual variance each noise parameter holds. Return the largest change."""
@@ -166,11 +168,8 @@ class Climber:
             matrix = differences(0.03 / np.sqrt(np.abs(np.diag(matrix)) + 1))
         scale = np.sqrt(np.abs(np.diag(matrix)) + _LEAST_CURVATURE)
         values, vectors = np.linalg.eigh((matrix + matrix.T) / (2 * np.outer(scale, scale)))
-        return (
-            (vectors * np.abs(values)) @ vectors.T * np.outer(scale, scale)
-            + _LEAST_CURVATURE * np.eye(count)
-            + 1e-12 * np.diag(scale**2)
-        )
+        values = np.maximum(np.abs(values), 1e-12)
+        return (vectors * values) @ vectors.T * np.outer(scale, scale) + _LEAST_CURVATURE * np.eye(count)
 
     def whitening(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The density's fixed arguments for sampling around a mode, with h following the anchors."""
@@ -184,11 +183,10 @@ class Climber:
         precision = np.zeros((count, count, reference.shape[1]))
         precision[np.tril_indices(count)] = precision[np.tril_indices(count)[::-1]] = reference[:entries]
         precision += self.marginal.local_precision(point)[:, :, None]
-        guesses = self.marginal.problem.guesses
         for number, anchor in enumerate(self.coordinates.anchors):
-            parameter = getattr(anchor, "sd", anchor)
+            parameter = anchor.sd if isinstance(anchor, Effect) else anchor
             self.arrays["nudges"][number] = nudge = _PROBE * (
-                guesses[parameter].unit if parameter in guesses else parameter.fixed
+                parameter.fixed or self.marginal.problem.guesses[parameter].unit
             )
             self.find_subjects(point, FINE)
             self.arrays["nudges"][number] = 0

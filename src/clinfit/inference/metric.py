@@ -13,7 +13,7 @@ _MOST_STRETCH = 1e3
 
 
 class Metric(NamedTuple):
-    """position = centre + (I + ridges' detectors) A q, where A is `dense` for the first coordinates, then `diagonal`."""
+    """position = centre + (I + ridges' detectors) A q, with A `dense` for the first coordinates, then `diagonal`."""
 
     centre: np.ndarray
     dense: np.ndarray
@@ -40,7 +40,7 @@ def with_ridges(metric: Metric, gradient: Callable[[np.ndarray], np.ndarray], po
     """Stretch the few long directions that run through many coordinates at once.
 
     An intercept can rise while all the effects of a crossed group fall, which no diagonal metric can follow. Such
-    directions are the extreme eigenvectors of the curvature, and Lanczos's method finds them from the population's axes.
+    directions are the extreme eigenvectors of the curvature, which Lanczos's method finds from the population's axes.
     """
     size, at_centre = len(metric.centre), gradient(metric.centre)
 
@@ -71,7 +71,7 @@ def adapted(
 ) -> tuple[Metric, np.ndarray]:
     """The metric fitted to draws and gradients together, which is exact for a normal target, and `states` under it.
 
-    `q` and `force` hold the dense coordinates by draw; `moments` the means of all of q, its square and the squared force.
+    `q` and `force` hold the dense coordinates by draw; `moments` the means of q, q^2 and the squared force.
     """
     (count, leading), (mean, square, squared_force) = q.shape, moments
     scales = (((square - mean**2) * count + _PRIOR_DRAWS) / (squared_force * count + _PRIOR_DRAWS)) ** 0.25

@@ -1,7 +1,7 @@
 """Finding the posterior's modes, weighing them, and choosing the one to sample."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -108,7 +108,7 @@ class _Search:
         self.signals = np.zeros(2, dtype=np.int64)
         self.tops: list[Mode] = []  # highest first
 
-    def run(self, jobs: list[Callable[[], Mode]]) -> None:
+    def run(self, jobs: Sequence[Callable[[], Mode]]) -> None:
         found = run_all(lambda job: job(), jobs, self.threads, on_interrupt=lambda: self.signals.fill(1))
         self.tops = sorted((mode for mode in self.tops + found if np.isfinite(mode.height)), key=lambda m: -m.height)
 

@@ -48,10 +48,18 @@ class Pool(NamedTuple):
 
 def new_pool(q: np.ndarray, population: int, effects: int) -> Pool:
     """With `q` in slot 0."""
-    arrays = [np.empty((_POOL_SLOTS, size)) for size in (len(q), len(q), len(q), population, effects)]
-    arrays[0][0] = q
-    stack = np.empty((MAX_DEPTH + 2, 4), dtype=np.int64), np.empty(MAX_DEPTH + 2)
-    return Pool(*arrays, np.empty(_POOL_SLOTS), *stack)  # type: ignore[call-arg]
+    pool = Pool(
+        q=np.empty((_POOL_SLOTS, len(q))),
+        momentum=np.empty((_POOL_SLOTS, len(q))),
+        force=np.empty((_POOL_SLOTS, len(q))),
+        points=np.empty((_POOL_SLOTS, population)),
+        effects=np.empty((_POOL_SLOTS, effects)),
+        log_density=np.empty(_POOL_SLOTS),
+        trees=np.empty((MAX_DEPTH + 2, 4), dtype=np.int64),
+        weights=np.empty(MAX_DEPTH + 2),
+    )
+    pool.q[0] = q
+    return pool
 
 
 class Trace(NamedTuple):
@@ -257,7 +265,7 @@ def run_chain(
 ) -> tuple[int, float]:
     """Run from the state in slot 0. Return the last state's slot, and the step size as the run has tuned it.
 
-    A learning rate of 0 holds the step size. The run counts its draws in `signals[0]`, and stops if `signals[1]` is set.
+    A learning rate of 0 holds the step size. The run counts its draws in `signals[0]`, and stops on `signals[1]`.
     """
     current, count = 0, len(trace.statistics)
     _evaluate(target, metric, pool, current)

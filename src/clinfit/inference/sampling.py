@@ -176,8 +176,13 @@ class _Sampler:
     def _judge(self, run: Run) -> Verdict:
         with self.stopwatch.phase("summary"):
             draws = np.moveaxis(self.population.natural(run.points), -1, 0)
-            measures = (measure(draws) for measure in (convergence.rhat, convergence.ess_bulk, convergence.ess_tail))
-            verdict = Verdict(*measures, float(run.statistic("diverged").mean()), {})
+            verdict = Verdict(
+                rhat=convergence.rhat(draws),
+                ess_bulk=convergence.ess_bulk(draws),
+                ess_tail=convergence.ess_tail(draws),
+                divergent_share=float(run.statistic("diverged").mean()),
+                effect_rhats={},
+            )
         if verdict.converged:
             verdict.effect_rhats = self._effect_rhats(run)
         return verdict

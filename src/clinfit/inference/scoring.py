@@ -4,6 +4,8 @@ With one unknown scale and weights that the data fix, the height is minus half t
 is the log-likelihood, which for a normal response is extended least squares.
 """
 
+import math
+
 import numpy as np
 
 from clinfit.compiler import Kernel
@@ -13,11 +15,21 @@ from clinfit.graph.loops import Buffer, Loop, branch
 from clinfit.graph.matrices import lower_pairs
 from clinfit.inference.marquardt import Scores
 from clinfit.language.expressions import is_data
+from clinfit.model.distributions import LogNormal, Normal
+from clinfit.model.laws import SPREADS
 from clinfit.model.layout import Layout, RowPass
-from clinfit.model.likelihood import score
-from clinfit.model.parameters import Parameter
+from clinfit.model.likelihood import ResponseTerm, score
+from clinfit.model.parameters import Parameter, Role
 from clinfit.model.population import Population
 from clinfit.model.problem import Problem
+
+
+def spreads_of(problem: Problem) -> list[Parameter]:
+    """The parameters that scale a normal response's sd, or a part of it."""
+    if not all(isinstance(response.law.distribution, Normal | LogNormal) for response in problem.model.responses):
+        return []
+    noise = [p for p in problem.model.free if p.is_noise and p.role is Role.VALUE]
+    return [p for p in noise if p.place in SPREADS or p.link.name == "log"]
 
 
 def common_scale(problem: Problem) -> Parameter | None:
@@ -28,7 +40,7 @@ def common_scale(problem: Problem) -> Parameter | None:
     ):
         return None
     scales = [p for p in problem.model.free if p.symbol in symbols_in([law.args[1] for law in laws])]
-    if len(scales) != 1 or not scales[0].is_noise or scales[0].bounded_prior().bounds() != (ZERO, None):
+    if len(scales) != 1 or scales[0] not in spreads_of(problem):
         return None
     return scales[0] if all(_is_multiple(law.args[1], scales[0].symbol) for law in laws) else None
 
@@ -47,6 +59,8 @@ class Scoring:
 
     def __init__(self, problem: Problem, layout: Layout, fit_of_subject: np.ndarray) -> None:
         self.problem, self.layout = problem, layout
+        for spread in spreads_of(problem):  # the residuals give it, whatever bounds a prior would set
+            spread.prior = spread.prior if spread.has_default_prior else None
         self.population = Population(problem.model, problem.guesses)
         self.scale = common_scale(problem)
         self.searched = [i for i, parameter in enumerate(problem.model.free) if parameter is not self.scale]
@@ -76,13 +90,46 @@ class Scoring:
         squares = add_up(node for node in residuals if node is not None)
         height = -0.5 * squares if self.scale else likelihood.log_density(rows)
         height, slopes, information = score(rows, height, likelihood.information(rows), point)
-        log_weights = [
-            select(term.is_used(rows), rows.values([_log_weight(term.law.family, term.law.args[1], term.value)])[0], 0)
-            for term in likelihood.terms
-            if self.scale
-        ]
+        log_weights = [_log_weight(term, rows) for term in likelihood.terms] if self.scale else []
         entries = [information[i][j] for i, j in lower_pairs(len(point))]
         return [height, *slopes, *entries, rows.loop.total(squares), rows.loop.total(add_up(log_weights))]
+
+    def information(self, fields: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Over the searched coordinates, by fit. `counts` are the fits' numbers of observations."""
+        size = len(self.searched)
+        matrix = np.zeros((len(fields), size, size))
+        rows, columns = np.tril_indices(size)
+        matrix[:, rows, columns] = matrix[:, columns, rows] = fields[:, 1 + size : self.fields]
+        return matrix if self.scale is None else matrix / _variance(fields[:, 0], counts)[:, None, None]
+
+    def whole_information(self, fields: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Over all coordinates."""
+        free, searched = self.problem.model.free, np.array(self.searched)
+        matrix = np.zeros((len(fields), len(free), len(free)))
+        matrix[:, searched[:, None], searched] = self.information(fields, counts)
+        if self.scale is not None:
+            matrix[:, free.index(self.scale), free.index(self.scale)] = 2 * counts
+        return matrix
+
+    def all_coordinates(self, points: np.ndarray, heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """With a common scale at its most likely value."""
+        free = self.problem.model.free
+        complete = np.zeros((*points.shape[:-1], len(free)))
+        complete[..., self.searched] = points
+        if self.scale is not None:
+            at_zero = self.population.natural(np.zeros(len(free)))[free.index(self.scale)]
+            complete[..., free.index(self.scale)] = 0.5 * np.log(_variance(heights, counts) / at_zero**2)
+        return complete
+
+    def deviances(self, fields: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """-2 log-likelihood."""
+        if self.scale is None:
+            return -2 * fields[..., 0]
+        return counts * (np.log(2 * math.pi * _variance(fields[..., 0], counts)) + 1) + 2 * fields[..., -1]
+
+
+def _variance(heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.maximum(-2 * heights / counts, 1e-280)
 
 
 class Scorer:
@@ -122,5 +169,7 @@ class Scorer:
         return float(scores.by_subject[0, subjects] @ scores.weights[subjects])
 
 
-def _log_weight(family: str, sd: Node, y: Node) -> Node:
-    return log(sd) + (log(y) if family == "lognormal" else ZERO)
+def _log_weight(term: ResponseTerm, rows: RowPass) -> Node:
+    """What a row's log-likelihood loses beyond its residual and the common scale."""
+    loss = log(term.law.args[1]) + (log(term.value) if term.law.family == "lognormal" else ZERO)
+    return select(term.is_used(rows), rows.values([loss])[0], 0)

@@ -11,6 +11,8 @@ from clinfit.model.parameters import Role
 from clinfit.model.population import Population, at_parameters
 from clinfit.model.problem import Problem
 
+AS_GOOD = 2.0  # optima this close in -2 log-likelihood are all listed
+
 _FASTER_ABSORPTION = "the faster absorption"
 _DATA_CHOOSE = math.log(1000)
 _DIFFERENT = 0.2
@@ -47,7 +49,7 @@ def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndar
 
 
 def are_twins(problem: Problem, first: np.ndarray, second: np.ndarray) -> bool:
-    """Far apart, and yet one curve. Group effects fall differently on twins, which parts their typical curves a little."""
+    """Far apart, and yet one curve. Group effects fall differently on twins, which parts their curves a little."""
     shapes_curve = [parameter.role is Role.VALUE and not parameter.is_noise for parameter in problem.model.free]
     if not (np.abs(first - second) > 0.25 * np.maximum(np.abs(first), np.abs(second)))[shapes_curve].any():
         return False
@@ -74,11 +76,13 @@ def preferred(model: Model, solutions: np.ndarray) -> tuple[np.ndarray, str]:
 
     `solutions` holds natural values by fit, solution and parameter, with NaN for those that are not candidates.
     """
-    absorption = _absorption(model)
-    rules = [f"the larger `{parameter.name}`" for parameter in model.free]
-    if absorption is not None:
-        rules.insert(0, _FASTER_ABSORPTION)
-        solutions = np.concatenate([at_parameters([absorption], model, solutions), solutions], axis=-1)
+    is_value = [parameter.role is Role.VALUE for parameter in model.free]
+    negatives = (solutions < 0)[..., is_value].sum(axis=-1, keepdims=True) + 0 * solutions[..., :1]
+    ranks = {"the fewest negative values": 0.5**negatives}
+    if (absorption := _absorption(model)) is not None:
+        ranks = {_FASTER_ABSORPTION: at_parameters([absorption], model, solutions), **ranks}
+    rules = [*ranks, *(f"the larger `{parameter.name}`" for parameter in model.free)]
+    solutions = np.concatenate([*ranks.values(), solutions], axis=-1)
     highest, lowest = np.fmax.reduce(solutions, axis=1), np.fmin.reduce(solutions, axis=1)
     deciding = (highest - lowest > _DIFFERENT * np.fmax(np.abs(highest), np.abs(lowest))).argmax(axis=-1)
     values = solutions[np.arange(len(solutions)), :, deciding]

@@ -87,7 +87,10 @@ class ClosedForm(Dynamics):
         # The tiny term lets an empty depot with ka = 0 stay empty.
         lost = [[u - k + 1e-300 * u for u, k in zip(*rows, strict=True)] for rows in zip(units, kept, strict=True)]
         lower, upper = lower_upper(lost)
-        return [once.total(value) for value in solve_upper(upper, solve_lower(lower, from_nothing))]
+        settled = solve_upper(upper, solve_lower(lower, from_nothing))
+        return [
+            once.total(select(abs(value) < 1e200, value, math.nan)) for value in settled
+        ]  # no way out, no steady state
 
 
 class Integrated(Dynamics):

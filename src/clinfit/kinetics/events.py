@@ -21,7 +21,7 @@ MOST_DOSES_OF_A_RECORD = 100_000
 PENDING_INTERVALS = 4
 
 _TIE = 1e-11  # times this close, as a share of the whole timeline, are one time
-_MODELLED = {Delivery.MODELLED_RATE: ("rate", -1), Delivery.MODELLED_DURATION: ("dur", -2)}
+MODELLED = {Delivery.MODELLED_RATE: ("rate", -1), Delivery.MODELLED_DURATION: ("dur", -2)}
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,15 @@ class Dose:
     def pending(self, delay: Node) -> Node:
         """At steady state, how many earlier doses have yet to reach a point `delay` after their own time."""
         return ZERO if delay is ZERO else select(self.interval > 0, maximum(-floor(-delay / self.interval) - 1, 0), 0)
+
+
+def compartment_numbers(records: Records, names: list[str]) -> np.ndarray:
+    """The compartment that each record would dose, from 0; -1 where the model has no such one."""
+    known = {name.casefold(): i for i, name in enumerate(names)} | {str(i + 1): i for i in range(len(names))}
+    labels, codes = np.unique(records.compartment[records.is_dose], return_inverse=True)
+    numbers = np.zeros(len(records), dtype=int)
+    numbers[records.is_dose] = np.array([known.get(label.casefold(), -1) for label in labels], dtype=int)[codes]
+    return numbers
 
 
 class Events:
@@ -108,9 +117,7 @@ class Events:
 
     def _compartment_numbers(self) -> np.ndarray:
         names = self.system.compartments
-        known = {name.casefold(): i for i, name in enumerate(names)} | {str(i + 1): i for i in range(len(names))}
-        labels, codes = np.unique(self.records.compartment, return_inverse=True)
-        numbers = np.array([known.get(label.casefold(), -1) for label in labels])[codes]
+        numbers = compartment_numbers(self.records, names)
         if (unknown := self.records.is_dose & (numbers < 0)).any():
             label = self.records.compartment[unknown.argmax()]
             listed = ", ".join(f"{i} {name}" for i, name in enumerate(names, start=1))
@@ -125,8 +132,8 @@ class Events:
         """The lag, duration, bolus, rate and target of doses into one compartment by one kind of delivery."""
         name, stated, delivery = self.system.compartments[number], self.system.dosing, Delivery(code)
         modelled = ZERO
-        if delivery in _MODELLED:
-            statement, flag = _MODELLED[delivery]
+        if delivery in MODELLED:
+            statement, flag = MODELLED[delivery]
             if (statement, name) not in stated:
                 problem = (
                     f"RATE {flag} leaves this infusion to the model, which has no `{statement}({name}) = ...` line."

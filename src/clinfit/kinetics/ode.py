@@ -5,7 +5,7 @@ steps. Step sizes are constants to the derivative rules, so tangents are the exa
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ _FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
 _SMALLEST_STEP = 1e-14  # of the interval
 _OPENING_STEP = 1e-7  # likewise
 _STABILITY_LIMIT = 2.5  # step size times rate; the explicit method's is 3.3
+_STEPS_FOR_SPIKES = 100  # at least, in each interval
+_SHARP = ("less", "at_most", "equal", "abs", "min", "max")
 _STIFF_AFTER = 12  # steps in a row near that limit
 _WORTH_SWITCHING = 12  # steps still to go
 
@@ -38,6 +40,18 @@ def _larger(a: Value, b: Node) -> Node:
 
 def _smaller(a: Value, b: Node) -> Node:
     return select(b > a, a, b)
+
+
+def _may_spike(slopes: Vector, switches: Collection[Node]) -> bool:
+    """Whether an input could rise and fall again within one step, as exp(-(t - 100)^2) or sin(t) > 0.99 can."""
+    is_timed: dict[Node, bool] = {}
+    for node in nodes_under(slopes):
+        timed_args = sum(is_timed[arg] for arg in node.args)
+        is_timed[node] = node is TIME or (timed_args > 0 and node not in switches)
+        is_sharp = node.op in _SHARP or (node.op == "mul" and timed_args == 2)
+        if is_timed[node] and is_sharp and not symbols_in([node], "state"):
+            return True
+    return False
 
 
 class Memory(NamedTuple):
@@ -65,6 +79,7 @@ class OdeSolver:
         comparisons = [node for node in nodes_under(slopes) if node.op in ("less", "at_most") and TIME in node.args]
         limits = {node: node.args[node.args[0] is TIME] for node in comparisons}
         self.switches = {node: limit for node, limit in limits.items() if not symbols_in([limit], "state", "time")}
+        self.may_spike = _may_spike(slopes, self.switches)
 
     def fresh_memory(self) -> Memory:
         return Memory(ONE * math.inf, ZERO, [ZERO] * len(self.states))
@@ -133,6 +148,8 @@ class _Steps:
         self.span = frozen(abs(length))
         self.time = start + self.done * length
         reach = 1.01 * self.wanted  # a little longer is better than a sliver left over
+        if solver.may_spike:
+            reach = _smaller(self.span / _STEPS_FOR_SPIKES, reach)
         self.is_last = reach >= (1 - self.done) * self.span
         self.share = select(self.is_last, 1 - self.done, reach / self.span)
         self.step = self.share * length

@@ -9,10 +9,16 @@ from clinfit.errors import ClinfitError
 from clinfit.tables import Factor, Table
 
 _SPELLINGS = {
-    "EVID": ("EVID", "EVENT ID", "EVENT_ID"),
+    "ID": ("ID", "SUBJECT", "USUBJID", "SUBJID", "SUBJ", "PATIENT"),
+    "EVID": ("EVID", "EVENT ID"),
     "AMT": ("AMT", "AMOUNT"),
-    "DUR": ("DUR", "TINF"),
-    "DVID": ("DVID", "YTYPE"),
+    "RATE": ("RATE", "INFUSION RATE"),
+    "DUR": ("DUR", "TINF", "INFUSION DURATION"),
+    "ADDL": ("ADDL", "ADDITIONAL DOSES"),
+    "II": ("II", "INTERDOSE INTERVAL"),
+    "SS": ("SS", "STEADY STATE"),
+    "CENS": ("CENS", "CENSORING"),
+    "DVID": ("DVID", "YTYPE", "OBSERVATION ID"),
 }
 _ROLES = ("ID", "TIME", "EVID", "AMT", "MDV", "CMT", "RATE", "DUR", "ADDL", "II", "SS", "CENS", "LIMIT", "DVID")
 
@@ -59,7 +65,10 @@ class Records:
 
 def find_column(table: Table, role: str) -> str | None:
     """The column that plays a role such as AMT, under any of its spellings."""
-    return next(filter(None, map(table.find, _SPELLINGS.get(role, (role,)))), None)
+    names = (
+        name for spelt in _SPELLINGS.get(role, (role,)) for name in dict.fromkeys((spelt, spelt.replace(" ", "_")))
+    )
+    return next(filter(None, map(table.find, names)), None)
 
 
 def record_columns(table: Table) -> list[str]:
@@ -122,6 +131,10 @@ def read_records(table: Table, measured: np.ndarray | None = None) -> Records:
         reports=np.ones(len(table), dtype=bool),
     )
     _check_doses(table, records)
+    if (name := table.find("DURATION")) and not find_column(table, "DUR") and not table.is_text(name):
+        is_given = np.abs(table.numbers(name)) > 0
+        unclear = "only doses have a value here. If it is an infusion's duration, name the column DUR; if not, drop it."
+        refuse_rows(table, is_given & (rate == 0) & (is_given <= is_dose).all(), name, unclear)
     if (np.diff(subject) < 0).any():
         records = records.take(np.argsort(subject, kind="stable"))
     _check_times(table, records)
@@ -163,9 +176,15 @@ def _subjects_and_times(table: Table) -> tuple[np.ndarray, np.ndarray]:
             "Dosing records need a TIME column, and the table has none. "
             "For one dose a subject in a plain table, write `pk(..., dose=COLUMN, time=COLUMN)`."
         )
-    subject, time = subjects_of(table).codes, table.times(name)
+    subject, time = subjects_of(table).codes, table.times(name, find_column(table, "ID"))
     refuse_rows(table, subject < 0, "ID", "the subject is missing.")
     refuse_rows(table, ~np.isfinite(time), "TIME", "the time is missing.")
+    days = next(filter(None, map(table.find, ("DATE", "DAT1", "DAT2", "DAT3"))), None)
+    if days and not table.is_dated(name) and time.max() <= 24:
+        day = table.factor(days).codes
+        first = np.unique(subject, return_index=True)[1]
+        unclear = f"the day changes, but `{name}` holds plain numbers. Write times of day as 8:30, or drop this column."
+        refuse_rows(table, day != day[first[subject]], days, unclear)
     return subject.astype(np.int64), time
 
 
@@ -221,7 +240,8 @@ def _check_times(table: Table, records: Records) -> None:
     goes_back = (np.diff(records.time) < 0) & (np.diff(records.subject) == 0) & ~records.is_reset[1:]
     for position in np.flatnonzero(goes_back)[:1]:
         before, after = records.time[position : position + 2]
-        problem = (
-            f"time goes back from {before:g} to {after:g}. Sort the rows, or start the new period with EVID 3 or 4."
-        )
+        advice = "Sort the rows, or start the new period with EVID 3 or 4."
+        if not find_column(table, "ID"):
+            advice = "The table has no ID column; if it holds several subjects, give their column that name."
+        problem = f"time goes back from {before:g} to {after:g}. {advice}"
         raise row_error(table, records.row[position + 1], "TIME", problem)

@@ -9,7 +9,7 @@ from clinfit.graph.matrices import Matrix, Vector, lower_upper, solve_lower, sol
 
 Slopes = Callable[[Node, Vector], Vector]
 
-# Dormand and Prince's explicit pair of orders 5 and 4. The last row gives the solution, whose slope opens the next step.
+# Dormand and Prince's explicit pair of orders 5 and 4. The last row is the solution, whose slope opens the next step.
 _DOPRI_TIMES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1)
 _DOPRI_WEIGHTS = (
     (1 / 5,),

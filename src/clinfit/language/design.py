@@ -1,6 +1,7 @@
 """Terms to named design columns, each a node over the table's columns."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -24,6 +25,7 @@ class Coding:
 
     levels: dict[str, list[str]] = field(default_factory=dict)  # the reference comes first
     knots: dict[str, list[float]] = field(default_factory=dict)
+    known_scales: list[str] = field(default_factory=list)  # the columns that stand as a distribution's scale
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def design_terms(terms: Terms, scope: Scope, coding: Coding) -> list[DesignTerm]
     """The columns of each term, without the intercept. A training scope fills `coding`; any other follows it."""
     variables = {expr.label: expr for term in terms.terms for expr in term}
     coded = {label: _variable(expr, scope, coding) for label, expr in variables.items()}
-    present = {term_key(term) for term in terms.terms} | ({frozenset()} if terms.intercept else set())
+    present = {term_key(term) for term in terms.terms}
+    if terms.intercept:
+        present.add(frozenset())
     design: list[DesignTerm] = []
     for term in terms.terms:
         design.append(_design_term(term, coded, present))
@@ -95,7 +99,10 @@ def _factor(expr: Expr, reference: Expr | None, scope: Scope, coding: Coding) ->
     name = scope.column_named(expr)
     found = categories(expr, scope)
     codes, labels, code_of = found.codes, list(found.levels), found.code_of
-    if scope.training:
+    given = (scope.given_levels or {}).get(expr.label.casefold(), [])
+    if scope.training and given and len(others := set(range(len(labels))) - set(map(code_of, given))) <= 1:
+        coding.levels[expr.label] = [_reference(expr, reference, [labels[code] for code in others], given), *given]
+    elif scope.training:
         _check_level_count(expr, labels)
         first = 0 if reference is None else code_of(reference.text)
         if first is None:
@@ -109,8 +116,26 @@ def _factor(expr: Expr, reference: Expr | None, scope: Scope, coding: Coding) ->
             f"`{expr.label}` is `{labels[codes[row]]}` in {scope.table.row_name(row)}, a category that the model "
             f"has never seen. It knows: {', '.join(levels)}."
         )
-    nodes = [level(name, label) if name is not None else equal(scope.node(expr), float(label)) for label in levels]
+    nodes = [
+        level(name, label) if name is not None else equal(data_node(expr, scope), float(label)) for label in levels
+    ]
     return _Variable(expr.label, {f"{expr.label}={label}": n for label, n in zip(levels, nodes, strict=True)}, True)
+
+
+def _reference(expr: Expr, stated: Expr | None, unnamed: list[str], given: list[str]) -> str:
+    """The one level with no coefficient. Unless it is stated, it must sort first, which catches most misspellings."""
+    if stated is not None or not unnamed:
+        return "(reference)" if stated is None else stated.text
+    if not all(_sort_key(unnamed[0]) < _sort_key(level) for level in given):
+        raise expr.error(
+            f"`{expr.label}` is `{unnamed[0]}`, and the model has values only for {', '.join(given)}. "
+            f'If that is the reference, write `factor({expr.label}, ref="{unnamed[0]}")`.'
+        )
+    return unnamed[0]
+
+
+def _sort_key(label: str) -> tuple[int, str]:
+    return len(label) if label.isdigit() else sys.maxsize, label.casefold()
 
 
 def _check_level_count(expr: Expr, labels: list[str]) -> None:

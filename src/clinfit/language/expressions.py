@@ -61,6 +61,10 @@ class Scope:
     def __init__(self, table: Table, training: bool = True) -> None:
         self.table = table
         self.training = training
+        self.notes: list[str] = []
+        # For a model whose values are given and not fitted: the factors' levels that it names. Such a model may be run
+        # on one patient, whose table cannot show every level.
+        self.given_levels: dict[str, list[str]] | None = None
 
     def node(self, expr: Expr) -> Node:
         if expr.kind == "number":
@@ -75,6 +79,10 @@ class Scope:
         if expr.kind not in _OPERATORS:
             raise expr.error(_MISPLACED[expr.kind])
         return _OPERATORS[expr.kind](*map(self.node, expr.args))
+
+    def row_by_row(self, node: Node) -> Node:
+        """The node as it is read once for each row."""
+        return node
 
     def declared_names(self) -> Iterable[str]:
         return ()
@@ -116,7 +124,10 @@ class Scope:
         factor = self.table.factor(name)
         if self.training and factor.code_of(text.text) is None:
             shown = ", ".join(factor.levels[:10]) + ", ..." * (len(factor.levels) > 10)
-            raise text.error(f"Column `{name}` never holds `{text.text}`. It holds: {shown}.")
+            problem = f"Column `{name}` never holds `{text.text}`. It holds: {shown}."
+            if self.given_levels is None or len(factor.levels) > 1:
+                raise text.error(problem)
+            self.notes.append(problem)
         return level(name, text.text)
 
 
@@ -149,7 +160,7 @@ def categories(expr: Expr, scope: Scope) -> Factor:
 
 
 def data_node(expr: Expr, scope: Scope) -> Node:
-    node = scope.node(expr)
+    node = scope.row_by_row(scope.node(expr))
     if not is_data(node):
         raise expr.error(
             f"Only the table can be used here, but `{expr.label}` depends on a parameter. "
@@ -168,10 +179,14 @@ def columns_in(nodes: Iterable[Node]) -> list[str]:
     return list(dict.fromkeys(name if kind == "column" else name[0] for kind, name in leaves))
 
 
+def judge_rows(table: Table, where: str) -> np.ndarray:
+    """1 where the expression holds, 0 where it does not, and NaN where a cell that it needs is missing."""
+    return np.abs(np.sign(data_values([Scope(table).node(parse_expression(where))], table)[0]))
+
+
 def select_rows(table: Table, where: str) -> Table:
-    """The rows where the expression holds. A row where it cannot be judged, for a missing cell, is not kept."""
-    [holds] = data_values([Scope(table).node(parse_expression(where))], table)
-    kept = np.abs(holds) > 0
+    """The rows where the expression is known to hold."""
+    kept = judge_rows(table, where) == 1
     if not kept.any():
         raise ClinfitError(f"No rows are left where `{where}`.")
     return table.take(kept)

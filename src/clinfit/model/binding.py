@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.graph import ZERO, Node, as_node, substitute, symbols_in
 from clinfit.graph.traversal import nodes_under
-from clinfit.kinetics.system import DEFAULT_TOLERANCE, amount_in
+from clinfit.kinetics.system import DEFAULT_TOLERANCE, TIME, System, amount_in
 from clinfit.language import Coding, Expr
 from clinfit.language.expressions import is_data
 from clinfit.model.compartments import Compartments
@@ -16,10 +16,11 @@ from clinfit.model.laws import FAMILIES, SCALE_PLACES, SPREADS, spelled_argument
 from clinfit.model.model import Model, Sketch
 from clinfit.model.outline import Outline, outline_of
 from clinfit.model.parameters import IDENTITY, Parameter, Predictor, Role
+from clinfit.model.population import check_fixed_correlations
 from clinfit.model.predictors import MAX_PARAMETERS, PredictorBuilder, without_zero_sds
 from clinfit.model.responses import IMPLIED_SCALE, Response, refuse_unlogged, response_of
 from clinfit.model.scope import ModelScope
-from clinfit.model.settings import Directory, apply_settings, apply_values, check_values, is_simple_name
+from clinfit.model.settings import Directory, apply_settings, apply_values, check_values, is_simple_name, named_levels
 from clinfit.tables import Table
 
 MAX_DEPTH = 250
@@ -55,11 +56,14 @@ class _Binder:
             name: Predictor(name, link, line.left) for name, (link, line) in self.outline.predictors.items()
         }
         self.plain: dict[str, Parameter] = {}
-        self.notes: list[str] = []
+        self.notes = self.scope.notes
         self.meanings: dict[Node, Node] = {}
 
     def model(self) -> Model:
         self._declare()
+        if not self.needs_response:
+            fixed = [name.text for line in self.outline.settings if line.kind == "fix" for name in line.left.args]
+            self.scope.given_levels = named_levels([*fixed, *self.options.values])
         builder = PredictorBuilder(self.scope, self.coding)
         for name, (_, line) in self.outline.predictors.items():
             builder.fill(self.predictors[name], line.right)
@@ -79,7 +83,7 @@ class _Binder:
             parameters={p.name: p for p in parameters if p.role is not Role.CORRELATION or p in correlated},
             groupings=groupings,
             responses=[response.mapped(self.expand) for response in responses],
-            system=system.mapped(self.expand) if self.compartments.has_state else None,
+            system=self._expanded_system(system) if self.compartments.has_state else None,
             single_dose_time=single_dose_time,
             individual=dict(zip(named, self.expand([self.scope.declared[name] for name in named]), strict=True)),
             derived=self._derived(parameters),
@@ -87,12 +91,24 @@ class _Binder:
             notes=self.notes,
         )
         _refuse_depth(model)
+        check_fixed_correlations(model)
         self._refuse_unused(sketch, parameters)
         self._classify(model)
         return model
 
     def expand(self, nodes: Sequence[Node]) -> list[Node]:
         return with_bounded_exponents(substitute(nodes, self.meanings), self.scope.table)
+
+    def _expanded_system(self, system: System) -> System:
+        """A term may read the time column. Inside `d/dt` that is the running time; elsewhere a covariate."""
+        system, time_column = system.mapped(self.expand), self.scope.time_column
+        if time_column is not None:
+            system.own_slopes = {
+                x: substitute([slope], {time_column: TIME})[0] for x, slope in system.own_slopes.items()
+            }
+            if time_column in symbols_in(system.pk.values()):
+                self.notes.append("The time enters `pk` as a covariate does, so it is constant between rows.")
+        return system
 
     def _declare(self) -> None:
         declared = self.scope.declared
@@ -124,7 +140,9 @@ class _Binder:
             for name in expr.names() if place in SCALE_PLACES else []:
                 if self.outline.declares(name.text) or name.text in self.scope.declared:
                     continue
-                if name is expr and name.text in self.scope.table.names:
+                if name is expr and self.scope.training and name.text in self.scope.table.names:
+                    self.coding.known_scales.append(name.text)
+                if name.text in self.coding.known_scales:
                     self.notes.append(
                         f"`{name.text}` is the table's column, so that {place} is known and not estimated."
                     )

@@ -37,11 +37,9 @@ class Compartments:
         system.own_slopes = {name: scope.node(line.right) for name, line in self.outline.slopes.items()}
         for (kind, name), line in self.outline.of_compartments.items():
             self._check_compartment(kind, name)
-            node = scope.node(line.right)
-            if symbols_in([node], "state", "pk", *["time"] * (kind != "initial")):
-                raise line.right.error(
-                    f"`{line.left.label}` can use parameters and covariates, but not amounts or the time."
-                )
+            node = scope.node(line.right) if kind == "initial" else scope.row_by_row(scope.node(line.right))
+            if symbols_in([node], "state", "pk"):
+                raise line.right.error(f"`{line.left.label}` can use parameters and covariates, but not amounts.")
             if kind == "initial":
                 system.initial[name] = node
             else:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -42,6 +42,12 @@ class _Guesser:
         self.magnitudes = Magnitudes(self._values, self._can_be_logarithmic)
         self.match = self.magnitudes.match
         self.draws = {p: draws for p in model.free if (draws := prior_draws(p, {})) is not None}
+
+    @cached_property
+    def variation(self) -> float:
+        """How much of its size an unlinked parameter can vary by: little, if the response is like a pH."""
+        measured = [observed.measured[observed.used] for observed in self.observations.by_response]
+        return min(max(3 * values.std() / (typical(values) or 1) or 1 for values in measured), 1)
 
     def _values(self, node: Node) -> np.ndarray:
         return np.broadcast_to(evaluate([node], self.cells)[0], self.used.shape)[self.used]
@@ -176,6 +182,7 @@ class _Guesser:
         if parameter.role is Role.VALUE:
             value = level if is_logarithmic else 0.5 if parameter.link.name == "logit" else math.exp(level)
             return Guess(value, unit, has_unit or parameter.link.name == "log", value)
+        magnitude, unit = unit, unit * self.variation if has_unit else unit
         column = self._values(parameter.design)
         column = column[np.isfinite(column)]
         root_mean_square = math.sqrt(np.mean(column**2)) if column.size else 0.0
@@ -183,10 +190,12 @@ class _Guesser:
             return Guess(0.3 * unit / (root_mean_square or 1), unit / (root_mean_square or 1))
         assert owner is not None
         if owner.intercept is None and parameter in self._levels_as_intercepts(owner):
-            value = unit if has_unit else 0 if parameter.link.name == "logit" else level
-            return Guess(value, unit, has_unit, value)
+            value = magnitude if has_unit else 0 if parameter.link.name == "logit" else level
+            return Guess(value, magnitude, has_unit, value)
         spread = (column.std() if owner.intercept is not None and column.size else 0) or root_mean_square or 1
-        return Guess(unit / spread if has_unit and owner.intercept is None else 0, unit / spread)
+        if has_unit and owner.intercept is None:
+            return Guess(magnitude / spread, magnitude / spread)
+        return Guess(0, unit / spread)
 
     def _levels_as_intercepts(self, owner: Predictor) -> list[Parameter]:
         """The columns of a factor that keeps all its levels."""

@@ -108,7 +108,7 @@ class Magnitudes:
             return self.value(node.args[0])
         sizes = [self.size(arg) for arg in node.args]
         if node.op in ("less", "at_most"):
-            self.match(*sizes)
+            self.match(sizes[0], sizes[1])
         elif node.op in _OF_ORDER_ONE:
             self._of_order_one(node.args[0])
         elif node.op in ("neg", "abs", "sqrt") and sizes[0] is not None:

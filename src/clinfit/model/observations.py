@@ -7,7 +7,14 @@ import numpy as np
 
 from clinfit.errors import ClinfitError
 from clinfit.graph import Node, evaluate
-from clinfit.kinetics.records import find_column, numbers_or_zero, refuse_rows, row_error, with_levels_on_doses
+from clinfit.kinetics.records import (
+    find_column,
+    numbers_or_zero,
+    refuse_rows,
+    row_error,
+    subjects_of,
+    with_levels_on_doses,
+)
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader, is_data
 from clinfit.model.model import Model
@@ -66,7 +73,7 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
     """The rows that are observations, and those meant as such, MDV aside. `measured` marks values other than 0."""
     table = model.table
     if not model.has_records:
-        is_event = (numbers_or_zero(table, "EVID") != 0) & ~measured
+        is_event = numbers_or_zero(table, "EVID") != 0
         return ~is_event & (numbers_or_zero(table, "MDV") == 0), ~is_event
     records = with_levels_on_doses(model.records, table, measured)
     is_observation, is_dose = np.zeros((2, len(table)), dtype=bool)
@@ -75,7 +82,6 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
 
 
 def observe(model: Model, lloq: float | None) -> Observations:
-    table = model.table
     columns = {r.column: _measured(model, r, lloq) for r in model.responses}
     is_measured = np.any([np.abs(values) > 0 for values, _ in columns.values()], axis=0)
     is_observation, is_candidate = observation_rows(model, is_measured)
@@ -86,7 +92,13 @@ def observe(model: Model, lloq: float | None) -> Observations:
         if not used.any():
             raise response.source.left.error(f"No rows have a value for `{response.label}`.")
         _refuse_pooling(model, response, used)
+        if lloq is not None and response is model.responses[0]:
+            is_below = (side == 0) & (measured < lloq)
+            measured, side = np.where(is_below, lloq, measured), np.where(is_below, 1, side)
         by_response.append(_transformed(model, response, used, measured, side * used))
+    if (is_shared := np.sum([observed.side != 0 for observed in by_response], axis=0) > 1).any():
+        unclear = "it could mean any of this row's responses. Write the limit in the censored cell, as `<0.5`."
+        refuse_rows(model.table, is_shared & (numbers_or_zero(model.table, "CENS") != 0), "CENS", unclear)
     return Observations(by_response, int(is_candidate.sum()))
 
 
@@ -132,19 +144,23 @@ def _with_flags(
 
 
 def _refuse_pooling(model: Model, response: Response, used: np.ndarray) -> None:
-    name = find_column(model.table, "DVID")
+    """Without a DVID, NONMEM tables tell a subject's kinds of measurement apart by their compartments."""
+    table = model.table
+    name = find_column(table, "DVID") or (find_column(table, "CMT") if model.has_records else None)
     if name is None or name in columns_in(response.law.nodes):
         return
-    factor = model.table.factor(name)
-    kinds = [factor.levels[code] for code in np.unique(factor.codes[used]) if code >= 0]
-    if len(kinds) > 1:
-        first = f'"{kinds[0]}"' if model.table.is_text(name) else kinds[0]
+    factor, is_compartment = table.factor(name), name == find_column(table, "CMT")
+    rows = np.flatnonzero(used & (factor.codes >= 0) & ~(is_compartment & (factor.codes == factor.code_of("0"))))
+    within = subjects_of(table).codes[rows] * is_compartment
+    _, first, which = np.unique(within, return_index=True, return_inverse=True)
+    for row in rows[factor.codes[rows] != factor.codes[rows[first[which]]]][:1]:
+        kinds = [factor.levels[code] for code in np.unique(factor.codes[rows])]
+        example = f'"{kinds[0]}"' if table.is_text(name) else kinds[0]
         problem = (
             f"`{response.label}` would pool several kinds of measurement ({', '.join(kinds)}). "
-            f"Give each kind a line of its own, as in `{response.column}[{name} == {first}] ~ ...`."
+            f"Give each kind a line of its own, as in `{response.column}[{name} == {example}] ~ ...`."
         )
-        other_kind = used & (factor.codes >= 0) & (factor.codes != factor.code_of(kinds[0]))
-        refuse_rows(model.table, other_kind, name, problem)
+        raise row_error(table, row, name, problem)
 
 
 def _transformed(
@@ -183,6 +199,8 @@ def check_support(model: Model, observations: Observations) -> None:
 def _impossible(model: Model, response: Response, observed: Observed) -> Iterator[tuple[np.ndarray, str]]:
     law, value, is_exact = response.law, observed.value, observed.side == 0
     yield ~np.isfinite(value), f"`{response.label}` cannot be computed from it"
+    if law.family == "proportional":  # its likelihood would grow without bound as the curve neared 0
+        yield is_exact & (value == 0), "a `proportional` error cannot give that after a dose, though `combined` can"
     if law.distribution.is_discrete:
         yield ~is_exact, "a count cannot be censored"
         yield value % 1 != 0, f"`{law.family}` needs a whole number"
@@ -205,7 +223,7 @@ def _known(node: Node, model: Model) -> np.ndarray:
 def check_complete(model: Model, rows_by_response: list[np.ndarray]) -> None:
     """Refuse a missing predictor on a row that needs it."""
     table, everywhere = model.table, np.ones(len(model.table), dtype=bool)
-    needs = [(r.law.nodes + [r.transform], rows) for r, rows in zip(model.responses, rows_by_response, strict=True)]
+    needs = [([*r.law.nodes, r.transform], rows) for r, rows in zip(model.responses, rows_by_response, strict=True)]
     if (system := model.system) is not None:
         is_dose = numbers_or_zero(table, "AMT") > 0 if model.has_records else everywhere
         needs += [

@@ -63,6 +63,10 @@ class Parameter:
     def bounded_prior(self) -> Law:
         return (self.prior or Law("flat", ())).within(*self.bounds())
 
+    @property
+    def is_bounded_by_prior(self) -> bool:
+        return self.bounded_prior().bounds() != self.bounds()
+
     def to_link(self, value: Node) -> Node:
         return self.link.forward(value) if self.role is Role.VALUE else value
 

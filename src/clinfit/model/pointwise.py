@@ -1,4 +1,4 @@
-"""Any of a model's expressions on every row, at given parameters and effects. Predictions and simulations run on this."""
+"""Any of a model's expressions on every row, at given parameters and effects, for predictions and simulations."""
 
 from collections.abc import Callable, Sequence
 

@@ -38,12 +38,24 @@ def natural_value(parameter: Parameter) -> Node:
     return parameter.symbol if parameter.fixed is None else as_node(parameter.fixed)
 
 
+def _given_entry(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
+    return (natural_value(parameter) - explained) / pivot
+
+
 def covariance_factor(block: Block) -> Matrix:
     """The Cholesky factor of a block's covariance, as an expression of its sds and correlations."""
-    factor = correlation_factor(block, lambda p, explained, pivot, room: (natural_value(p) - explained) / pivot)
+    factor = correlation_factor(block, _given_entry)
     return [
         [natural_value(effect.sd) * entry for entry in row] for effect, row in zip(block.effects, factor, strict=True)
     ]
+
+
+def check_fixed_correlations(model: Model) -> None:
+    for block in (block for grouping in model.groupings for block in grouping.blocks):
+        factor = correlation_factor(block, _given_entry)
+        if any(row[i].op == "constant" and not row[i].detail > 0 for i, row in enumerate(factor)):
+            names = ", ".join(f"`{p.name}`" for p in block.correlations.values() if p.fixed is not None)
+            raise ClinfitError(f"No correlation matrix has the values given for {names}.")
 
 
 class Population:
@@ -107,15 +119,12 @@ class Population:
             return partial * room
 
         def undo(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
-            value = (natural_value(parameter) - explained) / pivot
+            value = _given_entry(parameter, explained, pivot, room)
             self._inverse[parameter] = 0.5 * log((room + value) / (room - value))
             return value
 
         factor = correlation_factor(block, entry)
         correlation_factor(block, undo)
-        if any(row[i].op == "constant" and not row[i].detail > 0 for i, row in enumerate(factor)):
-            names = ", ".join(f"`{parameter.name}`" for parameter in block.correlations.values())
-            raise ClinfitError(f"No correlation matrix has these fixed values: {names}.")
         priors = [p.prior for p in block.correlations.values() if p.fixed is None and p.prior is not None]
         if priors:
             self._matrix_priors += 2 * (priors[0].args[0] - 1) * add_up(log(row[i]) for i, row in enumerate(factor))

@@ -11,6 +11,7 @@ from clinfit.language import Coding, data_values
 from clinfit.model.binding import Options, bind, refuse_plain_regression
 from clinfit.model.compartments import Compartments
 from clinfit.model.defaults import set_default_priors
+from clinfit.model.dosing import check_dosing
 from clinfit.model.guesses import Guess, guess_parameters
 from clinfit.model.layout import Layout
 from clinfit.model.likelihood import Likelihood
@@ -64,6 +65,10 @@ def bind_table(
             for name in line.right.names()
             if not outline.declares(name.text)
         }
+        if not find_column(table, "ID") and any(
+            name.text == "ID" for line in outline.statements for name in line.right.names()
+        ):
+            table = table.with_columns({"ID": 1})
         table = _filled(table, sorted(filter(None, mentioned - responses - set(record_columns(table)))))
     return bind(text, table, options, coding, needs_response)
 
@@ -94,6 +99,7 @@ def prepare(text: str, table: Table, options: Options, coding: Coding | None = N
         model = bind(text, table.take(observations.used), options, coding)
         observations = observe(model, options.lloq)
         observations.candidates = candidates
+    check_dosing(model, is_fitting=coding is None)
     check_complete(model, [observed.used for observed in observations.by_response])
     problem = Problem(model, observations, guess_parameters(model, observations), options)
     leave_out_empty_levels(problem)
@@ -105,7 +111,7 @@ def prepare(text: str, table: Table, options: Options, coding: Coding | None = N
 
 
 def leave_out_empty_levels(problem: Problem) -> None:
-    """Where the curve can only be 0 and the noise is relative, a zero says nothing and any other value is impossible."""
+    """Where the curve can only be 0 and the noise is relative, a zero says nothing and all else is impossible."""
     model = problem.model
     if not any(response.is_multiplicative for response in model.responses):
         return
@@ -145,6 +151,6 @@ def _note_distant_slopes(model: Model, used: np.ndarray) -> None:
         column = data_values([effect.sd.design], model.table)[0][used]
         if abs(column.mean()) > _FAR_FROM_ZERO * column.std() > 0:
             model.notes.append(
-                f"`{effect.coefficient}` varies by {effect.grouping}, but its covariate lies far from 0, so the groups' "
-                f"intercepts describe a point outside the data. Centre it, as in `I(x - {column.mean():.4g})`."
+                f"`{effect.coefficient}` varies by {effect.grouping}, but its covariate lies far from 0, so the "
+                f"groups' intercepts lie outside the data. Centre it, as in `I(x - {column.mean():.4g})`."
             )

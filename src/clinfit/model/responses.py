@@ -42,6 +42,10 @@ class Response:
     def transformed(self, measured: Node) -> Node:
         return substitute([self.transform], {MEASURED: measured})[0]
 
+    @property
+    def can_be_undone(self) -> bool:
+        return _undo(self.transform, MEASURED) is not None
+
     def untransformed(self, value: Node) -> Node:
         """Back on the column's own scale; as it is, if the transformation cannot be undone."""
         undone = _undo(self.transform, value)
@@ -54,7 +58,7 @@ class Response:
     @property
     def is_multiplicative(self) -> bool:
         """Whether the noise vanishes with the curve, so that a curve of 0 allows nothing but 0."""
-        return self.law.family in ("proportional", "lognormal") or log(MEASURED) in nodes_under([self.transform])
+        return self.law.family in ("proportional", "lognormal") or _is_logged(self.transform)
 
 
 def _undo(node: Node, value: Node) -> Node | None:
@@ -76,6 +80,12 @@ def _undo(node: Node, value: Node) -> Node | None:
         else:
             return None
     return value
+
+
+def _is_logged(transform: Node) -> bool:
+    """A power is written with a log too, but has a value at 0."""
+    nodes = nodes_under([transform])
+    return log(MEASURED) in nodes and not any(node.op == "exp" for node in nodes)
 
 
 def _is_odds(node: Node) -> bool:
@@ -131,11 +141,11 @@ def _law(right: Expr, scope: ModelScope) -> Law:
 def refuse_unlogged(response: Response) -> None:
     """`lognormal(pk(...), s)` would fit exp(concentration)."""
     law = response.law
-    if law.family != "lognormal" and response.transform.op != "log":
+    if law.family != "lognormal" and not _is_logged(response.transform):
         return
     node = law.args[1 if law.family == "student_t" else 0]
     while node.op in ("mul", "div") and any(map(is_data, node.args)):
         node = next((arg for arg in node.args if not is_data(arg)), ONE)
     if node.op == "symbol" and node.detail[0] == "pk":
-        right = "lognormal(log(pk(...)), sd)" if law.family == "lognormal" else f"{response.label} ~ log(pk(...))"
+        right = "lognormal(log(pk(...)), sd)" if law.family == "lognormal" else "log(y) ~ log(pk(...))"
         raise response.source.right.error(f"This needs the log of the concentration. Write `{right}`.")

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from clinfit.errors import ClinfitError, did_you_mean
-from clinfit.graph import Node, symbol
+from clinfit.graph import Node, substitute, symbol, symbols_in
+from clinfit.graph.functions import exp, log, power
 from clinfit.kinetics.records import find_column
 from clinfit.kinetics.system import PK_ARGUMENTS, TIME
 from clinfit.language import Expr, Scope
+from clinfit.language.expressions import column
 from clinfit.model.laws import FAMILIES
 from clinfit.tables import Table
 
@@ -61,7 +63,24 @@ class ModelScope(Scope):
                 return TIME
         return super().name(expr)
 
+    @property
+    def time_column(self) -> Node | None:
+        name = find_column(self.table, "TIME")
+        return column(name) if self.has_state and name else None
+
+    def row_by_row(self, node: Node) -> Node:
+        return node if self.time_column is None else substitute([node], {TIME: self.time_column})[0]
+
+    def node(self, expr: Expr) -> Node:
+        if expr.kind != "^":
+            return super().node(expr)
+        base, exponent = map(self.node, expr.args)
+        # A power of the response is written so that it can be undone.
+        return exp(exponent * log(base)) if symbols_in([base], "measured") else power(base, exponent)
+
     def unknown(self, expr: Expr) -> ClinfitError:
+        if not self.training:
+            return super().unknown(expr)
         name = expr.text
         nearest = did_you_mean(name, [*self.table.names, *self.declared])
         declare = f"declare it with `{name} ~ 1`, or `log({name}) ~ 1` to keep it positive."

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from clinfit.errors import ClinfitError, did_you_mean
-from clinfit.graph import ZERO, Node, as_node, symbols_in
+from clinfit.graph import ZERO, Node, symbols_in
 from clinfit.language import Expr, Statement
 from clinfit.model.laws import SCALE_PLACES, Law, law_of, spelled_arguments
 from clinfit.model.parameters import Parameter, Role
@@ -57,11 +57,23 @@ def apply_settings(statements: list[Statement], directory: Directory, scope: Mod
 
 def apply_values(values: Mapping[str, float], directory: Directory) -> None:
     """Values given beside the model, which act as `fix` lines and override those in it."""
+    ranked = []
     for name, value in values.items():
         if not directory.covered_by(name):
             raise ClinfitError(directory.unknown(name))
-        for parameter in directory.covered_by(name):
-            parameter.fixed = float(value)
+        ranked += [(rank, parameter, float(value)) for parameter, rank in directory.covered_by(name).items()]
+    for _, parameter, value in sorted(ranked, key=lambda item: -item[0]):  # the most exact name comes last, and wins
+        parameter.fixed = value
+
+
+def named_levels(names: Iterable[str]) -> dict[str, list[str]]:
+    """The levels of each factor that coefficients such as `CL[sex=M]` mention."""
+    levels: dict[str, dict[str, None]] = {}
+    for name in names:
+        if (inside := re.fullmatch(r"[^\[(]+\[(.*)\]", name)) is not None:
+            for variable, _, level in (part.partition("=") for part in inside[1].split(":") if "=" in part):
+                levels.setdefault(variable.strip().casefold(), {})[level.strip()] = None
+    return {variable: list(found) for variable, found in levels.items()}
 
 
 def _targets(target: Expr, directory: Directory) -> dict[Parameter, int]:
@@ -136,9 +148,11 @@ def check_values(parameter: Parameter) -> None:
 def _check_inside(
     verb: str, parameter: Parameter, value: float, bounds: tuple[Node | None, Node | None], may_touch: bool
 ) -> None:
+    if not math.isfinite(value):
+        raise ClinfitError(f"`{parameter.name}` is {verb} {value}, which is not a number.")
     for bound, sign, side in zip(bounds, (1, -1), ("above", "below"), strict=True):
-        if not math.isfinite(value):
-            raise ClinfitError(f"`{parameter.name}` is {verb} {value}, which is not a number.")
-        if bound is not None and (room := sign * (as_node(value) - bound)).op == "constant":
-            if room.detail < 0 or (room.detail == 0 and not may_touch):
-                raise ClinfitError(f"`{parameter.name}` is {verb} {value:g}, but must be {side} {bound.detail:g}.")
+        if bound is None or bound.op != "constant":
+            continue
+        room = sign * (value - bound.detail)
+        if room < 0 or (room == 0 and not may_touch):
+            raise ClinfitError(f"`{parameter.name}` is {verb} {value:g}, but must be {side} {bound.detail:g}.")
