@@ -46,8 +46,10 @@ def ranking() -> Lines:
     clinfit.fit(MODEL, STUDY, seed=1).save(fit := FOLDER / "fit.nc")
     yield timed("18 regimens from a fixed model", "dose", MODEL, PATIENT, *SETTINGS, *QUESTION)
     yield timed("18 regimens from a posterior", "dose", fit, PATIENT, *QUESTION)
-    yield timed("The same after 4 doses, with `--json`", "dose", fit, PATIENT, *QUESTION, "--after", 4, "--json")
-    yield timed("The same with `--report`", "dose", fit, PATIENT, *QUESTION, "--report", FOLDER / "dose.html")
+    yield timed(
+        "From a posterior, after 4 doses, with `--json`", "dose", fit, PATIENT, *QUESTION, "--after", 4, "--json"
+    )
+    yield timed("From a posterior, with `--report`", "dose", fit, PATIENT, *QUESTION, "--report", FOLDER / "dose.html")
 
 
 def saturable() -> Lines:

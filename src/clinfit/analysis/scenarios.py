@@ -1,13 +1,12 @@
 """The parts of a situation that a table never held: a chosen curve, covariates set by hand, and a dose."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from clinfit.errors import ClinfitError, did_you_mean
+from clinfit.errors import ClinfitError, did_you_mean, finite_number
 from clinfit.graph import Node, symbols_in
 from clinfit.kinetics.records import Delivery, Records
 from clinfit.kinetics.system import System
@@ -81,22 +80,6 @@ class Covariates:
             if label in labels:
                 return label
         raise ClinfitError(f"`{name}` cannot be `{value}`. Its known values are: {', '.join(labels[:20])}.")
-
-
-def finite_number(name: str, value: Cell) -> float:
-    try:
-        number = float(value)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ClinfitError(f"`{name}` takes a number, not `{value}`.")
-    return number
-
-
-def positive_number(name: str, value: Cell) -> float:
-    if (number := finite_number(name, value)) <= 0:
-        raise ClinfitError(f"`{name}` must be above 0, not {number:g}.")
-    return number
 
 
 def table_of(rows: Sequence[Mapping[str, Cell | None]]) -> Table:

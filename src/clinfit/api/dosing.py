@@ -14,11 +14,11 @@ from clinfit.analysis.dosing.population import Knowledge
 from clinfit.analysis.dosing.targets import MEASURES, Target
 from clinfit.analysis.dosing.wording import printout
 from clinfit.analysis.result import tails
-from clinfit.analysis.scenarios import Cell, finite_number, positive_number
+from clinfit.analysis.scenarios import Cell
 from clinfit.api.data import Reading, load_table
 from clinfit.api.fit import Fit, as_fit
 from clinfit.api.models import Covariates, is_saved_fit, model_options, model_text
-from clinfit.errors import ClinfitError
+from clinfit.errors import ClinfitError, finite_number, positive_number
 from clinfit.files import PathLike, check_output
 from clinfit.kinetics.system import DEFAULT_TOLERANCE
 from clinfit.messages import note

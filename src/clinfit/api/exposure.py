@@ -10,9 +10,9 @@ import polars as pl
 from clinfit.analysis.exposure.cases import Study
 from clinfit.analysis.exposure.measuring import Comparison, Request, measure
 from clinfit.analysis.result import tails
-from clinfit.analysis.scenarios import Cell, describe_values, finite_number
+from clinfit.analysis.scenarios import Cell, describe_values
 from clinfit.api.fit import Fit, as_fit
-from clinfit.errors import ClinfitError
+from clinfit.errors import ClinfitError, finite_number
 from clinfit.files import PathLike
 from clinfit.text import counted, number, table
 

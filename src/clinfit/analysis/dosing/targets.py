@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from clinfit.analysis.dosing.future import Regimen
-from clinfit.analysis.scenarios import finite_number
 from clinfit.analysis.summary import summarise_draws
-from clinfit.errors import ClinfitError, did_you_mean
+from clinfit.errors import ClinfitError, did_you_mean, finite_number
 
 MEASURES = ("trough", "peak", "auc24")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from clinfit.analysis.parts import subjects_in
-from clinfit.analysis.scenarios import Cell, Covariates, Given, choose_curve, compartment_named, positive_number
-from clinfit.errors import ClinfitError
+from clinfit.analysis.scenarios import Cell, Covariates, Given, choose_curve, compartment_named
+from clinfit.errors import ClinfitError, positive_number
 from clinfit.graph import Node, as_node, substitute, symbols_in
 from clinfit.kinetics.records import find_column
 from clinfit.kinetics.system import TIME, amount_in
