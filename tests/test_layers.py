@@ -27,7 +27,7 @@ def test_imports_point_down():
     wrong = []
     for path in SOURCE.rglob("*.py"):
         layer = path.relative_to(SOURCE).parts[0]
-        allowed = LAYERS[LAYERS.index(layer) :] if layer in LAYERS else []
+        allowed = LAYERS[LAYERS.index(layer) :] if layer in LAYERS else ["cli"] * (layer == "__main__.py")
         if layer in ("network", "risk"):
             allowed = [name for name in allowed if name not in ENGINE]
         wrong += [f"{path.relative_to(SOURCE)} imports {name}" for name in imported_layers(path) if name not in allowed]

@@ -3,14 +3,19 @@
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 from engine import EXAMPLES, THEOPHYLLINE
+from scipy import stats
 
 import clinfit
 from clinfit.cli import main
+from clinfit.graph.functions import softplus
+from clinfit.model import distributions
+from clinfit.model.laws import FAMILIES, Family
 
 DOCS = Path(__file__).parents[2] / "docs"
 MODELS = dict(
@@ -83,3 +88,40 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in blocks(page, "sh")[0].splitlines():
         assert main([word.replace("examples/", f"{EXAMPLES}/") for word in shlex.split(line)[1:]]) == 0
+
+
+@pytest.mark.parametrize(
+    ("page", "data", "method"),
+    [("from-brms.md", "theophylline.csv", "nuts"), ("from-nonmem.md", "infusions.csv", "focei")],
+)
+def test_the_translated_models_converge(page, data, method):
+    assert clinfit.fit(blocks(page, "text")[0], EXAMPLES / data, method=method, seed=1).converged
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("python.md", "python")[0], {})
+    assert clinfit.load("fit.nc").converged
+
+
+def test_the_contributors_distribution_works(monkeypatch):
+    definition, entry = blocks("contributing.md", "python")[1:3]
+    names = vars(distributions) | {"softplus": softplus}
+    exec(definition, names)
+    monkeypatch.setitem(
+        FAMILIES, *eval(f"{{{entry}}}", {"Family": Family, "distributions": SimpleNamespace(**names)}).popitem()
+    )
+    y = np.random.default_rng(0).logistic(3, 0.5, 300)
+    fitted = clinfit.fit("y ~ logistic(mu, s)\nmu ~ 1", {"y": y}, seed=1).summary()
+    assert fitted["median"].to_list() == pytest.approx(stats.logistic.fit(y), abs=0.01)
+
+
+def test_links_lead_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            path = page.parent / (target or page.name)
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

@@ -5,6 +5,7 @@ import io
 import numpy as np
 import polars as pl
 import pytest
+from engine import EXAMPLES
 
 import clinfit
 from clinfit import ClinfitError
@@ -165,3 +166,39 @@ def test_of_mirror_images_the_positive_one_is_reported():
     x = np.geomspace(1, 100, 9)
     data = {"x": x, "y": 1 + 10 / (1 + (9 / x) ** 1.2) + 0.05 * np.sin(x)}
     assert estimated("y ~ E0 + Em/(1 + (mid/x)^h)\nE0 + Em + h + mid ~ 1", data)["parameters"]["h"]["estimate"] > 1
+
+
+def test_bioavailability_from_oral_doses_alone_is_not_identified():
+    model = """conc ~ pk(ka=ka, cl=CL, v=V, dose=Dose, time=Time)
+    f(depot) = F
+    logit(F) ~ 1
+    log(ka) + log(CL) + log(V) ~ 1 + (1 | Subject)"""
+    report = estimated(model, EXAMPLES / "theophylline.csv", "focei")
+    assert sorted(report["diagnostics"]["unidentified"]) == ["CL", "F", "V"]
+
+
+@pytest.mark.parametrize(
+    ("model", "remark"),
+    [("y ~ proportional(a*x, prop)", "holds the table's own values"), ("y ~ bernoulli(a*x)", "no value on 1 row")],
+)
+def test_simulate_says_which_responses_it_could_not_draw(model, remark, caplog):
+    clinfit.simulate(model, table("x,y;1,1;3,0"), set={"a": 0.5})
+    assert remark in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("y ~ a*x\nfix a = 1", {"replicates": 2}, "`replicate`"),
+        ("y ~ PRED\nPRED ~ 0 + x\nfix PRED[x] = 1", {}, "another name"),
+        ("y ~ a*x\na ~ 1", {"set": {"a": "one"}}, "takes a number"),
+    ],
+)
+def test_simulate_loses_no_column(model, options, cause):
+    with pytest.raises(ClinfitError, match=cause):
+        clinfit.simulate(model, table("x,replicate;1,7"), **options)
+
+
+def test_too_many_draws_are_refused_before_a_point_fit():
+    with pytest.raises(ClinfitError, match="4 GB"):
+        estimated("y ~ mu\nmu ~ 1 + (1 | ID)", MIXED, "focei", draws=10**10)

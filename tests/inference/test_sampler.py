@@ -27,7 +27,7 @@ def test_a_regression_with_flat_priors_is_student_and_scaled_chi_square():
     rng = np.random.default_rng(0)
     x = np.arange(1990, 2002.0)
     y = 3 + 0.5 * x + rng.normal(size=12)
-    draws = fit("y ~ mu\nmu ~ 1 + x\nprior mu + mu[x] + sigma ~ flat()", {"x": x, "y": y}).draws
+    draws = fit("y ~ mu\nmu ~ 1 + x\nprior mu + mu[x] + sigma ~ flat()", {"x": x, "y": y}, draws=8000).draws
     line = stats.linregress(x, y)
     rss = line.stderr**2 * 10 * ((x - x.mean()) ** 2).sum()
     assert_follows(draws["mu[x]"], stats.t(9, line.slope, line.stderr * np.sqrt(10 / 9)).cdf)

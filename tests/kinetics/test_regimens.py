@@ -25,6 +25,11 @@ VALUES = {
     "R": 17.0,
 }
 DOSING = "\nf(depot) = F\nlag(depot) = L\ndur(central) = D\nrate(central) = R\nlag(central) = L/2"
+EVERY_ROUTE = [
+    {"ID": -1, "EVID": int(amount > 0), "AMT": amount, "CMT": target, "RATE": rate, "TIME": 1.1 * position}
+    | {"II": 0.0, "ADDL": 0, "SS": 0}
+    for position, (amount, target, rate) in enumerate([(60.0, 1, 0.0), (80.0, 2, -1.0), (70.0, 2, -2.0), (0.0, 2, 0.0)])
+]
 AS_ODE = "\nd/dt(unused) = -unused"
 
 
@@ -91,7 +96,7 @@ def random_records(rng, subjects, compartments):
                 time = 0.0 if record["EVID"] == 4 else time
             records.append(record | {"TIME": time})
             time += rng.exponential(3)
-    return records
+    return records + EVERY_ROUTE
 
 
 def model_of(compartments, ode=False):

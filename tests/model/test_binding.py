@@ -81,7 +81,7 @@ def test_a_scale_is_a_column_only_under_its_exact_spelling():
         (CURVE + "A + k ~ 1\nprior A ~ normal(0)", "normal(mean, sd)"),
         (CURVE + "A + k ~ 1\nprior sigma ~ uniform(-2, -1)", "allows no value"),
         (CURVE + "log(A) + k ~ 1\nstart A = -1", "must be above 0"),
-        (CURVE + "A + k ~ 1 + (1 | p | Subject)\nfix cor(A,k|Subject) = 1", "must be below 1"),
+        (CURVE + "A + k ~ 1 + (1 | p | Subject)\nfix cor(A,k|Subject) = 1", "No correlation matrix"),
         (CURVE + "A ~ 1 + k\nk ~ 1", "depends on a parameter"),
         ("conc ~ A*sex\nA ~ 1", "`M`"),
         ("conc ~ A + (1 | Subject)\nA ~ 1", "parameter's own line"),

@@ -39,7 +39,7 @@ def test_a_straight_line_has_its_textbook_precision_and_power(planned):
     assert slope["truth"] == 0.5 and abs(slope["bias"]) < 3 * slope["mc_error"]["bias"]
     assert slope["sd"] == pytest.approx(se, rel=0.15) and slope["se"] == pytest.approx(se, rel=0.05)
     assert slope["coverage"] == pytest.approx(0.95, abs=0.045) and slope["power"] == pytest.approx(power, abs=0.1)
-    assert "rank_p" not in slope and planned.is_trusted
+    assert "rank_p" not in slope and planned.trusted
 
 
 def test_a_replicates_data_give_its_estimates(planned):
@@ -49,7 +49,7 @@ def test_a_replicates_data_give_its_estimates(planned):
 
 
 def test_a_sound_sampler_has_uniform_ranks(calibrated, tmp_path):
-    assert calibrated.is_trusted and calibrated.to_dict()["share_converged"] == 1
+    assert calibrated.trusted and calibrated.to_dict()["share_converged"] == 1
     assert all(sum(row["ranks"]) == 40 for row in calibrated.to_dict()["parameters"].values())
     assert [axes.get_title("left") for axes in calibrated.plot_ranks().axes] == [*TRUTH, "high"]
     calibrated.report(tmp_path / "study.html")
@@ -66,7 +66,7 @@ def test_a_biased_sampler_is_caught(monkeypatch):
 
     monkeypatch.setattr(replicates, "sample_posterior", biased)
     study = clinfit.study(LINE + PRIORS, {"x": X}, replicates=15, seed=1, threads=1)
-    assert not study.is_trusted and "ranks of `mu` are not uniform" in str(study)
+    assert not study.trusted and "ranks of `mu` are not uniform" in str(study)
 
 
 def test_fits_that_do_not_converge_are_counted_and_left_out(tmp_path, monkeypatch, capsys):

@@ -17,6 +17,7 @@ from clinfit.model.model import Model
 from clinfit.model.observations import FLAG_COLUMNS, check_complete, observation_rows, response_rows
 from clinfit.model.parameters import Role
 from clinfit.model.pointwise import Pointwise
+from clinfit.model.responses import Response
 from clinfit.parallel import run_all
 from clinfit.text import counted
 
@@ -40,7 +41,7 @@ class Simulator:
                 f"There is no value for {listed(lacking)}. Give each with a `fix` line, or with --set NAME=VALUE."
             )
         self.has_effects = self._can_draw_effects()
-        self.noisy = [r for r in model.responses if self.has_effects and not self._lacking(r.law.nodes)]
+        self.noisy = [response for response in model.responses if self._can_draw(response)]
         shown = [predictor.name for predictor in model.sketch.predictors if not predictor.is_plain]
         shown += model.system.compartments if model.system else []
         self.individual = {
@@ -53,6 +54,8 @@ class Simulator:
             *self.individual.values(),
             *(node for response in self.noisy for node in noise_nodes(response)),
         ]
+        if taken := [name for name in self.individual if name in ("PRED", "IPRED")]:
+            raise ClinfitError(f"`{taken[0]}` names a column of the result. Give that parameter another name.")
         self.outputs = list(dict.fromkeys(outputs))
         self.pointwise = Pointwise(Layout(model), self.outputs)
 
@@ -66,28 +69,47 @@ class Simulator:
             note(f"There is no value for {listed(lacking)}, so only the typical subject is simulated.")
         return not lacking
 
+    def _can_draw(self, response: Response) -> bool:
+        lacking = self._lacking(response.law.nodes)
+        if self.model.table.find(response.column) and (lacking or not self.has_effects):
+            cause = f"There is no value for {listed(lacking)}, so " if lacking else ""
+            note(f"{cause}`{response.column}` is not simulated, and holds the table's own values.")
+        return self.has_effects and not lacking
+
     def run(self, replicates: int, seed: int, threads: int | None, lloq: float | None) -> pl.DataFrame:
         table = self.model.table
         most = max(MOST_CELLS // (len(table) * (len(table.names) + len(self.outputs) + 3)), 1)
         if not 1 <= replicates <= most:
             raise ClinfitError(f"replicates must be from 1 to {most:,} for a table of this size, not {replicates:,}.")
+        if replicates > 1 and "replicate" in table.names:
+            raise ClinfitError("The result numbers its replicates in `replicate`, which the table has too. Rename it.")
         at_typical = self.pointwise.at(self.typical)
         predicted = self._curve("PRED", at_typical)
 
         def replicate(number: int) -> pl.DataFrame:
             added = [predicted, *self._individual_columns(at_typical, np.random.default_rng([seed, number]), lloq)]
             frame = table.frame.with_columns(added)
-            numbered = pl.lit(number + 1).alias("replicate")
-            return frame if replicates == 1 else frame.select(numbered, pl.exclude("replicate"))
+            return frame if replicates == 1 else frame.select(pl.lit(number + 1).alias("replicate"), pl.all())
 
         with progress("Simulating", replicates) as show:
             result = pl.concat(run_all(replicate, range(replicates), threads, show))
-        if failed := failed_rows(result):
+        if failed := failed_rows(result) or self._undrawn_rows(result):
             causes = "a solve failed, or a value is impossible"
             if self.model.has_records and self.model.records.steady.any():
                 causes += ", or there is no steady state because some amount keeps growing"
             note(f"The model has no value on {counted(failed, 'row')}: {causes}.")
         return result
+
+    def _undrawn_rows(self, result: pl.DataFrame) -> int:
+        """A curve can have a value that the response's distribution cannot take, such as a probability of 1.5."""
+        is_undrawn = np.zeros((len(result) // len(self.is_observation), len(self.is_observation)), dtype=bool)
+        for response in self.noisy:
+            is_empty = result[_simulated_name(response)].is_null().to_numpy()
+            is_undrawn |= is_empty.reshape(is_undrawn.shape) & self._rows_of(response)
+        return int(is_undrawn.sum())
+
+    def _rows_of(self, response: Response) -> np.ndarray:
+        return self.rows[self.model.responses.index(response)] & self.is_observation
 
     def _curve(self, name: str, values: np.ndarray) -> pl.Series:
         """Each row's own response's curve. A row that no response claims takes the first one's if it is an event."""
@@ -124,15 +146,18 @@ class Simulator:
         is_below = np.zeros(len(model.table), dtype=bool)
         for response in self.noisy:
             drawn = draw_response(model, response, [of_node[node] for node in noise_nodes(response)], rng)
-            rows = self.rows[model.responses.index(response)] & self.is_observation
+            rows, name = self._rows_of(response), _simulated_name(response)
             if lloq is not None and response is model.responses[0]:
                 is_below, drawn = rows & (drawn < lloq), np.maximum(drawn, lloq)
-            name = response.column if response.can_be_undone else response.label
             simulated[name] = np.where(rows, drawn, simulated.get(name, np.nan))
         columns += [pl.Series(name, values, nan_to_null=True) for name, values in simulated.items()]
         # The table's own flags described other values, so they are written anew.
         flags = [find_column(model.table, "CENS") or "CENS" * (lloq is not None), *map(model.table.find, FLAG_COLUMNS)]
         return columns + [pl.Series(name, is_below.astype(np.int64)) for name in flags if name and simulated]
+
+
+def _simulated_name(response: Response) -> str:
+    return response.column if response.can_be_undone else response.label
 
 
 def _series(name: str, values: np.ndarray, applies: np.ndarray) -> pl.Series:

@@ -15,9 +15,9 @@ from clinfit.analysis.dosing.targets import MEASURES, Target
 from clinfit.analysis.dosing.wording import printout
 from clinfit.analysis.result import tails
 from clinfit.analysis.scenarios import Cell
-from clinfit.api.data import Reading, load_table
+from clinfit.api.data import Reading
 from clinfit.api.fit import Fit, as_fit
-from clinfit.api.models import Covariates, is_saved_fit, model_options, model_text
+from clinfit.api.models import Covariates, is_saved_fit, load_for_model, model_options, model_text
 from clinfit.errors import ClinfitError, finite_number, positive_number
 from clinfit.files import PathLike, check_output
 from clinfit.kinetics.system import DEFAULT_TOLERANCE
@@ -128,9 +128,8 @@ def dose(
     targets = [Target.parse(text) for text in ([target] if isinstance(target, str) else target)]
     amounts, gaps = _numbers("doses", doses), _numbers("intervals", intervals)
     _check_sizes(targets, len(amounts) * len(gaps), after, draws)
-    bound = Patient(
-        _knowledge(model, set, covariates, lloq), load_table(patient, **reading), response, at or {}, occasion
-    )
+    knowledge = _knowledge(model, set, covariates, lloq)
+    bound = Patient(knowledge, load_for_model(knowledge.text, patient, **reading), response, at or {}, occasion)
     first = None if start is None else finite_number("start", start)
     route = bound.route(into, infusion)
     advice = Advice(

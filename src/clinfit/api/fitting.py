@@ -149,6 +149,7 @@ def _estimated(
 ) -> Result:
     from clinfit.analysis import point
 
+    settings.affordable_draws(problem.model, chains=1)
     if method == "focei":
         optimum = point.focei_optimum(problem, settings, resamples, stopwatch)
     else:

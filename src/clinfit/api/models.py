@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Unpack
 
 from clinfit.api.data import Reading, load_table
-from clinfit.errors import ClinfitError
+from clinfit.errors import ClinfitError, finite_number
 from clinfit.files import PathLike, read_bytes, read_text
 from clinfit.kinetics.selection import select_records
 from clinfit.model.binding import Options
@@ -48,6 +48,5 @@ def model_options(
 ) -> Options:
     if covariates not in ("next", "previous"):
         raise ClinfitError(f"covariates must be `next` or `previous`, not `{covariates}`.")
-    return Options(
-        {name: float(value) for name, value in (values or {}).items()}, tolerance, covariates == "previous", lloq
-    )
+    numbers = {name: finite_number(name, value) for name, value in (values or {}).items()}
+    return Options(numbers, tolerance, covariates == "previous", lloq)

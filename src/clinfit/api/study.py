@@ -41,7 +41,7 @@ class Study:
         self._report = report_study(replicator, outcomes)
 
     @property
-    def is_trusted(self) -> bool:
+    def trusted(self) -> bool:
         """False if over a fifth of the fits did not converge, or if ranks are not uniform."""
         return not self._report["problems"]
 

@@ -98,4 +98,4 @@ def study(
         **reading.keywords(),
     )
     show(finished, json)
-    return 0 if finished.is_trusted else UNTRUSTED
+    return 0 if finished.trusted else UNTRUSTED

@@ -21,6 +21,8 @@ _TO_THE_BOUND = 6.0  # in a log or a logit
 _NO_LOSS = 2e-3
 UNINFORMED = 0.03  # the data's share of the information in some direction, beside weak priors
 _ALONE = 0.9
+_COLLINEAR = 10.0  # a variance inflation factor
+_PROFILE_STEP, _FLAT_SHARE = 0.25, 0.1
 _ROUNDS = 4
 _HUGE_LOSS = 1e100
 
@@ -167,7 +169,27 @@ class Objective:
             found = Information(
                 change.T @ found.matrix @ change, self.basis(is_free), found.is_rough, [*found.faint, place]
             )
+        if not (found.is_rough or found.is_singular) and (ridge := self._curved_ridge(maximum, found)) is not None:
+            pull = found.matrix @ ridge
+            found.matrix = found.matrix - np.outer(pull, pull) / (ridge @ pull)
         return found
+
+    def _curved_ridge(self, maximum: Maximum, found: Information) -> np.ndarray | None:
+        """Straight steps fall off a curved ridge, so it looks like a peak. The profile of a parameter follows it."""
+        covariance, is_free = found.basis @ found.basis.T, found.basis.any(axis=1)
+        inflation = np.diag(covariance) * np.diag(self.curvature)
+        if inflation.max(initial=0) < _COLLINEAR:
+            return None
+        place = int(inflation.argmax())
+        along = found.basis @ np.linalg.solve(found.matrix, found.basis[place])
+        move = _PROFILE_STEP * along / math.sqrt(along[place])
+        others = self.basis(is_free & (np.arange(len(move)) != place))
+        ends = [self._climb(maximum.point + side, others, _FLAT_ENOUGH)[0] for side in (move, -move)]
+        loss = maximum.log_likelihood - max(map(self, ends))
+        self.climber.settle(maximum.point, self.tolerance)
+        if loss > _FLAT_SHARE * _PROFILE_STEP**2 / 2:
+            return None
+        return np.linalg.lstsq(found.basis, ends[0] - ends[1])[0]
 
     def _faint_spread(self, found: Information) -> int | None:
         """A small sd is flat in its log, though the data say much about it: that it may be 0."""

@@ -13,6 +13,7 @@ from clinfit.inference.marginal import Marginal
 from clinfit.inference.modes import Mode, Modes, posterior_modes
 from clinfit.inference.shared import climb_with_shared
 from clinfit.model.defaults import widen_default_priors
+from clinfit.model.model import Model
 from clinfit.model.problem import Problem
 from clinfit.stopwatch import Stopwatch
 
@@ -20,6 +21,7 @@ MOST_RHAT = 1.01
 LEAST_ESS = 400
 MOST_DIVERGENT = 0.001
 DRAWS_CAP = 16  # times the draws asked for
+MOST_STARTS = 100_000
 MOST_BYTES = 4 * 2**30  # of draws held
 
 _ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)  # each is tried if the one before left too many divergences
@@ -44,6 +46,17 @@ class Settings:
         for name, least in (("chains", 1), ("draws", 10), ("max_draws", self.draws), ("starts", 1)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise ClinfitError(f"{name} must be at least {least:,}, not {value:,}.")
+        if self.starts is not None and self.starts > MOST_STARTS:
+            raise ClinfitError(f"starts must be at most {MOST_STARTS:,}, not {self.starts:,}.")
+
+    def affordable_draws(self, model: Model, chains: int) -> int:
+        affordable = MOST_BYTES // (chains * (4 * model.effect_count + 32 * len(model.free) + 64))
+        if self.draws > affordable:
+            raise ClinfitError(
+                f"{chains * self.draws:,} draws would take over {MOST_BYTES >> 30} GB, which is the limit. "
+                f"For this model, draws can be at most {affordable:,}."
+            )
+        return affordable
 
 
 @dataclass
@@ -105,12 +118,7 @@ def _draws_cap(problem: Problem, settings: Settings) -> int:
     model = problem.model
     if not model.free and not model.effect_count:
         raise ClinfitError("Every parameter is fixed, so there is nothing to fit. `simulate` runs such a model.")
-    affordable = MOST_BYTES // (settings.chains * (4 * model.effect_count + 32 * len(model.free) + 64))
-    if settings.draws > affordable:
-        raise ClinfitError(
-            f"{settings.chains:,} chains of {settings.draws:,} draws would take over {MOST_BYTES >> 30} GB, which is "
-            f"the limit. This model can keep {affordable:,} draws a chain."
-        )
+    affordable = settings.affordable_draws(model, settings.chains)
     return min(settings.max_draws or DRAWS_CAP * settings.draws, affordable)
 
 

@@ -47,6 +47,9 @@ class Binomial(Count):
             return [(self.p.args[0], self.n * self.p * (1 - self.p))]
         return [(self.p, self.n / (self.p * (1 - self.p) + 1e-300))]
 
+    def is_valid(self) -> Any:
+        return super().is_valid() & (self.n % 1 == 0)
+
     def draw(self, rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.binomial(np.asarray(self.n).astype(int), self.p, shape).astype(float)
 
