@@ -21,14 +21,17 @@ ROWS = {
 HEADER = ["Model", "Parameters", "Converged", "Coverage", "Largest bias / MC error", "Smallest rank p", "CPU s a fit"]
 
 
-def lines(names: list[str], threads: int | None) -> Iterator[list[object]]:
+def lines(names: list[str], seed: int, threads: int | None) -> Iterator[list[object]]:
     folder = timing.PEERS / "results"
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         model, design, lloq = ROWS[name]
-        files = {"out": folder / f"calibration-{name}.jsonl", "report": folder / f"calibration-{name}.html"}
+        files = {
+            "out": folder / f"calibration-{name}-{seed}.jsonl",
+            "report": folder / f"calibration-{name}-{seed}.html",
+        }
         table = pl.DataFrame(design())
-        study = clinfit.study(model, table, replicates=REPLICATES, lloq=lloq, seed=1, threads=threads, **files)
+        study = clinfit.study(model, table, replicates=REPLICATES, lloq=lloq, seed=seed, threads=threads, **files)
         report, rows = study.to_dict(), study.summary()
         worst = rows.sort("rank_p").row(0, named=True)
         yield [
@@ -43,5 +46,6 @@ def lines(names: list[str], threads: int | None) -> Iterator[list[object]]:
 
 
 if __name__ == "__main__":
-    options = timing.parse(ROWS, __doc__, {"--one-core": "leave the other cores alone"})
-    timing.print_table(HEADER, lines(options.rows, 1 if options.one_core else None))
+    flags = {"--one-core": "leave the other cores alone", "--second-seed": "simulate other data sets"}
+    options = timing.parse(ROWS, __doc__, flags)
+    timing.print_table(HEADER, lines(options.rows, 2 if options.second_seed else 1, 1 if options.one_core else None))
