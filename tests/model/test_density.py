@@ -6,6 +6,8 @@ from elementwise import central_differences
 from engine import Density, problem_of
 from scipy import stats
 
+from clinfit.model import lookups
+
 RNG = np.random.default_rng(0)
 SUBJECT = np.repeat(np.arange(11), [1, 9, 4, 4, 2, 6, 5, 1, 2, 3, 1])
 DATA = {
@@ -97,3 +99,16 @@ def test_any_shape_of_table_gives_the_plain_sum(sizes):
     effects, [mu] = density.effects(density.point), density.marginal.population.natural(density.point)
     want = stats.norm(mu + effects[subject]).logpdf(y).sum() - 0.5 * (effects @ effects + np.log1p(sizes).sum())
     assert density(density.point) == pytest.approx(want, rel=1e-10)
+
+
+@pytest.mark.parametrize("terms", ["0 + factor(g)", "factor(g) + factor(g):t + (1 | id) + (1 | rater)", "rcs(t, 20)"])
+def test_looking_a_level_up_changes_neither_value_nor_gradient(terms, monkeypatch):
+    rng, rows = np.random.default_rng(1), np.arange(103)
+    data = {"g": rng.permutation(rows % 20), "id": rows // 9, "rater": rows % 4, "t": rng.normal(size=103)}
+    problem = problem_of(f"y ~ a*exp(-k*t)\nk ~ 1\nlog(a) ~ {terms}", data | {"y": rng.uniform(1, 4, 103)})
+    fast = Density(problem)
+    assert len(list(lookups.lookups(problem.layout, fast.marginal.population))) == terms.count("factor")
+    monkeypatch.setattr(lookups, "_WORTH_LOOKING_UP", 1000)
+    plain = Density(problem)
+    assert fast(fast.point) == pytest.approx(plain(fast.point), rel=1e-8)
+    np.testing.assert_allclose(fast.call.arrays["gradient"], plain.call.arrays["gradient"], rtol=1e-5, atol=1e-6)

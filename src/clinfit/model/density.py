@@ -8,6 +8,7 @@ from clinfit.graph.derivatives import gradient
 from clinfit.graph.loops import Buffer, Loop, address, lane
 from clinfit.graph.matrices import Vector, dot, lower_pairs, symmetric
 from clinfit.model.likelihood import Likelihood
+from clinfit.model.lookups import lookups
 from clinfit.model.parameters import Grouping
 from clinfit.model.program import Coordinates, Program
 
@@ -37,6 +38,8 @@ def compile_density(program: Program, likelihood: Likelihood | None, with_prior:
     local, of_subject = _whitened(program, reference, noise_weights, z)
     if likelihood is not None:
         rows = program.rows(blocks, local)
+        for lookup in lookups(layout, program.population):
+            program.look_up(lookup, rows)
         of_subject += rows.loop.total(likelihood.log_density(rows))
     total = blocks.total(of_subject) + (program.population.log_prior(program.inputs) if with_prior else ZERO)
     stores = [effects.store(lanes.field(i, coordinates.shared), effect, blocks) for i, effect in enumerate(local)]
@@ -47,10 +50,11 @@ def compile_density(program: Program, likelihood: Likelihood | None, with_prior:
 
     inputs, gathered = list(program.inputs.values()), list(program.gathered)
     by_input = iter(gradient(total, [*inputs, *z, *gathered]))
-    stores += [slopes.store(address(i), next(by_input)) for i in range(len(inputs))]
+    stores += [slopes.store(address(i), slopes.scalar(i) + next(by_input)) for i in range(len(inputs))]
     stores += [slopes.store(lanes.field(i, coordinates.outer), next(by_input), blocks) for i in range(len(z))]
     stores += [slopes.scatter_add(read.args[0], next(by_input), read.loop) for read in gathered if read.loop]
-    stores = [slopes.clear(coordinates.population, coordinates.outer), value.store(address(0), total), *stores]
+    # Storing the value runs the loops, so their scattered sums are there when the population's slopes are added.
+    stores = [slopes.clear(0, coordinates.outer), value.store(address(0), total), *stores]
     arguments = [program.position, slopes, value, effects, reference, program.shared_reference, noise_weights]
     return Kernel(stores, arguments, layout.width)
 

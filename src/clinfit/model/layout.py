@@ -159,10 +159,13 @@ class Layout:
 
 
 class RowPass:
-    """A loop over each subject's rows, in which the model's expressions take their values."""
+    """A loop over each subject's rows, in which the model's expressions take their values.
+
+    `parameters` may be added to before any value is asked for, with whole expressions as well as symbols.
+    """
 
     def __init__(self, layout: Layout, parent: Loop, parameters: Mapping[Node, Node], effects: EffectSource) -> None:
-        self.layout, self.parameters = layout, parameters
+        self.layout, self.parameters = layout, dict(parameters)
         self._effects = cache(effects)
         self._data = cache(lambda node, reader: reader(layout.item_values(node)))
         self._homes = {e.symbol: (g, i) for g in layout.model.groupings for i, e in enumerate(g.effects)}

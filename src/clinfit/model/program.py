@@ -9,6 +9,7 @@ from clinfit.graph import ZERO, Node, substitute
 from clinfit.graph.loops import Buffer, Loop
 from clinfit.graph.matrices import Matrix, Vector
 from clinfit.model.layout import Layout, RowPass
+from clinfit.model.lookups import Lookup
 from clinfit.model.parameters import Effect, Grouping, Parameter, Role
 from clinfit.model.population import Population
 from clinfit.model.whitening import EffectPrior
@@ -72,7 +73,7 @@ class Program:
                 self.parameters[anchor.symbol] = anchor.from_link(
                     anchor.to_link(self.parameters[anchor.symbol]) + nudge
                 )
-        self.gathered: dict[Node, None] = {}  # the reads of shared coordinates
+        self.gathered: dict[Node, None] = {}  # the reads in which each lane has a coordinate of its own
         self.shared_prior = cache(lambda grouping: EffectPrior.of(self._factors(grouping)))
         self.local_prior = EffectPrior.of([f for g, at in layout.local.items() for f in self._factors(g) * at.slots])
 
@@ -123,3 +124,11 @@ class Program:
             return self.shared_effects(grouping, *layout.level_at(grouping, reader))[0]
 
         return RowPass(layout, parent, self.parameters, effects)
+
+    def look_up(self, lookup: Lookup, rows: RowPass) -> None:
+        """In this pass, one read of the position takes the place of a term's sum over all its slopes."""
+        read = self.position.gather(rows.reader(lookup.place.astype(float)), rows.loop)
+        self.gathered[read] = None
+        products = [slope.symbol * slope.design for slope in lookup.slopes]
+        rows.parameters |= dict.fromkeys(products, ZERO)
+        rows.parameters[products[0]] = rows.reader(lookup.base) + rows.reader(lookup.scale) * read
