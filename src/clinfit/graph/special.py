@@ -5,7 +5,7 @@ import math
 from clinfit.graph.elementary import polynomial
 from clinfit.graph.functions import exp, expm1, frozen, log, log1p, maximum, multiply_out, select
 from clinfit.graph.loops import Loop
-from clinfit.graph.node import Node, Value, innermost
+from clinfit.graph.node import Node, Value, as_node, innermost
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -27,6 +27,8 @@ _TERM_TOLERANCE = 1e-15
 
 def log_gamma(x: Node) -> Node:
     """For x > 0: Stirling's series, after stepping small arguments up."""
+    if x.op == "constant" and 0 < x.detail < 1e300:  # as in most priors
+        return as_node(math.lgamma(x.detail))
     is_small = x < _STIRLING_FROM
     y = select(is_small, x + _STIRLING_FROM, x)
     stepped_over = select(is_small, multiply_out(x + step for step in range(_STIRLING_FROM)), 1)

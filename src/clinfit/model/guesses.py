@@ -189,7 +189,7 @@ class _Guesser:
         if parameter.role is Role.SD:
             return Guess(0.3 * unit / (root_mean_square or 1), unit / (root_mean_square or 1))
         assert owner is not None
-        if owner.intercept is None and parameter in self._levels_as_intercepts(owner):
+        if parameter in self._levels_as_intercepts:
             value = magnitude if has_unit else 0 if parameter.link.name == "logit" else level
             return Guess(value, magnitude, has_unit, value)
         spread = (column.std() if owner.intercept is not None and column.size else 0) or root_mean_square or 1
@@ -197,7 +197,11 @@ class _Guesser:
             return Guess(magnitude / spread, magnitude / spread)
         return Guess(0, unit / spread)
 
-    def _levels_as_intercepts(self, owner: Predictor) -> list[Parameter]:
+    @cached_property
+    def _levels_as_intercepts(self) -> set[Parameter]:
+        return {slope for owner in self.owners.values() if owner.intercept is None for slope in self._all_levels(owner)}
+
+    def _all_levels(self, owner: Predictor) -> list[Parameter]:
         """The columns of a factor that keeps all its levels."""
         for whole in dict.fromkeys(slope.aliases for slope in owner.slopes):
             columns = [slope for slope in owner.slopes if slope.aliases == whole]
