@@ -135,7 +135,7 @@ def test_the_true_model_wins(method, by):
 def test_the_standard_error_is_that_of_paired_differences():
     fits = [lines_fit(), fit(POOLED, lines())]
     first, second = (each.check(only="loo").rows()["elpd"] for each in fits)
-    found = clinfit.compare(*fits).summary().row(1, named=True)
+    found = clinfit.compare(list(fits)).summary().row(1, named=True)
     assert found["difference"] == pytest.approx((second - first).sum())
     assert found["se_difference"] == pytest.approx((second - first).std() * 240**0.5)
 

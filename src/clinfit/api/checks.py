@@ -120,7 +120,7 @@ class Comparison(_Printed):
 
 
 def compare(
-    *fits: Fit | PathLike | Mapping[str, Fit | PathLike],
+    *fits: Fit | PathLike | list[Fit | PathLike] | Mapping[str, Fit | PathLike],
     by: Unit | None = None,
     refit: bool = False,
     seed: int | None = None,
@@ -133,7 +133,8 @@ def compare(
     if by not in (None, "observation", "subject"):
         raise ClinfitError(f"by must be `observation` or `subject`, not `{by}`.")
     named: dict[str, Fit | PathLike] = {}
-    for number, given in enumerate(fits, start=1):
+    flat = [fit for given in fits for fit in (given if isinstance(given, list) else [given])]
+    for number, given in enumerate(flat, start=1):
         own_name = f"fit {number}" if isinstance(given, Fit) else str(given)
         for name, fit in given.items() if isinstance(given, Mapping) else [(own_name, given)]:
             named[f"{name} ({number})" if name in named else name] = fit

@@ -31,7 +31,6 @@ class Pointwise:
         rows = RowPass(layout, layout.lanes.blocks, values, effects_of)
         nodes = outputs(rows) if callable(outputs) else [node + rows.fault for node in rows.values(outputs)]
         self.shape = (len(nodes), len(model.table))
-        self._effect_count = model.effect_count
         result = Buffer("result", self.shape[0] * self.shape[1])
         row, [reports] = rows.reader(layout.row.astype(float)), rows.values([rows.reports])
         stores = [

@@ -39,9 +39,6 @@ class Response:
     def mapped(self, convert: Callable[[list[Node]], Sequence[Node]]) -> "Response":
         return replace(self, law=self.law.mapped(convert))
 
-    def transformed(self, measured: Node) -> Node:
-        return substitute([self.transform], {MEASURED: measured})[0]
-
     @property
     def can_be_undone(self) -> bool:
         return _undo(self.transform, MEASURED) is not None

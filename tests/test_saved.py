@@ -1,0 +1,32 @@
+"""Files of every released format still open, and give what they gave. Never write those in `saved/` again."""
+
+from pathlib import Path
+
+import pytest
+
+import clinfit
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize(
+    ("name", "clearance", "levels"),
+    [("posterior-1.nc", 3.974898, [15.120049, 3.269549]), ("focei-1.nc", 3.938431, [14.965811, 3.243513])],
+)
+def test_fits(name, clearance, levels):
+    fit = clinfit.load(SAVED / name)
+    assert fit.summary().row(0)[:2] == ("CL", pytest.approx(clearance))
+    assert fit.summary()["parameter"][[3, 7, 8]].to_list() == ["V[WT>75=1]", "cor(CL,V|ID)", "half_life"]
+    assert len(fit.effects()) == 24
+    assert fit.predict()["estimate"][1:3].to_list() == pytest.approx(levels)
+
+
+def test_a_network():
+    network = clinfit.network.load(SAVED / "network-1.json")
+    assert network.edges == ["A->X", "A->Z", "X->Z", "Z->S"]
+    assert network.probability("S", given={"X": "1", "Z": "1"}).frame()["probability"][1] == pytest.approx(0.945965)
+
+
+def test_a_score():
+    risks = clinfit.risk.predict(SAVED / "score-1.json", {"lwt": [110], "race": [2], "smoke": [1]})
+    assert risks["risk", "lower", "upper"].row(0) == pytest.approx((0.680954, 0.4388258, 0.853491))
