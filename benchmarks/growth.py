@@ -1,0 +1,91 @@
+"""Every command, and its Python function, on a small input and on ones 10 and 100 times as large.
+
+Each cell has the CPU seconds of a warm Python call, then the whole command's CPU seconds and peak memory.
+"""
+
+import contextlib
+import io
+import operator
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import growth_inputs as inputs
+import timing
+
+import clinfit
+
+SIZES = (1, 10, 100)
+
+Job = tuple[str, list[Any], dict[str, Any]]  # a function of clinfit, its arguments and its options
+SEED = {"seed": 1}
+REGIMENS = {"target": "trough=2:3", "doses": "50,100,150", "intervals": "12,24"}
+COLUMNS = {"dose": "Dose", "route": "extravascular"}
+
+ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
+    "no-groups": ("`fit`, no groups: 200 rows", lambda n: ("fit", inputs.no_groups(n), SEED)),
+    "parameters": ("`fit`, 4 arms in 100 rows", lambda n: ("fit", inputs.many_parameters(n), SEED)),
+    "crossed": ("`fit`, crossed groups: 300 rows", lambda n: ("fit", inputs.crossed(n), SEED)),
+    "unequal": ("`fit`, 20 subjects with 1 to 200 levels", lambda n: ("fit", inputs.unequal(n), SEED)),
+    "histories": ("`fit`, 16 subjects: 10 doses each", lambda n: ("fit", inputs.long_histories(n), SEED)),
+    "focei": ("FOCEI, the unequal subjects", lambda n: ("fit", inputs.unequal(n), SEED | {"method": "focei"})),
+    "least-squares": (
+        "Least squares: 200 rows",
+        lambda n: ("fit", inputs.no_groups(n), SEED | {"method": "least-squares"}),
+    ),
+    "summary": ("`summary` of the unequal subjects", lambda n: ("summary", [inputs.saved_fit(n)], {})),
+    "simulate": ("`simulate`, the same", lambda n: ("simulate", [inputs.saved_fit(n)], SEED | {"replicates": 20})),
+    "predict": ("`predict`, the same", lambda n: ("predict", [inputs.saved_fit(n)], SEED)),
+    "check": ("`check`, the same", lambda n: ("check", [inputs.saved_fit(n)], SEED)),
+    "compare": ("`compare`, the same", lambda n: ("compare", [inputs.saved_fit(n), inputs.saved_copy(n)], SEED)),
+    "report": ("The report, the same", lambda n: ("summary", [inputs.saved_fit(n)], {"report": "report.html"})),
+    "exposure": ("`exposure`, the same", lambda n: ("exposure", [inputs.saved_fit(n)], {"dose": 100})),
+    "dose": ("`dose` after 10 doses", lambda n: ("dose", [inputs.saved_fit(1), inputs.long_patient(n)], REGIMENS)),
+    "study": (
+        "`study` by FOCEI: 2 replicates",
+        lambda n: (
+            "study",
+            [inputs.saved_fit(1), inputs.unequal(1)[1]],
+            SEED | {"method": "focei", "replicates": 2 * n, "threads": 1},
+        ),
+    ),
+    "nca": ("`nca`: 200 profiles", lambda n: ("nca", [inputs.profiles(n)], COLUMNS)),
+    "inspect": ("`inspect`: 1,000 rows", lambda n: ("inspect", [inputs.registry(n)], {})),
+    "learn": ("`network learn`: 1,000 rows", lambda n: ("network.learn", [inputs.signs(n)], SEED)),
+    "query": (
+        "`network query --missing`: 1,000 rows",
+        lambda n: ("network.query", [inputs.saved_network()], {"missing": inputs.signs(n)}),
+    ),
+    "screen": ("`risk screen`: 1,000 rows", lambda n: ("risk.screen", [inputs.registry(n)], {"outcome": "death"})),
+    "score": (
+        "`risk fit`, imputing: 1,000 rows",
+        lambda n: ("risk.fit", [inputs.registry(n), "death ~ a + b + c + d"], SEED),
+    ),
+    "risk": ("`risk predict`: 1,000 rows", lambda n: ("risk.predict", [inputs.saved_score(), inputs.registry(n)], {})),
+    "validate": (
+        "`risk validate`: 1,000 rows",
+        lambda n: ("risk.validate", [inputs.saved_score(), inputs.registry(n)], SEED),
+    ),
+    "feedback": ("`risk feedback`: 10 replicates", lambda n: ("risk.feedback", [], SEED | {"replicates": 10 * n})),
+}
+
+
+def cell(job: Job, is_first: bool) -> str:
+    name, arguments, options = job
+    with contextlib.redirect_stderr(io.StringIO()):
+        call = timing.call(lambda: operator.attrgetter(name)(clinfit)(*arguments, **options), repeats=1, warm=is_first)
+    flags = [f"--{option}={value}" for option, value in options.items()]
+    done = timing.command([timing.CLINFIT, *name.split("."), *arguments, *flags], ok=(0, 3))
+    fault = "" if getattr(call.value, "converged", True) else ", **not converged**"
+    return f"{call.cpu:.2f} s; {done.cpu:.1f} s, {done.megabytes:,.0f} MB{fault}"
+
+
+def lines(names: list[str]) -> Iterator[list[str]]:
+    for work, job in map(ROWS.get, names):
+        yield [work, *(cell(job(size), size == SIZES[0]) for size in SIZES)]
+
+
+if __name__ == "__main__":
+    chosen = timing.parse(ROWS, __doc__).rows
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        timing.print_table(["Work", "As named", "10 times", "100 times"], lines(chosen))

@@ -1,0 +1,116 @@
+"""Awkward inputs at any size. Each function writes files into the current folder and returns their names."""
+
+import functools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+import clinfit
+
+EMAX = "y ~ E0 + Emax*x^h/(mid^h + x^h)\nlog(mid) + log(h) + E0 ~ 1\n"
+ORAL = "DV ~ combined(pk(ka=ka, cl=CL, v=V), add, prop)\nlog(ka) ~ 1\nlog(CL) + log(V) ~ 1 + (1 | ID)\n"
+ORAL_TRUTH = {"ka": 1.4, "CL": 3, "V": 40, "sd(CL)": 0.3, "sd(V)": 0.2, "add": 0.05, "prop": 0.1}
+
+
+def written(name: str, model: str, table: pl.DataFrame) -> list[str]:
+    Path(f"{name}.model").write_text(model)
+    table.write_csv(f"{name}.csv", float_precision=4)
+    return [f"{name}.model", f"{name}.csv"]
+
+
+def _dose_response(rows: int, arms: int) -> pl.DataFrame:
+    rng = np.random.default_rng(rows)
+    x, arm = rng.lognormal(2, 1.5, rows), np.arange(rows) % arms
+    y = 2 + rng.normal(10, 1, arms)[arm] / (1 + (8 / x) ** 1.5) + rng.normal(0, 0.5, rows)
+    return pl.DataFrame({"x": x, "arm": arm, "y": y})
+
+
+def no_groups(size: int) -> list[str]:
+    return written("curve", EMAX + "Emax ~ 1", _dose_response(200 * size, 1))
+
+
+def many_parameters(size: int) -> list[str]:
+    return written("arms", EMAX + "Emax ~ 0 + factor(arm)", _dose_response(100 * size, 4 * size))
+
+
+def crossed(size: int) -> list[str]:
+    rng, patients, raters = np.random.default_rng(size), round(30 * size**0.5), round(10 * size**0.5)
+    patient, rater = np.divmod(np.arange(patients * raters), raters)
+    log_odds = rng.normal(0, 1, patients)[patient] + rng.normal(0, 0.6, raters)[rater]
+    table = pl.DataFrame({"patient": patient, "rater": rater, "y": rng.binomial(1, expit(log_odds))})
+    return written("crossed", "y ~ bernoulli(p)\nlogit(p) ~ 1 + (1 | patient) + (1 | rater)", table)
+
+
+def _oral_records(name: str, doses: np.ndarray, levels: np.ndarray) -> list[str]:
+    """So many doses, about 12 hours apart and each on its own row, and so many levels, for each subject."""
+    rng, subjects = np.random.default_rng(len(doses)), []
+    for subject, (given, taken) in enumerate(zip(doses, levels, strict=True)):
+        times = [12.0 * np.arange(given) + rng.uniform(0, 0.2, given), rng.uniform(0.3, 12 * given + 12, taken)]
+        amounts = np.repeat([100, 0], [given, taken])
+        subjects.append(pl.DataFrame({"ID": subject, "TIME": np.concatenate(times), "AMT": amounts}).sort("TIME"))
+    return written(
+        name, ORAL, clinfit.simulate(ORAL, pl.concat(subjects), set=ORAL_TRUTH, seed=1)["ID", "TIME", "AMT", "DV"]
+    )
+
+
+@functools.cache
+def unequal(size: int) -> list[str]:
+    """Most subjects have a few levels, and one in twenty has 200."""
+    levels = np.resize([200, 1, 2, 3, 4, 2, 6, 3, 9, 2, 4, 1, 3, 25, 5, 2, 3, 4, 6, 3], 20 * size)
+    return _oral_records(f"unequal{size}", np.ones_like(levels), levels)
+
+
+def long_histories(size: int) -> list[str]:
+    return _oral_records("histories", np.full(16, 10 * size), np.full(16, 12))
+
+
+def long_patient(size: int) -> str:
+    return _oral_records("patient", np.array([10 * size]), np.array([4]))[1]
+
+
+def profiles(size: int) -> str:
+    times = np.array([0.5, 1, 2, 4, 8, 12, 24])
+    rates = np.random.default_rng(size).lognormal(-2, 0.3, (200 * size, 1))
+    levels = 10 * (np.exp(-rates * times) - np.exp(-2 * times))
+    columns = {"ID": np.arange(levels.size) // 7, "TIME": np.resize(times, levels.size), "DV": levels.ravel()}
+    return written("profiles", "", pl.DataFrame(columns).with_columns(Dose=100))[1]
+
+
+@functools.cache
+def saved_fit(size: int) -> str:
+    clinfit.fit(*unequal(size), seed=1, out=f"fit{size}.nc")
+    return f"fit{size}.nc"
+
+
+def saved_copy(size: int) -> str:
+    return shutil.copy(saved_fit(size), "copy.nc")
+
+
+@functools.cache
+def registry(size: int) -> str:
+    """Eight measurements that each follow the one before, a tenth of one missing, and an outcome."""
+    rng, rows = np.random.default_rng(size), 1000 * size
+    x = rng.normal(size=(8, rows)).cumsum(axis=0)
+    columns = dict(zip("abcdefgh", x, strict=True)) | {"death": rng.binomial(1, expit(0.4 * x[3] - 2))}
+    columns["b"] = np.where(rng.random(rows) < 0.1, np.nan, x[1])
+    return written(f"registry{size}", "", pl.DataFrame(columns, nan_to_null=True))[1]
+
+
+@functools.cache
+def signs(size: int) -> str:
+    return written(f"signs{size}", "", pl.read_csv(registry(size)).select((pl.all() > 0).cast(int)))[1]
+
+
+@functools.cache
+def saved_score() -> str:
+    clinfit.risk.fit(registry(1), "death ~ a + c + d", seed=1, out="score.json")
+    return "score.json"
+
+
+@functools.cache
+def saved_network() -> str:
+    clinfit.network.learn(signs(1), seed=1, out="network.json")
+    return "network.json"
