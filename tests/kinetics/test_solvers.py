@@ -107,3 +107,9 @@ def test_failed_solves_reject_the_draw_and_are_counted():
     fit = clinfit.fit(model, {"TIME": [1.0], "y": [3.0]}, seed=1, draws=100, max_draws=100)
     assert fit.diagnostics["failed_solves"] > 0
     assert fit.draws["rate"].max() < 1.001
+
+
+def test_under_relative_noise_a_tiny_level_is_as_accurate_as_the_peak():
+    times = np.array([0, 1, 30])
+    curve = clinfit.simulate("y ~ lognormal(log(A), s)\nd/dt(A) = -A", {"TIME": times, "AMT": [1, 0, 0]})["PRED"]
+    np.testing.assert_allclose(curve[1:], np.exp(-times[1:]), rtol=1e-4)

@@ -11,7 +11,7 @@ from clinfit.graph.loops import Loop, branch
 from clinfit.graph.matrices import Vector, dot, identity, lower_upper, solve_lower, solve_upper, transposed
 from clinfit.kinetics.events import Dose
 from clinfit.kinetics.linear import LinearModel
-from clinfit.kinetics.ode import Memory, OdeSolver
+from clinfit.kinetics.ode import FLOOR_IF_HIDDEN, FLOOR_IF_OBSERVED, FLOOR_UNDER_RELATIVE_NOISE, Memory, OdeSolver
 from clinfit.kinetics.system import TIME, System, amount_in
 
 MOST_CYCLES = 5000  # dosing intervals in which an ODE must settle to its steady state
@@ -97,7 +97,9 @@ class Integrated(Dynamics):
     def __init__(self, system: System, slopes: Vector, observed: Sequence[Node], events: Loop) -> None:
         self.events, self.leaps = events, system.leaps
         states = [amount_in(name) for name in system.compartments]
-        self.solver = OdeSolver(states, slopes, [state in observed for state in states], system.tolerance)
+        floor = FLOOR_UNDER_RELATIVE_NOISE if system.has_relative_noise else FLOOR_IF_OBSERVED
+        floors = [floor if state in observed else FLOOR_IF_HIDDEN for state in states]
+        self.solver = OdeSolver(states, slopes, floors, system.tolerance)
 
     def fault(self, state: Vector) -> Node:
         return select(is_finite(add_up(state)), 0, math.nan)

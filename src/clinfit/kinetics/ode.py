@@ -21,8 +21,7 @@ from clinfit.kinetics.system import TIME
 MOST_STEPS = 20_000  # of each method, between two events; a solve that needs more fails
 
 # Errors are judged against a state's size, but no less than this share of its peak so far. So no tolerance has a unit.
-_FLOOR_IF_OBSERVED = 1e-5
-_FLOOR_IF_HIDDEN = 1e-2
+FLOOR_IF_OBSERVED, FLOOR_UNDER_RELATIVE_NOISE, FLOOR_IF_HIDDEN = 1e-5, 1e-12, 1e-2
 _FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
 _SMALLEST_STEP = 1e-14  # of the interval
 _OPENING_STEP = 1e-7  # likewise
@@ -70,11 +69,10 @@ class Memory(NamedTuple):
 
 
 class OdeSolver:
-    """`slopes` are expressions of the `states` symbols and of TIME. `observed` marks the states that responses read."""
+    """`slopes` are expressions of the `states` symbols and of TIME. Each state has one of the `floors` above."""
 
-    def __init__(self, states: Vector, slopes: Vector, observed: Sequence[bool], tolerance: float) -> None:
-        self.states, self.slopes, self.tolerance = states, slopes, tolerance
-        self.floors = [_FLOOR_IF_OBSERVED if is_observed else _FLOOR_IF_HIDDEN for is_observed in observed]
+    def __init__(self, states: Vector, slopes: Vector, floors: Sequence[float], tolerance: float) -> None:
+        self.states, self.slopes, self.floors, self.tolerance = states, slopes, floors, tolerance
         # A long step could pass over a pulse such as `t > 5 and t < 6` unseen, so intervals are cut where one switches.
         comparisons = [node for node in nodes_under(slopes) if node.op in ("less", "at_most") and TIME in node.args]
         limits = {node: node.args[node.args[0] is TIME] for node in comparisons}

@@ -51,6 +51,7 @@ class System:
     dosing: dict[tuple[str, str], Node] = field(default_factory=dict)  # ("lag", "depot") and the like
     tolerance: float = DEFAULT_TOLERANCE
     carry_forward: bool = False  # whether an interval takes its covariates from the row that begins it
+    has_relative_noise: bool = False  # then the smallest level weighs as much as the peak
     leaps: bool = False  # whether an ODE is extrapolated to its steady state, which is quick but roughens gradients
 
     @property

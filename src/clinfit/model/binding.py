@@ -69,6 +69,7 @@ class _Binder:
             builder.fill(self.predictors[name], line.right)
         responses = [response_of(line, self.scope, self.needs_response) for line in self.outline.responses]
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
+        system.has_relative_noise = any(response.is_multiplicative for response in responses)
         sketch = Sketch(responses, list(self.predictors.values()), self.scope.pk_calls, system)
         parameters = self._parameters(builder)
         self._resolve(parameters, self.compartments.concentrations(self.scope, system))
