@@ -26,7 +26,7 @@ README_MODEL = """
 # The program of a process that makes one fit, so that its peak memory is that fit's.
 ONE_FIT = """
 import json, sys, clinfit
-fit = clinfit.fit(sys.argv[1], sys.argv[2], seed=1, threads=1)
+fit = clinfit.fit(sys.argv[1], sys.argv[2], seed=1, threads=1, max_draws=1000)
 print(json.dumps({"cpu": fit.cpu_seconds, "gradients": int(fit.diagnostics["gradients"])}))
 """
 
@@ -119,7 +119,7 @@ ROWS = {
         lambda peer: samplers.ours(studies.unequal_rows(2000), peer),
         sample_two_thousand,
     ),
-    "scaling": Row("From 200 subjects to 2,000", "at most 12x, 10x and 1x", scaling),
+    "scaling": Row("From 200 subjects to 2,000, at equal draws", "at most 12x, 10x and 1x", scaling),
 }
 
 if __name__ == "__main__":

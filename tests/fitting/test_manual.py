@@ -125,3 +125,13 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(blocks("../README.md", "python")[0], names)
+    assert names["fit"].converged
+    for line in re.findall("^clinfit (.*)", blocks("../README.md", "sh")[0], re.MULTILINE):
+        assert main(shlex.split(line)) == 0

@@ -113,3 +113,9 @@ def test_under_relative_noise_a_tiny_level_is_as_accurate_as_the_peak():
     times = np.array([0, 1, 30])
     curve = clinfit.simulate("y ~ lognormal(log(A), s)\nd/dt(A) = -A", {"TIME": times, "AMT": [1, 0, 0]})["PRED"]
     np.testing.assert_allclose(curve[1:], np.exp(-times[1:]), rtol=1e-4)
+
+
+def test_a_level_too_small_to_resolve_is_refused():
+    data = {"TIME": [0, 1, 50], "AMT": [1, 0, 0], "y": [None, 0.4, 2e-22]}
+    with pytest.raises(clinfit.ClinfitError, match="does not resolve"):
+        problem_of("y ~ lognormal(log(A), s)\nd/dt(A) = -k*A\nlog(k) ~ 1", data)

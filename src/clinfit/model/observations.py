@@ -22,6 +22,8 @@ from clinfit.model.responses import MEASURED, Response
 
 FLAG_COLUMNS = ("BLQ", "BQL", "BLOQ")
 
+_RESOLVED = 1e-15  # of the peak: at the default tolerance, a level there still has three digits
+
 
 @dataclass(eq=False)
 class Observed:
@@ -201,6 +203,14 @@ def _impossible(model: Model, response: Response, observed: Observed) -> Iterato
     yield ~np.isfinite(value), f"`{response.label}` cannot be computed from it"
     if law.family == "proportional":  # its likelihood would grow without bound as the curve neared 0
         yield is_exact & (value == 0), "a `proportional` error cannot give that after a dose, though `combined` can"
+    if response.is_multiplicative and model.system is not None and not model.system.has_closed_form:
+        is_tiny = (observed.measured > 0) & (
+            observed.measured < _RESOLVED * observed.measured[observed.used].max(initial=0)
+        )
+        yield (
+            is_exact & is_tiny,
+            f"the ODE solver does not resolve {_RESOLVED:g} of the largest level. Censor it, with --lloq",
+        )
     if law.distribution.is_discrete:
         yield ~is_exact, "a count cannot be censored"
         yield value % 1 != 0, f"`{law.family}` needs a whole number"
