@@ -30,7 +30,7 @@ def lookups(layout: Layout, population: Population) -> Iterator[Lookup]:
     if layout.events is not None or is_linear.sum() < _WORTH_LOOKING_UP:
         return
     origins, ends = population.natural(np.outer([0, 1], np.ones(len(free))))
-    for _, of_term in groupby(np.flatnonzero(is_linear), key=lambda place: free[place].aliases):
+    for _, of_term in groupby(np.flatnonzero(is_linear).tolist(), key=lambda place: free[place].aliases):
         places = list(of_term)
         if len(places) >= _WORTH_LOOKING_UP and (chosen := _one_a_row(layout, places)) is not None:
             place, weight = chosen
