@@ -1,9 +1,17 @@
 """Numbers and tables as plain text, for terminals and notebooks."""
 
+import html
 import math
 from collections.abc import Sequence
 
 from rich.cells import cell_len
+
+
+class Preformatted:
+    """A result that shows in a notebook as it prints in a terminal."""
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -16,6 +24,10 @@ def number(value: float | None, digits: int = 3) -> str:
     if -5 < magnitude < 7:
         return f"{value:.{max(digits - 1 - magnitude, 0)}f}"
     return f"{value:.{digits - 1}e}"
+
+
+def percent(share: float | None, decimals: int = 1) -> str:
+    return "-" if share is None or math.isnan(share) else f"{share:.{decimals}%}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:

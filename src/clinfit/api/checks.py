@@ -1,6 +1,5 @@
 """`clinfit.check` and `clinfit.compare`."""
 
-import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,20 +14,18 @@ from clinfit.analysis.prediction import with_added
 from clinfit.api.fit import Fit, as_fit
 from clinfit.errors import ClinfitError
 from clinfit.files import PathLike, check_output
+from clinfit.text import Preformatted
 
 
-class _Printed:
+class _Found(Preformatted):
     def __init__(self, found: dict[str, Any]) -> None:
         self._found = found
 
     def to_dict(self) -> dict[str, Any]:
         return self._found
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
-
-class Checks(_Printed):
+class Checks(_Found):
     """What `check` found. It prints as its summary."""
 
     def __init__(self, examination: Examination, found: dict[str, Any]) -> None:
@@ -104,7 +101,7 @@ def check(
     return checks
 
 
-class Comparison(_Printed):
+class Comparison(_Found):
     """What `compare` found. It prints as a ranking."""
 
     @property

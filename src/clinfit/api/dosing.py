@@ -1,6 +1,5 @@
 """`clinfit.dose`."""
 
-import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
@@ -24,6 +23,7 @@ from clinfit.kinetics.system import DEFAULT_TOLERANCE
 from clinfit.messages import note
 from clinfit.parallel import choose_seed
 from clinfit.tables import Data
+from clinfit.text import Preformatted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ FEWEST_DRAWS, MOST_DRAWS = 100, 50_000
 Numbers = str | float | Iterable[float]
 
 
-class Dosing:
+class Dosing(Preformatted):
     """Candidate regimens for one patient, best first. Look at `trusted` before anything else."""
 
     def __init__(self, advice: Advice) -> None:
@@ -89,9 +89,6 @@ class Dosing:
 
     def __repr__(self) -> str:
         return printout(self._advice.report)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def dose(

@@ -1,6 +1,5 @@
 """`clinfit.exposure`."""
 
-import html
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +13,12 @@ from clinfit.analysis.scenarios import Cell, describe_values
 from clinfit.api.fit import Fit, as_fit
 from clinfit.errors import ClinfitError, finite_number
 from clinfit.files import PathLike
-from clinfit.text import counted, number, table
+from clinfit.text import Preformatted, counted, number, table
 
 _SUBJECTS_SHOWN = 40
 
 
-class Exposure:
+class Exposure(Preformatted):
     """A fitted curve's areas, peak and half-life. `typical`, `subjects` and `ratio` are Polars frames."""
 
     def __init__(self, report: dict[str, Any]) -> None:
@@ -57,9 +56,6 @@ class Exposure:
         if report["subjects"]:
             parts.append(_subject_table(report))
         return "\n\n".join([*parts, *filter(None, ["\n".join(report["notes"])])])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def exposure(

@@ -1,6 +1,5 @@
 """The object that `fit` and `load` return."""
 
-import html
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from clinfit.analysis.printout import printout
 from clinfit.analysis.result import Result, quantities
 from clinfit.analysis.summary import summarise_posterior
 from clinfit.files import PathLike, check_output
+from clinfit.text import Preformatted
 
 if TYPE_CHECKING:
     from clinfit.api.checks import Checks
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from clinfit.tables import Data
 
 
-class Fit:
+class Fit(Preformatted):
     """A fitted model. It prints as its summary, in a terminal and in a notebook."""
 
     def __init__(self, result: Result) -> None:
@@ -130,9 +130,6 @@ class Fit:
 
     def __repr__(self) -> str:
         return printout(self.result.report)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def load(path: PathLike) -> Fit:

@@ -1,6 +1,5 @@
 """`clinfit.study`."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from clinfit.kinetics.system import DEFAULT_TOLERANCE
 from clinfit.messages import note, progress
 from clinfit.parallel import choose_seed
 from clinfit.tables import Data
+from clinfit.text import Preformatted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ MOST_REPLICATES = 100_000
 _HOPELESS = 20  # replicates in a row from the first that cannot be fitted at all
 
 
-class Study:
+class Study(Preformatted):
     """How a model's fits behave on data simulated from it. It prints as its summary."""
 
     def __init__(self, replicator: Replicator, outcomes: list[Outcome]) -> None:
@@ -100,9 +100,6 @@ class Study:
 
     def __repr__(self) -> str:
         return printout(self._report)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def study(

@@ -10,6 +10,7 @@ from clinfit.analysis.studies.ranks import RankTest
 from clinfit.analysis.studies.replicates import MEASURES, RANK_DRAWS, Outcome, Replicator
 from clinfit.analysis.summary import listed
 from clinfit.model.parameters import Role
+from clinfit.monte_carlo import mean_and_error
 from clinfit.text import counted
 
 FALSE_ALARMS = 0.01  # the chance that a sound study's ranks are called uneven, over all its parameters
@@ -41,7 +42,7 @@ def report_study(replicator: Replicator, outcomes: list[Outcome]) -> dict[str, A
         "rows": int(sum((rows & replicator.simulator.is_observation).sum() for rows in replicator.simulator.rows)),
         "groups": {grouping.name: grouping.size for grouping in model.groupings},
         "lloq": plan.options.lloq,
-        "share_censored": _mean([outcome["censored"] for outcome in outcomes if outcome["parameters"]])[0],
+        "share_censored": mean_and_error([outcome["censored"] for outcome in outcomes if outcome["parameters"]])[0],
         "drawn": [parameter.name for parameter in truths.drawn],
         "is_calibration": is_calibration,
         "replicates": len(outcomes),
@@ -54,29 +55,21 @@ def report_study(replicator: Replicator, outcomes: list[Outcome]) -> dict[str, A
     return report | _verdict(outcomes, len(kept), parameters)
 
 
-def _mean(values: Any) -> tuple[float, float]:
-    """Of those that are numbers, with its Monte Carlo error."""
-    known = np.asarray(values, dtype=float)
-    known = known[~np.isnan(known)]
-    error = known.std(ddof=1) / math.sqrt(len(known)) if len(known) > 1 else math.nan
-    return float(known.mean()) if len(known) else math.nan, float(error)
-
-
 def _performance(rows: list[dict[str, float]], is_given: bool, is_slope: bool) -> dict[str, Any]:
     """A fit that gives no interval, as for a variance that collapsed, has not covered the truth."""
     truth, estimate, se, lower, upper = np.array([[row[key] for row in rows] for key in ("truth", *MEASURES)], float)
-    bias, bias_error = _mean(estimate - truth)
-    coverage, coverage_error = _mean((lower <= truth) & (truth <= upper))
-    power, power_error = _mean((lower > 0) | (upper < 0)) if is_slope and is_given else (None, None)
+    bias, bias_error = mean_and_error(estimate - truth)
+    coverage, coverage_error = mean_and_error((lower <= truth) & (truth <= upper))
+    power, power_error = mean_and_error((lower > 0) | (upper < 0)) if is_slope and is_given else (None, None)
     return {
         "truth": float(truth[0]) if is_given else None,
-        "mean": _mean(estimate)[0],
+        "mean": mean_and_error(estimate)[0],
         "bias": bias,
         "bias_percent": 100 * bias / float(truth[0]) if is_given and truth[0] else None,
         "sd": bias_error * math.sqrt(len(rows)),
-        "rmse": math.sqrt(_mean((estimate - truth) ** 2)[0]),
-        "se": math.sqrt(_mean(se**2)[0]),
-        "width": _mean(upper - lower)[0],
+        "rmse": math.sqrt(mean_and_error((estimate - truth) ** 2)[0]),
+        "se": math.sqrt(mean_and_error(se**2)[0]),
+        "width": mean_and_error(upper - lower)[0],
         "coverage": coverage,
         "power": power,
         "without_interval": int(np.isnan(lower + upper).sum()),

@@ -4,12 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from clinfit.analysis.summary import listed
-from clinfit.text import counted, number, table
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None or share != share else f"{share:.1%}"
-
+from clinfit.text import counted, number, percent, table
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "truth": ("truth", lambda value: "drawn" if value is None else number(value)),
@@ -19,8 +14,8 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "sd": ("sd", number),
     "se": ("se", number),
     "rmse": ("RMSE", number),
-    "coverage": ("coverage", _percent),
-    "power": ("power", _percent),
+    "coverage": ("coverage", percent),
+    "power": ("power", percent),
     "rank_p": ("ranks p", lambda value: f"{value:.3f}" if value >= 0.001 else "<0.001"),
 }
 
@@ -37,7 +32,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
     design = [counted(report["rows"], "observation")]
     design += [f"{counted(size, 'level')} of {name}" for name, size in report["groups"].items()]
     if report["lloq"] is not None:
-        design.append(f"{_percent(report['share_censored'])} below {report['lloq']:g}")
+        design.append(f"{percent(report['share_censored'])} below {report['lloq']:g}")
     drawn = "all drawn from the priors" if report["is_calibration"] else "as given"
     if report["drawn"] and not report["is_calibration"]:
         drawn = f"drawn from the priors for {listed(report['drawn'])}"
@@ -51,7 +46,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
 def verdict(report: dict[str, Any]) -> str:
     converged = (
         f"{report['converged']:,} of {counted(report['replicates'], 'fit')} converged "
-        f"({_percent(report['share_converged'])})."
+        f"({percent(report['share_converged'])})."
     )
     if report["problems"]:
         return f"NOT TO BE TRUSTED. {converged}"

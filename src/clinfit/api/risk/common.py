@@ -14,12 +14,12 @@ from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.files import PathLike
 from clinfit.messages import note
 from clinfit.report.page import Page
-from clinfit.report.risk.wording import as_text, percent
+from clinfit.report.risk.wording import as_text
 from clinfit.risk.association import associate
 from clinfit.risk.outcomes import Outcome
 from clinfit.risk.variables import Variable
 from clinfit.tables import Table
-from clinfit.text import counted
+from clinfit.text import counted, percent
 
 Names = str | Sequence[str] | None
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from clinfit.errors import ClinfitError, did_you_mean
 from clinfit.report.page import Page
-from clinfit.report.risk.wording import fixed, percent
+from clinfit.report.risk.wording import fixed
 from clinfit.risk.equation import Equation, Predictor
 from clinfit.risk.intervals import normal_quantile
+from clinfit.text import percent
 
 
 def calculator_page(

@@ -5,9 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from clinfit.report.page import Page, Section
-from clinfit.report.risk.wording import fixed, percent
+from clinfit.report.risk.wording import fixed
 from clinfit.risk.simulation.remedies import USUAL_EXPLORATION
-from clinfit.text import number
+from clinfit.text import number, percent
 
 if TYPE_CHECKING:
     from clinfit.report.risk.feedback_plots import FeedbackPlots

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from clinfit.graph import ZERO
 from clinfit.language import expand_terms, parse_formula
 from clinfit.report.page import Page, Section
-from clinfit.report.risk.wording import fixed, interval_heading, odds_ratio, p_value, percent, span
+from clinfit.report.risk.wording import fixed, interval_heading, odds_ratio, p_value, span
 from clinfit.risk.design import INTERCEPT
 from clinfit.risk.equation import Equation
 from clinfit.risk.sample_size import SHRINKAGE
-from clinfit.text import number
+from clinfit.text import number, percent
 
 if TYPE_CHECKING:
     from clinfit.report.risk.score_plots import PerformancePlots

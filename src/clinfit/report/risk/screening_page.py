@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from clinfit.report.page import Page
-from clinfit.report.risk.wording import fixed, odds_ratio, p_value, percent
-from clinfit.text import counted, number
+from clinfit.report.risk.wording import fixed, odds_ratio, p_value
+from clinfit.text import counted, number, percent
 
 if TYPE_CHECKING:
     from clinfit.report.risk.screening_plots import ScreeningPlots

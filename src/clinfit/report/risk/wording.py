@@ -10,10 +10,6 @@ from clinfit.text import number, table
 WIDTH = 110
 
 
-def percent(share: float | None, decimals: int = 1) -> str:
-    return "-" if share is None or math.isnan(share) else f"{share:.{decimals}%}"
-
-
 def fixed(value: float | None, decimals: int = 3) -> str:
     return "-" if value is None else f"{value:z.{decimals}f}"
 

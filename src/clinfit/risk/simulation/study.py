@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clinfit.executors import Cluster, Workers
+from clinfit.monte_carlo import mean_and_error
 from clinfit.risk.intervals import normal_quantile
 from clinfit.risk.logistic import ROUGH, inv_logit
 from clinfit.risk.performance import calibration_line, concordance
@@ -54,7 +55,7 @@ class Study:
         excess = [run["selected"]["scalars"]["risk_error"] - run["control"]["scalars"]["risk_error"] for run in runs]
         results = selected | {
             "control": control,
-            "excess_risk_error": dict(zip(("mean", "mc_error"), _mean(excess), strict=True)),
+            "excess_risk_error": dict(zip(("mean", "mc_error"), mean_and_error(excess), strict=True)),
         }
         if self.with_remedies:
             results["remedies"] = _summarise([run["remedies"] for run in runs])
@@ -94,7 +95,7 @@ class Study:
         paths, covered = (np.array([run[key] for run in runs]) for key in ("path", "covered"))
         truth, coefficients = self.population.to_units @ self.population.beta, {}
         for k, name in enumerate(self.population.names):
-            (mean, error), (coverage, coverage_error) = _mean(paths[:, -1, k]), _mean(covered[:, k])
+            (mean, error), (coverage, coverage_error) = mean_and_error(paths[:, -1, k]), mean_and_error(covered[:, k])
             lower, median, upper = np.quantile(paths[:, :, k], (0.1, 0.5, 0.9), axis=0)
             coefficients[name] = {
                 "truth": truth[k],
@@ -143,15 +144,6 @@ def _within(
     }
 
 
-def _mean(values: Any) -> tuple[float, float]:
-    """The mean of the replicates in which a measure exists, and its Monte Carlo error."""
-    known = np.array(values, float)
-    known = known[~np.isnan(known)]
-    if len(known) < 2:
-        return known[0] if len(known) else math.nan, math.nan
-    return known.mean(), known.std(ddof=1) / math.sqrt(len(known))
-
-
 def _summarise(runs: list[Measures]) -> Measures:
     """Each number becomes its mean, with its error under the same name in `mc_error` beside it."""
     summary: Measures = {}
@@ -160,5 +152,5 @@ def _summarise(runs: list[Measures]) -> Measures:
         if isinstance(first, dict):
             summary[name] = _summarise(values)
         else:
-            summary[name], summary.setdefault("mc_error", {})[name] = _mean(values)
+            summary[name], summary.setdefault("mc_error", {})[name] = mean_and_error(values)
     return summary
