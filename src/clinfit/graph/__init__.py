@@ -1,6 +1,7 @@
 """One expression graph: its nodes, the table of functions, loops and derivatives. It knows no statistics."""
 
 from clinfit.graph import functions as functions
+from clinfit.graph import special as special
 from clinfit.graph.node import ONE as ONE
 from clinfit.graph.node import ZERO as ZERO
 from clinfit.graph.node import Node as Node

@@ -26,8 +26,8 @@ def _simplify_add(a: Node, b: Node) -> Node | None:
 
 
 def _simplify_sub(a: Node, b: Node) -> Node | None:
-    if a is ONE and b.op == "inv_logit":
-        return inv_logit(-b.args[0])
+    if a is ONE and b.op in ("inv_logit", "normal_cdf"):
+        return apply(b.op, -b.args[0])
     return a if b is ZERO else -b if a is ZERO else None
 
 
@@ -46,6 +46,8 @@ def _simplify_div(a: Node, b: Node) -> Node | None:
 
 
 def _simplify_log(x: Node) -> Node | None:
+    if x.op == "normal_cdf":
+        return apply("log_normal_cdf", x.args[0])
     return x.args[0] if x.op == "exp" else -softplus(-x.args[0]) if x.op == "inv_logit" else None
 
 
@@ -171,7 +173,7 @@ def any_of(conditions: Iterable[Node]) -> Node:
     return reduce(lambda a, b: a | b, conditions, ZERO)
 
 
-# What a model may call: the name, the node's builder, and the fewest and most arguments.
+# What a model may call: the name, the node's builder, and the fewest and most arguments. `special.py` adds its own.
 MODEL_FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "exp": (exp, 1, 1),
     "log": (log, 1, 1),

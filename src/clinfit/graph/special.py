@@ -1,10 +1,26 @@
 """Special functions, built from nodes so that they vectorise and differentiate like anything else."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from clinfit.graph.elementary import polynomial
-from clinfit.graph.functions import exp, expm1, frozen, log, log1p, maximum, multiply_out, select
-from clinfit.graph.node import Loop, Node, Value, as_node, innermost
+from clinfit.graph.functions import (
+    MODEL_FUNCTIONS,
+    equal,
+    exp,
+    expm1,
+    frozen,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    multiply_out,
+    select,
+    sqrt,
+)
+from clinfit.graph.node import FUNCTIONS, Function, Loop, Node, Value, apply, as_node, innermost, symbol
+from clinfit.graph.traversal import evaluate
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -48,6 +64,52 @@ def log_normal_cdf(z: Node) -> Node:
     x = abs(z) * math.sqrt(0.5)
     scaled = 0.5 * polynomial((x - 4) / (x + 4), _SCALED_ERFC) / (x + 4)
     return select(z < 0, log(scaled) - x * x, log1p(-scaled * exp(-x * x)))
+
+
+def _log_normal_density(z: Node) -> Node:
+    return -0.5 * z * z - HALF_LOG_TWO_PI
+
+
+def _log_normal_cdf_to_the_ends(z: Node) -> Node:
+    return select(abs(z) < 1e150, log_normal_cdf(z), select(z > 0, 0, z * math.inf))
+
+
+def _normal_quantile(p: Node) -> Node:
+    """Newton's method on the log of the smaller tail, from Abramowitz and Stegun's 26.2.22."""
+    log_tail = log(minimum(p, 1 - p))
+    t = sqrt(-2 * log_tail)
+    z = polynomial(t, (2.30753, 0.27061)) / polynomial(t, (1, 0.99229, 0.04481)) - t
+    for _ in range(3):
+        reached = log_normal_cdf(z)
+        z -= (reached - log_tail) * exp(reached - _log_normal_density(z))
+    z = select(equal(log_tail, -math.inf), -math.inf, select(equal(p, 0.5), 0, z))
+    return select(p > 0.5, -z, z)
+
+
+def _whole(
+    op: str, expansion: Callable[[Node], Node], slope: Callable[[Node, Node], Node], undoes: str = ""
+) -> Callable[[Node], Node]:
+    """A function that stays one node until it is compiled, so that rules can see it."""
+
+    def numpy(values: Any) -> Any:
+        return evaluate([expansion(symbol("value", 0))], lambda _: values)[0]
+
+    def simplify(x: Node) -> Node | None:
+        return x.args[0] if x.op == undoes else None
+
+    FUNCTIONS[op] = Function(numpy, lambda y, x: (slope(y, x),), simplify, expansion)
+    return lambda x: apply(op, x)
+
+
+_whole("log_normal_cdf", _log_normal_cdf_to_the_ends, lambda y, z: exp(_log_normal_density(z) - y))
+normal_cdf = _whole(
+    "normal_cdf", lambda z: exp(_log_normal_cdf_to_the_ends(z)), lambda y, z: exp(_log_normal_density(z)), "probit"
+)
+probit = _whole("probit", _normal_quantile, lambda z, p: exp(-_log_normal_density(z)), "normal_cdf")
+
+MODEL_FUNCTIONS.update(
+    lgamma=(lambda x: select(x < 0, math.nan, log_gamma(x)), 1, 1), Phi=(normal_cdf, 1, 1), probit=(probit, 1, 1)
+)
 
 
 def log_gamma_tails(shape: Node, x: Node) -> tuple[Node, Node]:

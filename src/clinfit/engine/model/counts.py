@@ -10,8 +10,8 @@ from numpy.random import Generator
 from clinfit.engine.model.distributions import Positive, only_if
 from clinfit.engine.model.families import Distribution, Information, Tails, family
 from clinfit.graph import ONE, ZERO, Node
-from clinfit.graph.functions import equal, floor, log, log1p, select, softplus
-from clinfit.graph.special import log_beta_tails, log_gamma, log_gamma_tails
+from clinfit.graph.functions import equal, exp, floor, log, log1p, select, softplus
+from clinfit.graph.special import HALF_LOG_TWO_PI, log_beta_tails, log_gamma, log_gamma_tails
 
 
 def _times_log(count: Node, x: Node) -> Node:
@@ -55,6 +55,9 @@ class Binomial(Count):
     def information(self) -> Information:
         if self.p.op == "inv_logit":
             return [(self.p.args[0], self.n * self.p * (1 - self.p))]
+        if self.p.op == "normal_cdf":
+            [z] = self.p.args
+            return [(z, self.n * exp(-z * z - 2 * HALF_LOG_TWO_PI - log(self.p) - log(1 - self.p)))]
         return [(self.p, self.n / (self.p * (1 - self.p) + 1e-300))]
 
     def refusals(self, y: Node) -> Iterator[tuple[Node, str]]:

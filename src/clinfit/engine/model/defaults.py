@@ -130,7 +130,7 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
         return "lkj", (1,)
     if parameter.role is Role.SD:
         return "student_t", (3, 0, math.hypot(guess.unit, reach))
-    if parameter.link.name == "logit" and parameter.role is Role.VALUE:
+    if parameter.link.is_for_chances and parameter.role is Role.VALUE:
         return "beta", (1, 1) if guess.centring is None else (_NEAR_THE_ENDS, _NEAR_THE_ENDS)
     if parameter.role is Role.VALUE and parameter.place == "df":
         return "gamma", (2, 0.1)

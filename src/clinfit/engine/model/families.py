@@ -16,7 +16,8 @@ Information = Sequence[tuple[Node, Value]]
 # An argument's name says whether it must be positive, and so sets the first guess and default prior of its parameter.
 SPREADS = ("sd", "scale", "add", "prop")
 SCALE_PLACES = (*SPREADS, "df", "shape", "rate", "a", "b", "eta")
-USUAL_VALUES = {"prop": 0.3, "df": 10.0, "shape": 3.0, "a": 3.0, "b": 3.0}  # of the arguments that have no unit
+# Of the arguments that have no unit.
+USUAL_VALUES = {"prop": 0.3, "df": 10.0, "shape": 3.0, "a": 3.0, "b": 3.0, "value": 1.0}
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Distribution:
     is_logged = False  # its arguments describe the log of the value
     is_multiplicative = False  # its noise vanishes with its curve
     is_for_correlations = False
+    is_only_a_density = False  # it has no curve, no tails and no draws
     has_open_ends = False  # it cannot give the ends of its support
     spreads: ClassVar[tuple[str, ...]] = ("sd", "scale", "add")  # the arguments about as large as the response's sd
 
@@ -54,6 +56,10 @@ class Distribution:
     def curve(self) -> Node:
         """What predictions show: the mean, or the median of a skewed or meanless distribution."""
         return self.args[0]
+
+    def signal(self) -> list[Node]:
+        """What describes more than noise."""
+        return [self.curve()]
 
     def log_density(self, y: Node) -> Node:
         return ZERO
@@ -93,7 +99,7 @@ class Family:
     arguments: tuple[str, ...]
 
 
-FAMILIES: dict[str, Family] = {}  # filled by `distributions.py` and `counts.py`
+FAMILIES: dict[str, Family] = {}  # filled by the modules that `__init__.py` imports
 
 Build = TypeVar("Build", bound=Callable[..., Distribution])
 

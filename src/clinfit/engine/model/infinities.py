@@ -25,7 +25,7 @@ def with_bounded_exponents(nodes: Sequence[Node], table: Table) -> list[Node]:
         if node.op in ("log", "div") and (last := node.args[-1]) in data and last.op != "constant":
             is_infinite[node] |= bool(np.any(data_values([last], table)[0] == 0))
         args = tuple(rebuilt[arg] for arg in node.args)
-        if node.op in ("exp", "inv_logit") and is_infinite[node] and node not in data:
+        if node.op in ("exp", "inv_logit", "normal_cdf", "log_normal_cdf") and is_infinite[node] and node not in data:
             args, is_infinite[node] = (minimum(maximum(args[0], _LOWEST), _HIGHEST),), False
         rebuilt[node] = node if args == node.args else apply(node.op, *args)
     return [rebuilt[node] for node in nodes]

@@ -122,6 +122,8 @@ def law_of(call: Expr, scope: Scope) -> Law:
     family = FAMILIES[call.text]
     law = Law(family, tuple(nodes[name] for name in family.arguments))
     law = law.within(nodes.get("lower"), nodes.get("upper"))
+    if law.is_truncated and law.distribution.is_only_a_density:
+        raise call.error(f"`{family.name}` cannot be truncated. Subtract the log of the share that is kept, inside it.")
     lower, upper = law.bounds()
     if lower is not None and upper is not None and (lower < upper) is ZERO:
         raise call.error("This leaves no values: its lower end is not below its upper end.")

@@ -21,6 +21,10 @@ class Link:
     lower: Node | None = None
     upper: Node | None = None
 
+    @property
+    def is_for_chances(self) -> bool:
+        return self.upper is ONE
+
 
 IDENTITY = Link("identity", lambda x: x, lambda x: x, lambda x: ZERO)
 LINKS = {

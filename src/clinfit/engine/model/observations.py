@@ -193,6 +193,8 @@ def _impossible(model: Model, response: Response, observed: Observed) -> Iterato
         peak = observed.measured[observed.used].max(initial=0)
         is_tiny = is_exact & (observed.measured > 0) & (observed.measured < _RESOLVED * peak)
         yield is_tiny, f"the ODE solver does not resolve {_RESOLVED:g} of the largest level. Censor it, with --lloq"
+    if law.distribution.is_only_a_density:
+        yield ~is_exact, f"it is censored, but `{law.family.name}` has no tails. Write such rows' chance in it"
     if law.distribution.is_discrete:
         yield value % 1 != 0, f"`{law.family.name}` needs a whole number"
     for condition, reason in law.distribution.refusals(MEASURED):

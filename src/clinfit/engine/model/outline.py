@@ -80,7 +80,7 @@ def _add_tilde(outline: Outline, statement: Statement) -> None:
         has_link = target.is_call(*LINKS) and len(target.args) == 1
         name = target.args[0] if has_link else target
         if name.kind != "name":
-            raise target.error("A parameter's line starts with its name, `log(name)` or `logit(name)`.")
+            raise target.error("A parameter's line starts with its name, `log(name)`, `logit(name)` or `probit(name)`.")
         link = LINKS[target.text] if has_link else IDENTITY
         outline.predictors[_new_name(outline, name)] = (link, Statement("~", name, statement.right))
 

@@ -25,7 +25,7 @@ def classified_parameters(model: Model, outline: Outline) -> list[Parameter]:
             if place in SCALE_PLACES:
                 _refuse_unlinked_scale(place, predictors.get(node), response, outline)
                 places += [(place, factor) for factor in (_factors(node) if place in SPREADS else [node])]
-    curves = [response.law.distribution.curve() for response in model.responses]
+    curves = [node for response in model.responses for node in response.law.distribution.signal()]
     in_curve = set(symbols_in([*curves, *(model.system.nodes if model.system else [])]))
     noise = set(symbols_in(model.nodes)) - in_curve
     place_of: dict[str, str] = {}

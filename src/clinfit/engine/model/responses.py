@@ -134,7 +134,10 @@ def response_of(statement: Statement, scope: ModelScope, needs_column: bool) -> 
     if not is_data(substitute([transform], {MEASURED: ONE})[0]):
         raise left.error("The left of a response cannot depend on a parameter.")
     rows = ONE if condition is None else data_node(condition, scope)
-    return Response(column or name.text, transform, rows, _law(statement.right, scope), statement)
+    law = _law(statement.right, scope)
+    if law.distribution.is_only_a_density and not (transform is MEASURED or is_compared):
+        raise left.error(f"Name the column alone here, and transform it inside `{law.family.name}(...)`.")
+    return Response(column or name.text, transform, rows, law, statement)
 
 
 def _law(right: Expr, scope: ModelScope) -> Law:

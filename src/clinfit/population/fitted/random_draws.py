@@ -27,6 +27,11 @@ def draw_effects(model: Model, parameters: np.ndarray, rng: np.random.Generator)
 def noise_nodes(response: Response) -> list[Node]:
     """What `draw_response` needs computed on each row."""
     law = response.law
+    if law.distribution.is_only_a_density:
+        raise response.source.right.error(
+            f"`{law.family.name}` says how likely a value is, but not how to draw one, so `{response.label}` cannot be "
+            "simulated. Name a distribution in its place."
+        )
     return [*law.distribution.args, *law.nodes[len(law.args) :]]
 
 

@@ -1,0 +1,55 @@
+"""A stand-in for Fisher's information, from the curvature of one row's log density.
+
+It guides searches and the whitening, which need it positive. Laplace's approximation uses the exact curvature instead.
+"""
+
+from clinfit.engine.model.families import Information
+from clinfit.engine.model.scope import data_nodes
+from clinfit.graph import ZERO, Node
+from clinfit.graph.derivatives import jacobian
+from clinfit.graph.functions import add_up, frozen, maximum, select
+from clinfit.graph.matrices import Matrix
+from clinfit.graph.traversal import in_order, nodes_under
+
+_ROUNDING = 1e-8  # of a pivot, as a share of its diagonal entry
+
+
+def observed_information(log_density: Node) -> Information:
+    """The curvature by each linear part of the expression, as squares with positive weights (Gill and Murray's LDL')."""
+    parts = _linear_parts(log_density)
+    curvature = jacobian(jacobian([-log_density], parts)[0], parts)
+    sizes = [abs(row[i]) for i, row in enumerate(curvature)]
+    pairs = []
+    for j, part in enumerate(parts):
+        later = [i for i in range(j + 1, len(parts)) if curvature[i][j] is not ZERO]
+        if curvature[j][j] is ZERO and not later:
+            continue
+        pivot = _safe_pivot(curvature, sizes, j, later)
+        ratios = {i: select(pivot > 0, curvature[i][j] / pivot, 0) for i in later}
+        pairs.append((part + add_up(frozen(ratio) * parts[i] for i, ratio in ratios.items()), pivot))
+        for i, ratio in ratios.items():
+            for k in later:
+                curvature[i][k] -= ratio * curvature[k][j]
+    return pairs
+
+
+def _safe_pivot(curvature: Matrix, sizes: list[Node], j: int, later: list[int]) -> Node:
+    """Large enough that its column takes from no later diagonal entry more than that holds."""
+    pivot = maximum(abs(curvature[j][j]), _ROUNDING * sizes[j])
+    for i in later:
+        pivot = maximum(pivot, select(sizes[i] > 0, curvature[i][j] ** 2 / sizes[i], 0))
+    return pivot
+
+
+def _linear_parts(root: Node) -> list[Node]:
+    """The largest subexpressions that are linear in the states, the effects and the parameters or their logs."""
+    data, linear = data_nodes([root]), set[Node]()
+    for node in nodes_under([root]):
+        moving = [arg for arg in node.args if arg not in data]
+        is_sum = node.op in ("add", "sub", "neg")
+        is_scaled = (node.op == "mul" and len(moving) == 1) or (node.op == "div" and node.args[1] in data)
+        is_link = node.op == "log" and node.args[0].op == "symbol"
+        if node not in data and (node.op == "symbol" or is_link or ((is_sum or is_scaled) and linear >= set(moving))):
+            linear.add(node)
+    reached = in_order([root], lambda node: () if node in linear or node in data else node.args)
+    return [node for node in reached if node in linear]
