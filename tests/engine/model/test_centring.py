@@ -180,3 +180,17 @@ def test_a_fit_that_held_its_intercept_as_a_probability_gives_what_it_gave():
     assert fit.predict(seed=1)["estimate", "lower", "upper"].row(0) == pytest.approx(
         [0.920315, 0.303718, 0.995096], abs=1e-6
     )
+
+
+@pytest.mark.parametrize("curve", ["event ~ bernoulli(inv_logit({}))", "count ~ poisson(exp({}))", "y ~ {}"])
+def test_a_line_that_is_spelt_out_gives_the_same_slope_wherever_its_column_lies(curve):
+    near, far = (
+        clinfit.fit(curve.format(f"base + slope*{column} + other*b") + "\nbase + slope + other ~ 1", DATA, seed=1)
+        for column in ("(year - 2000)", "year")
+    )
+    spread = near.draws["slope"].std()
+    assert far.converged
+    assert far.draws["slope"].mean() == pytest.approx(
+        near.draws["slope"].mean(), abs=0.25 * spread
+    )  # the priors differ
+    assert far.draws["slope"].std() == pytest.approx(spread, rel=0.1)

@@ -18,6 +18,7 @@ from clinfit.engine.model.observations import Observations
 from clinfit.engine.model.parameters import Block, Parameter, Predictor, Role
 from clinfit.engine.model.priors import sample_prior
 from clinfit.engine.model.scope import PkCall
+from clinfit.engine.model.written_lines import written_lines
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up
 from clinfit.language.expressions import cell_reader, is_data
@@ -114,6 +115,11 @@ class _Guesser:
             if (offset := offsets.get(parameter.owner)) is not None:
                 level -= offset.constant + sum(solved[leaf] * weight for leaf, weight in offset.unknowns.items())
             guesses[parameter] = self._guess(parameter, owner, level)
+        for line in self._lines:
+            assert line.intercept is not None
+            unit = guesses[line.intercept].unit
+            spreads = {slope: np.nanstd(self._values(slope.design)) for slope in line.slopes}
+            guesses |= {slope: Guess(0, unit / spread, predictor_unit=unit) for slope, spread in spreads.items()}
         for block in self.model.blocks:
             guesses |= self._for_centred_effects(block, guesses)
         return self._placed(guesses)
@@ -147,21 +153,30 @@ class _Guesser:
             placed[parameter] = _within_prior(
                 parameter, guess, self.draws.get(parameter, prior_draws(parameter, values))
             )
-            if parameter.role is Role.SLOPE:
+            if parameter not in shifts:
                 values[parameter.symbol] = placed[parameter].value
         return {parameter: placed[parameter] for parameter in guesses}
 
     @cached_property
     def _centrings(self) -> dict[str, Centring]:
-        return {
+        centrings = {
             name: centre(owner, self._intercepts[name], _offset(owner, of_data=True), self._values)
             for name, owner in self.owners.items()
             if owner.slopes or owner.offset is not ZERO
         }
+        for line in self._lines:
+            assert line.intercept is not None
+            centring = centre(line, [line.intercept], ZERO, self._values)
+            centrings |= {parameter.owner: centring for parameter in (line.intercept, *line.slopes)}
+        return centrings
+
+    @cached_property
+    def _lines(self) -> list[Predictor]:
+        return written_lines(self.model, self._values)
 
     def _known_part(self, predictor: Predictor) -> float:
         """What the data's offsets and the fixed slopes add to the predictor's mean."""
-        if predictor.intercept is None or predictor.name not in self._centrings:
+        if predictor.intercept is None or not (predictor.slopes or predictor.offset is not ZERO):
             return 0.0
         return float(evaluate([self._centrings[predictor.name].shifts[predictor.intercept]], lambda _: 0.0)[0])
 
