@@ -17,8 +17,8 @@ from clinfit.engine.model.places import classified_parameters
 from clinfit.engine.model.population import check_fixed_correlations
 from clinfit.engine.model.predictors import MAX_PARAMETERS, PredictorBuilder, without_zero_sds
 from clinfit.engine.model.responses import IMPLIED_SCALE, response_of
-from clinfit.engine.model.scope import ModelScope
-from clinfit.engine.model.settings import is_simple_name, named_levels, with_settings
+from clinfit.engine.model.scope import ModelScope, uses_coefficient
+from clinfit.engine.model.settings import Directory, is_simple_name, named_levels, with_settings
 from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 from clinfit.graph.traversal import in_order, nodes_under
 from clinfit.language import Coding, Expr
@@ -58,6 +58,7 @@ class _Binder:
         self.predictors: dict[str, Predictor] = {}
         self.plain: dict[str, Parameter] = {}
         self.parameters: dict[str, Parameter] = {}  # all, with their settings
+        self.lapsed: set[Parameter] = set()  # the correlations of effects whose sd is fixed at 0
         self.notes = self.scope.notes
         self.meanings: dict[Node, Node] = {}
 
@@ -68,6 +69,7 @@ class _Binder:
             self.scope.given_levels = named_levels([*fixed, *self.options.values])
         builder = PredictorBuilder(self.scope, self.coding)
         self.predictors = {name: builder.predictor(*line) for name, line in self.outline.predictors.items()}
+        self._declare_rest(builder.groupings())
         responses = [response_of(line, self.scope, self.needs_response) for line in self.outline.responses]
         responses = with_censoring(responses, self.outline.censoring, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
@@ -75,8 +77,7 @@ class _Binder:
         sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
         groupings = self._settle_parameters(builder.groupings())
         self._resolve(self.compartments.concentrations(self.scope, system))
-        correlated = {p for grouping in groupings for block in grouping.blocks for p in block.correlations.values()}
-        kept = [p for p in self.parameters.values() if p.role is not Role.CORRELATION or p in correlated]
+        kept = [parameter for parameter in self.parameters.values() if parameter not in self.lapsed]
         named = [*self.predictors, *self.outline.definitions, *self.compartments.names]
         single_dose_time = self.compartments.single_dose_time(self.scope, self.expand)
         model = Model(
@@ -124,8 +125,19 @@ class _Binder:
             self._declare_plain(name, None)
         for line in self.outline.responses:
             self._declare_scales(line.right)
+        waiting = set()
         for line in self.outline.definitions_in_order():
-            declared[line.left.text] = self.scope.node(line.right)
+            if uses_coefficient(line.right) or any(name.text in waiting for name in line.right.names()):
+                waiting.add(line.left.text)
+            else:
+                declared[line.left.text] = self.scope.node(line.right)
+
+    def _declare_rest(self, groupings: list[Grouping]) -> None:
+        """The definitions that use slopes, sds or correlations, which the predictors have now declared."""
+        self.scope.coefficient = Directory(self._declared_parameters(groupings)).symbol
+        for line in self.outline.definitions_in_order():
+            if line.left.text not in self.scope.declared:
+                self.scope.declared[line.left.text] = self.scope.node(line.right)
 
     def _declare_plain(self, name: str, source: Expr | None) -> None:
         if name not in self.scope.declared and name not in self.outline.definitions:
@@ -149,19 +161,25 @@ class _Binder:
                 elif name is expr or (name.text == IMPLIED_SCALE and self.scope.column_named(name) is None):
                     self._declare_plain(name.text, name)
 
-    def _settle_parameters(self, groupings: list[Grouping]) -> list[Grouping]:
-        """Apply the `prior`, `fix` and `start` lines. Returns the groupings that still have effects."""
+    def _declared_parameters(self, groupings: list[Grouping]) -> list[Parameter]:
         coefficients = [p for line in self.predictors.values() for p in (line.intercept, *line.slopes) if p is not None]
         parameters = [*coefficients, *self.plain.values()]
         for grouping in groupings:
             parameters += [effect.sd for effect in grouping.effects]
             parameters += [correlation for block in grouping.blocks for correlation in block.correlations.values()]
+        return parameters
+
+    def _settle_parameters(self, groupings: list[Grouping]) -> list[Grouping]:
+        """Apply the `prior`, `fix` and `start` lines. Returns the groupings that still have effects."""
+        parameters = self._declared_parameters(groupings)
         if len(parameters) > MAX_PARAMETERS:
             raise ClinfitError(
                 f"The model has {len(parameters):,} population parameters; the limit is {MAX_PARAMETERS:,}."
             )
         self.parameters = with_settings(parameters, self.outline.settings, self.options.values, self.scope)
         groupings = [without_zero_sds(grouping, self.parameters) for grouping in groupings]
+        correlated = {p for grouping in groupings for block in grouping.blocks for p in block.correlations.values()}
+        self.lapsed = {p for p in parameters if p.role is Role.CORRELATION} - correlated
         return [grouping for grouping in groupings if grouping.blocks]
 
     def _resolve(self, concentrations: dict[Node, Node]) -> None:
@@ -183,7 +201,8 @@ class _Binder:
                 self.parameters[parameter.name] = replace(parameter, prior=prior)
 
     def _fixed_values(self) -> dict[Node, Node]:
-        return {p.symbol: p.given for p in self.parameters.values() if p.fixed is not None}
+        fixed = {p.symbol: p.given for p in self.parameters.values() if p.fixed is not None}
+        return fixed | {correlation.symbol: ZERO for correlation in self.lapsed}
 
     def _at_intercepts(self, nodes: list[Node]) -> list[Node]:
         typical = {p.symbol: p.intercept.natural for p in self.predictors.values() if p.intercept is not None}

@@ -1,6 +1,6 @@
 """What each name and each `pk(...)` in a model stands for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from clinfit.engine.kinetics.system import PK_ARGUMENTS, TIME
@@ -51,6 +51,17 @@ def data_nodes(roots: Iterable[Node]) -> set[Node]:
     return found
 
 
+def names_coefficient(expr: Expr) -> bool:
+    """Whether it is spelt as a slope, an sd or a correlation is: `CL[WT]`, `sd(CL|ID)` or `cor(CL,V|ID)`."""
+    if expr.kind == "rows":
+        return expr.args[0].kind == "name"
+    return expr.is_call("sd", "cor") or (expr.kind == "name" and expr.span.text.endswith("]"))
+
+
+def uses_coefficient(expr: Expr) -> bool:
+    return names_coefficient(expr) or any(map(uses_coefficient, expr.args))
+
+
 class ModelScope(Scope):
     """The names of a model and of its table. One that the model declares wins over a column."""
 
@@ -59,6 +70,7 @@ class ModelScope(Scope):
         self.declared: dict[str, Node] = {}
         self.pk_calls: dict[Node, PkCall] = {}  # by the symbol that stands for the concentration
         self.has_state = has_state
+        self.coefficient: Callable[[Expr], Node] | None = None  # known once the predictors have been read
 
     def declared_names(self) -> Iterable[str]:
         return self.declared
@@ -81,6 +93,8 @@ class ModelScope(Scope):
         return node if self.time_column is None else substitute([node], {TIME: self.time_column})[0]
 
     def node(self, expr: Expr) -> Node:
+        if self.coefficient is not None and names_coefficient(expr):
+            return self.coefficient(expr)
         if expr.kind != "^":
             return super().node(expr)
         base, exponent = map(self.node, expr.args)

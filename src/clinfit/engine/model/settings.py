@@ -46,6 +46,18 @@ class Directory:
         claims = [(rank, p, value) for name, value in values.items() for p, rank in self.covered_by(name).items()]
         return {parameter: float(value) for _, parameter, value in sorted(claims, key=lambda claim: -claim[0])}
 
+    def symbol(self, expr: Expr) -> Node:
+        """The one parameter that a part of an expression names."""
+        covered = self.covered_by(expr.label)
+        if not covered:
+            is_condition = expr.kind == "rows" and expr.args[1].kind not in ("name", "call", ":")
+            advice = " To choose rows in an expression, use `ifelse`." if is_condition else ""
+            raise expr.error(self.unknown(expr.label) + advice)
+        nearest = [parameter for parameter, rank in covered.items() if rank == min(covered.values())]
+        if len(nearest) > 1:
+            raise expr.error(f"`{expr.label}` stands for several parameters. Name one, such as `{nearest[0].name}`.")
+        return nearest[0].symbol
+
     def unknown(self, name: str) -> str:
         listed = ", ".join(self.names if len(self.names) <= 20 else [*self.names[:20], "..."])
         return f"`{name}` is not a parameter.{did_you_mean(name, self.names)} The model has: {listed or 'none'}."
