@@ -15,7 +15,7 @@ _ROUNDING = 1e-8  # of a pivot, as a share of its diagonal entry
 
 
 def observed_information(log_density: Node) -> Information:
-    """The curvature by each linear part of the expression, as squares with positive weights (Gill and Murray's LDL')."""
+    """The curvature by each linear part, as squares with positive weights (Gill and Murray's LDL')."""
     parts = _linear_parts(log_density)
     curvature = jacobian(jacobian([-log_density], parts)[0], parts)
     sizes = [abs(row[i]) for i, row in enumerate(curvature)]

@@ -20,17 +20,6 @@ FIRM = 10.0  # the weight of an equation that is a fact rather than a guess
 _NO_INFORMATION = 1e-4  # the weight that draws an undetermined magnitude to 1
 _OF_ORDER_ONE = {"sin", "cos", "atan", "tanh", "softplus", "expm1", "log1p"}
 _OF_ORDER_ONE |= {"inv_logit", "normal_cdf", "log_normal_cdf"}
-    "sin",
-    "cos",
-    "atan",
-    "tanh",
-    "inv_logit",
-    "normal_cdf",
-    "log_normal_cdf",
-    "softplus",
-    "expm1",
-    "log1p",
-)
 
 
 @dataclass(frozen=True)
