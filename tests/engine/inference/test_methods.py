@@ -28,7 +28,7 @@ def test_each_method_finds_the_mean_and_is_the_kind_that_the_table_says(name):
         ("nuts", {"bootstrap": 10}, "--bootstrap goes with --method ml, focei, .* or simplex, not nuts"),
         ("focei", {"by": "ID"}, "--by goes with --method ml, least-squares or simplex, not focei"),
         ("simplex", {"prior_only": True}, "--prior-only goes with --method nuts, not simplex"),
-        ("foce", {}, "Did you mean `focei`"),
+        ("focie", {}, "Did you mean `focei?`"),
     ],
 )
 def test_a_method_refuses_the_options_of_others(method, option, says):

@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from enum import Enum, auto
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from clinfit.engine.kinetics.scan import scan_events
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.scope import data_nodes
-from clinfit.graph import ONE, ZERO, Node, evaluate, symbols_in
+from clinfit.graph import ONE, ZERO, Node, evaluate, substitute, symbols_in
+from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import equal, select
+from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
 from clinfit.language.expressions import cell_reader, data_values
@@ -30,6 +33,14 @@ _MANY_ROWS, _MANY_SUBJECTS = 1000, 48
 
 # The values of a grouping's effects at the item that a reader points to.
 EffectSource = Callable[[Grouping, Reader], list[Node]]
+
+
+class Expansion(Enum):
+    """How a normal response depends on the effects, where a method simplifies that."""
+
+    NONE = auto()
+    TYPICAL_NOISE = auto()  # its sd is that at effects of 0, which NONMEM calls no interaction
+    FIRST_ORDER = auto()  # and its mean is linear in the effects, about 0
 
 
 @dataclass(frozen=True)
@@ -93,8 +104,9 @@ class Layout:
         known: Mapping[Node, np.ndarray] | None = None,
         most_local: int = MOST_LOCAL_EFFECTS,
         subject: np.ndarray | None = None,
+        expansion: Expansion = Expansion.NONE,
     ) -> None:
-        self.model, self.width = model, _width(model)
+        self.model, self.width, self.expansion = model, _width(model), expansion
         self.subject_of_row = self._subjects(most_local) if subject is None else subject
         self.local = _local_groupings(model.groupings, self.subject_of_row, most_local)
         self.local_slots = [g for g, placement in self.local.items() for _ in range(placement.slots)]
@@ -169,6 +181,9 @@ class RowPass:
     def __init__(self, layout: Layout, parent: Loop, parameters: Mapping[Node, Node], effects: EffectSource) -> None:
         self.layout, self.parameters = layout, dict(parameters)
         self._effects = cache(effects)
+        if layout.expansion is Expansion.FIRST_ORDER:
+            self._share = Buffer.of(np.zeros(1)).scalar(0)  # of the effects; it is 0, and is there to differentiate by
+            self._effects = cache(lambda grouping, reader: [self._share * value for value in effects(grouping, reader)])
         self._data = cache(lambda node, reader: reader(layout.item_values(node)))
         self._homes = {e.symbol: (g, i) for g in layout.model.groupings for i, e in enumerate(g.effects)}
         self.state: dict[Node, Node] = {}
@@ -184,6 +199,22 @@ class RowPass:
 
     def values(self, nodes: Sequence[Node]) -> list[Node]:
         return self._bind(nodes, self.reader, self.state)
+
+    def linearised(self, value: Node) -> Node:
+        """A value from a first-order pass, which runs at effects of 0, moved along its tangent to the given ones."""
+        return value + jacobian([value], [self._share])[0][0]
+
+    def typical(self, node: Node) -> Node:
+        """An expression's value on the current row, for a subject whose effects are all 0."""
+        if not symbols_in([node], "state"):
+            return self.values(substitute([node], dict.fromkeys(self._homes, ZERO)))[0]
+        other, items = self._typical_pass, np.arange(len(self.layout.row), dtype=float)
+        is_this_item = equal(other.reader(items), self.reader(items))
+        return other.loop.total(select(is_this_item, other.values([node])[0] + other.fault, 0))
+
+    @cached_property
+    def _typical_pass(self) -> "RowPass":
+        return RowPass(self.layout, self.loop, self.parameters, lambda grouping, _: [ZERO] * len(grouping.effects))
 
     def within(self, inner: Loop) -> "RowPass":
         """The same pass, with whatever depends on the state computed inside an inner loop."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.engine.density.layout import RowPass
-from clinfit.engine.model.families import Information
+from clinfit.engine.density.layout import Expansion, RowPass
+from clinfit.engine.model.families import Distribution, Information
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import Observations, Observed
 from clinfit.engine.model.responses import Response
@@ -67,8 +67,18 @@ class ResponseTerm:
                 law = self.law.within(self.low, self.high)
                 law = law.mapped(lambda nodes: list(map(censored.pin, inner.values(nodes))))
                 log_interval = censored.total(law.log_mass())
-            self._parts = rows, _Parts(inner.values, lift, is_censored, log_interval)
+            self._parts = rows, _Parts(inner.values, lift, is_censored, log_interval, self._expanded(rows, inner))
         return self._parts[1]
+
+    def _expanded(self, rows: RowPass, inner: RowPass) -> Distribution | None:
+        """The simpler normal that stands for the response in this pass, if one does. Its arguments have values."""
+        distribution, expansion = self.law.distribution, rows.layout.expansion
+        if expansion is Expansion.NONE or not distribution.is_gaussian or self.law.is_truncated:
+            return None
+        mean, sd = inner.values(distribution.args)
+        if expansion is Expansion.FIRST_ORDER:
+            return distribution.with_args([inner.linearised(mean), sd])
+        return distribution.with_args([mean, rows.typical(distribution.args[1])])
 
     def log_density(self, rows: RowPass) -> Node:
         law, y, parts = self.law, self.value, self._within(rows)
@@ -77,7 +87,8 @@ class ResponseTerm:
             exact = select(y < law.lower, -math.inf, exact)
         if law.upper is not None:
             exact = select(y > law.upper, -math.inf, exact)
-        density = select(parts.is_censored, parts.log_interval, parts.values([exact])[0])
+        exact = parts.values([exact])[0] if parts.expanded is None else parts.expanded.log_density(*parts.values([y]))
+        density = select(parts.is_censored, parts.log_interval, exact)
         return parts.lift(density - law.mapped(parts.values).log_mass() + rows.fault)
 
     def squared_residual(self, rows: RowPass) -> Node | None:
@@ -94,6 +105,8 @@ class ResponseTerm:
         parts = self._within(rows)
         share = select(parts.is_censored, -expm1(parts.log_interval), 1)
         pairs = [parts.values([node, as_node(weight)]) for node, weight in self.law.distribution.information()]
+        if parts.expanded is not None:
+            pairs = [[parts.expanded.args[0], 1 / parts.expanded.args[1] ** 2]]
         return [(parts.lift(node), parts.lift(share * weight)) for node, weight in pairs]
 
 
@@ -104,6 +117,7 @@ class _Parts(NamedTuple):
     lift: Callable[[Node], Node]
     is_censored: Node
     log_interval: Node
+    expanded: Distribution | None
 
 
 def _where(condition: Node, node: Node) -> Node:

@@ -41,6 +41,13 @@ class Method:
 
 _OF_POINT_FITS = ("evaluate", "errors")
 
+
+def _approximation(name: str, title: str) -> dict[str, Method]:
+    """One of NONMEM's. Without group effects there is nothing to approximate, and it is maximum likelihood."""
+    module, allows = "clinfit.engine.inference.ml.method", (*_OF_POINT_FITS, "bootstrap")
+    return {name: Method(title, "any model", module, allows, variant={"approximation": name})}
+
+
 METHODS = {
     "nuts": Method(
         "NUTS",
@@ -64,6 +71,10 @@ METHODS = {
             "bootstrap",
         ),
     ),
+    **_approximation("foce", "FOCE"),
+    **_approximation("fo", "FO"),
+    **_approximation("laplace", "Laplace"),
+    **_approximation("laplace-no-interaction", "Laplace without interaction"),
     "importance": Method(
         "Importance sampling",
         needs="group effects",
@@ -92,6 +103,13 @@ if TYPE_CHECKING:  # a type checker cannot compute choices
     MethodName: TypeAlias = str
 else:
     MethodName = Annotated[Literal[*METHODS], Option(f"{_HELP}.")]
+
+
+def method_used(method: str, is_laplace: bool | None) -> str:
+    """The method whose objective a fit with group effects has: the first-order ones can give way to Laplace's."""
+    method = "focei" if method == "ml" else method
+    in_place_of = {"focei": "laplace", "foce": "laplace-no-interaction", "fo": "laplace-no-interaction"}
+    return in_place_of.get(method, method) if is_laplace else method
 
 
 def refuse_misplaced(method: str, options: object) -> None:

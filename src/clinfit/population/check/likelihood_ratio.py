@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from clinfit.engine.inference.methods import method_used
 from clinfit.engine.inference.summaries import PointSummary
 from clinfit.population.check.nesting import Nesting, RowLikelihoods, nesting
 from clinfit.population.fitted.fitted import Fitted
@@ -82,8 +83,8 @@ def _summary(fit: Fitted) -> PointSummary:
     return fit.summary
 
 
-def _approximation(fit: Fitted) -> tuple[str, bool | None]:
-    return "focei" if fit.provenance.method == "ml" else fit.provenance.method, _summary(fit).laplace
+def _approximation(fit: Fitted) -> str:
+    return method_used(fit.provenance.method, _summary(fit).laplace)
 
 
 def _test(pair: dict[str, PointSummary], df: int, found: Nesting) -> LikelihoodRatio:

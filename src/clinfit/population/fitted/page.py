@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from clinfit.engine.inference.methods import METHODS
+from clinfit.engine.inference.methods import METHODS, method_used
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorRow, PosteriorSummary
 from clinfit.pages.page import Page, Section
 from clinfit.population.fitted.fitted import DataSummary, Fitted
@@ -66,7 +66,7 @@ def _method_title(fitted: Fitted) -> str:
         return METHODS[method].title
     if method == "ml":
         return f"{METHODS[method].title} ({'Laplace' if summary.laplace else 'FOCEI'})"
-    return "Laplace" if summary.laplace else METHODS[method].title
+    return METHODS[method_used(method, summary.laplace)].title
 
 
 def method_line(fitted: Fitted) -> str:

@@ -5,9 +5,9 @@ from engine_shortcuts import prepared_model
 from scipy import optimize, stats
 
 import clinfit
+from clinfit.engine.inference.focei.approximations import compile_focei
 from clinfit.engine.inference.focei.objective import Objective
 from clinfit.engine.inference.focei.scores import ExactScores
-from clinfit.engine.inference.focei.search import compile_focei
 from clinfit.engine.inference.marginal import Climber
 from clinfit.engine.inference.modes import Mode
 

@@ -1,4 +1,4 @@
-"""FOCEI from the model to its result, with its bootstrap."""
+"""FOCEI and its kin from the model to the result, with the bootstrap."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 
 from clinfit.engine.density.density import compile_density
+from clinfit.engine.density.layout import Expansion
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.estimation import Estimation, affordable_draws
+from clinfit.engine.inference.focei.approximations import FOCE, FOCEI, Approximation, compile_focei
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.objective import FOR_RESAMPLES, Maximum, Objective
-from clinfit.engine.inference.focei.search import compile_focei, maxima, needs_laplace
+from clinfit.engine.inference.focei.search import maxima
 from clinfit.engine.inference.marginal import Climber, Marginal
 from clinfit.engine.inference.modes import Mode, find_modes
 from clinfit.engine.inference.point.bootstrap import EXAMINING, NOT_SETTLED, Refit, Resampler, bootstrap, strata_of
@@ -27,26 +29,31 @@ from clinfit.engine.inference.summaries import Solution
 from clinfit.support.stopwatch import Stopwatch
 
 
-def estimate(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch) -> Estimation:
-    return estimation_at(find_optimum(prepared, settings, stopwatch)[0], settings, stopwatch)
+def estimate(
+    prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch, approximation: Approximation = FOCEI
+) -> Estimation:
+    return estimation_at(find_optimum(prepared, settings, stopwatch, approximation)[0], settings, stopwatch)
 
 
 @np.errstate(all="ignore")
-def find_optimum(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch) -> tuple[Optimum, Objective]:
+def find_optimum(
+    prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch, approximation: Approximation = FOCEI
+) -> tuple[Optimum, Objective]:
     affordable_draws(prepared.model, 1, settings.draws)
     with stopwatch.phase("compile"):
-        marginal = compile_focei(prepared)
+        marginal = compile_focei(prepared, approximation)
     if settings.evaluate:
         with stopwatch.phase("modes"):
             objective = Objective(_at_given_values(marginal, settings.from_))
             optimum = evaluated_at(ConditionalLikelihood(objective), objective.mode.point)
     else:
-        optimum, objective = _searched(marginal, settings, stopwatch)
-    optimum.objective, optimum.laplace = (
-        optimum.solutions[0].deviance - left_out_constant(prepared),
-        needs_laplace(prepared),
-    )
-    optimum.draw_effects = partial(draw_effects, objective, optimum.point)
+        optimum, objective = _searched(marginal, settings, stopwatch, approximation)
+    optimum.objective = optimum.solutions[0].deviance - left_out_constant(prepared)
+    optimum.laplace, conditional = marginal.exact_curvature, objective
+    if marginal.layout.expansion is Expansion.FIRST_ORDER:  # as with POSTHOC, the effects are the curve's own modes
+        with stopwatch.phase("compile"):
+            conditional = Objective(replace(objective.mode, climber=Climber(compile_focei(prepared, FOCE))))
+    optimum.draw_effects = partial(draw_effects, conditional, optimum.point)
     return optimum, objective
 
 
@@ -63,7 +70,9 @@ def _at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mod
     return Mode(point, climber.settle(point), True, climber, starts=0, curvature=np.eye(len(point)))
 
 
-def _searched(marginal: Marginal, settings: FitSettings, stopwatch: Stopwatch) -> tuple[Optimum, Objective]:
+def _searched(
+    marginal: Marginal, settings: FitSettings, stopwatch: Stopwatch, approximation: Approximation
+) -> tuple[Optimum, Objective]:
     model = marginal.model
     strata = strata_of(model.table, marginal.layout.subject_of_row, settings) if settings.bootstrap else []
     with stopwatch.phase("modes"):
@@ -84,7 +93,7 @@ def _searched(marginal: Marginal, settings: FitSettings, stopwatch: Stopwatch) -
             optimum.solutions = solutions[:1]  # a ridge is not a set of optima
     if settings.bootstrap:
         with stopwatch.phase("bootstrap"):
-            optimum.resampled = _bootstrap(maximum, strata, settings)
+            optimum.resampled = _bootstrap(maximum, strata, settings, approximation)
     return optimum, maximum.objective
 
 
@@ -124,11 +133,13 @@ def draw_effects(
     return at(estimate, np.zeros(coordinates.local)), draws
 
 
-def _bootstrap(maximum: Maximum, strata: list[np.ndarray], settings: FitSettings) -> list[Refit]:
+def _bootstrap(
+    maximum: Maximum, strata: list[np.ndarray], settings: FitSettings, approximation: Approximation
+) -> list[Refit]:
     mode = maximum.mode
     # A variance that collapsed here need not in a resample, and could not leave its bound.
     start = np.where(maximum.is_pinned, mode.point, maximum.point)
-    anew = partial(_resampler_anew, mode.climber.arrays, mode.curvature, start, strata, settings.seed)
+    anew = partial(_resampler_anew, mode.climber.arrays, mode.curvature, start, strata, settings.seed, approximation)
     return bootstrap(mode.climber.marginal.prepared, _resampler(mode, start, strata, settings.seed), anew, settings)
 
 
@@ -155,9 +166,10 @@ def _resampler_anew(
     start: np.ndarray,
     strata: list[np.ndarray],
     seed: int,
+    approximation: Approximation,
     prepared: PreparedModel,
 ) -> Resampler:
-    climber = Climber(compile_focei(prepared))
+    climber = Climber(compile_focei(prepared, approximation))
     for name, values in arrays.items():
         climber.arrays[name][:] = values
     return _resampler(Mode(start, np.nan, True, climber, curvature=curvature), start, strata, seed)

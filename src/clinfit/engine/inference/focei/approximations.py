@@ -1,0 +1,63 @@
+"""NONMEM's approximations to a subject's integral (Wang 2007), and the kernels for each."""
+
+from dataclasses import dataclass, replace
+
+from clinfit.engine.density.layout import Expansion, Layout
+from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.inference.marginal import Marginal
+from clinfit.support.errors import ClinfitError
+
+MOST_EFFECTS = 40  # of one subject, over all its occasions
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """Laplace's formula at a subject's mode, for the model as `expansion` takes it."""
+
+    title: str
+    expansion: Expansion
+    exact_curvature: bool = False  # the observed one, in place of the expected
+
+    def suited_to(self, prepared: PreparedModel) -> "Approximation":
+        """Only plain normal responses have a first-order approximation, so any other gets Laplace's."""
+        if self.exact_curvature or not needs_laplace(prepared):
+            return self
+        return replace(LAPLACE if self.expansion is Expansion.NONE else LAPLACE_NO_INTERACTION, title=self.title)
+
+
+FO = Approximation("FO", Expansion.FIRST_ORDER)
+FOCE = Approximation("FOCE", Expansion.TYPICAL_NOISE)
+FOCEI = Approximation("FOCEI", Expansion.NONE)
+LAPLACE = Approximation("Laplace's approximation", Expansion.NONE, exact_curvature=True)
+LAPLACE_NO_INTERACTION = replace(LAPLACE, expansion=Expansion.TYPICAL_NOISE)
+
+APPROXIMATIONS = {
+    "fo": FO,
+    "foce": FOCE,
+    "focei": FOCEI,
+    "laplace": LAPLACE,
+    "laplace-no-interaction": LAPLACE_NO_INTERACTION,
+}
+
+
+def needs_laplace(prepared: PreparedModel) -> bool:
+    laws = [response.law for response in prepared.model.responses]
+    return bool(prepared.observations.censored) or any(
+        not law.distribution.is_gaussian or law.is_truncated for law in laws
+    )
+
+
+def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI) -> Marginal:
+    if not prepared.model.groupings:
+        raise ClinfitError(
+            "FOCEI is for models with group effects, and this one has none. Use `--method least-squares`."
+        )
+    approximation = approximation.suited_to(prepared)
+    layout = Layout(prepared.model, prepared.likelihood.known, MOST_EFFECTS, expansion=approximation.expansion)
+    if layout.shared:
+        raise ClinfitError(
+            f"{approximation.title} needs effects that each belong to one subject, at most {MOST_EFFECTS} a subject. "
+            f"Those of `{next(iter(layout.shared)).name}` cross subjects or are too many. Use `--method nuts`."
+        )
+    weak = prepared.with_priors_as_bounds().model  # they keep the first search off the boundaries, and do no more
+    return Marginal(prepared, layout, exact_curvature=approximation.exact_curvature, priors_from=weak)
