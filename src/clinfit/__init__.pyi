@@ -5,6 +5,7 @@ from .inspection.function import inspect as inspect
 from .noncompartmental.function import nca as nca
 from .population.check.function import check as check
 from .population.check.function import compare as compare
+from .population.contrast.function import contrast as contrast
 from .population.dose.function import dose as dose
 from .population.exposure.function import exposure as exposure
 from .population.fit.function import fit as fit

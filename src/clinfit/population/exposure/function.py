@@ -4,11 +4,11 @@ from collections import Counter
 
 import polars as pl
 
-from clinfit.engine.inference.quantities import tails
 from clinfit.pages.page import Page, Section, Terminal
 from clinfit.pages.result import Result
 from clinfit.population.exposure.findings import ExposureAnalysis, ExposureFindings, Summaries
 from clinfit.population.exposure.options import ExposureOptions
+from clinfit.population.exposure.summaries import add_summaries
 from clinfit.population.fitted.scenarios import describe_values
 from clinfit.population.fitted.sources import as_fitted
 from clinfit.support.options import takes
@@ -53,24 +53,14 @@ class Exposure(Result):
         found = self._findings
         page = Page("Exposure", " ".join(self.doubts), "bad", terminal=Terminal(verdict_leads=True))
         typical = page.section("The typical subject").bullets(_conditions(found))
-        self._add_summaries(typical, found.typical)
+        add_summaries(typical, found.typical, found.level)
         if (compared := found.compare) and found.ratio:
             caption = f"Ratio of {compared.name} = {compared.test} to {compared.reference}"
-            self._add_summaries(typical, found.ratio, caption)
+            add_summaries(typical, found.ratio, found.level, caption)
         if found.subjects:
             self._add_subjects(page.section("Each subject"), len(found.subjects) if full else _SUBJECTS_SHOWN)
         page.sections[-1].bullets(found.notes)
         return page
-
-    def _add_summaries(self, section: Section, summaries: Summaries, caption: str = "") -> None:
-        columns = ["median", "mean", "sd"] if self._is_posterior else ["estimate", "se"]
-        header = ["", *columns, *(f"{100 * tail:.4g}%" for tail in tails(self._findings.level))]
-        rows, remarks = [], []
-        for name, summary in summaries.items():
-            rows.append([name, *(number(getattr(summary, column), 4) for column in (*columns, "lower", "upper"))])
-            share = summary.share_left_out
-            remarks.append(f"without the {share:.2%} of draws that have no value" if share else summary.reason or "")
-        section.table(header, rows, caption=caption, remarks=remarks)
 
     def _add_subjects(self, section: Section, most: int) -> None:
         subjects, regimens = self._findings.subjects, self._findings.subject_regimens

@@ -27,6 +27,14 @@ class Formulations:
     test: str
     reference: str
 
+    @classmethod
+    def of(cls, text: str) -> "Formulations":
+        name, _, values = text.partition("=")
+        parts = [part.strip() for part in (name, *values.split("/"))]
+        if len(parts) != 3 or not all(parts):
+            raise ClinfitError(f"compare takes COLUMN=TEST/REFERENCE, such as FORM=T/R; not `{text}`.")
+        return cls(*parts)
+
 
 @dataclass(frozen=True)
 class ExposureOptions(Options):
@@ -74,10 +82,4 @@ class ExposureOptions(Options):
 
     @property
     def formulations(self) -> Formulations | None:
-        if self.compare is None:
-            return None
-        name, _, values = self.compare.partition("=")
-        parts = [part.strip() for part in (name, *values.split("/"))]
-        if len(parts) != 3 or not all(parts):
-            raise ClinfitError(f"compare takes COLUMN=TEST/REFERENCE, such as FORM=T/R; not `{self.compare}`.")
-        return Formulations(*parts)
+        return None if self.compare is None else Formulations.of(self.compare)

@@ -1,12 +1,15 @@
 """A metric's draws as a centre and an interval, or as the reason for having none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from clinfit.engine.inference.quantities import tails
+from clinfit.pages.page import Section
 from clinfit.population.exposure.metrics import REASONS, Fault, MetricDraws
 from clinfit.support.documents import optional
+from clinfit.support.text import number
 
 MOST_LEFT_OUT = 0.01  # the share of draws that may have no value, beyond which an interval would mislead
 
@@ -74,3 +77,15 @@ def _statistics(draws: np.ndarray, level: float) -> list:
     mean, sd = draws.mean(axis=-1), draws.std(axis=-1, ddof=1)
     sd = np.where(sd < 1e-8 * np.abs(mean), 0, sd)  # the quadrature's own error
     return np.stack([mean, sd, *np.quantile(draws, [0.5, *tails(level)], axis=-1)], axis=-1).tolist()
+
+
+def add_summaries(section: Section, summaries: Mapping[str, MetricSummary], level: float, caption: str = "") -> None:
+    is_posterior = any(isinstance(summary, MetricPosterior) for summary in summaries.values())
+    columns = ["median", "mean", "sd"] if is_posterior else ["estimate", "se"]
+    header = ["", *columns, *(f"{100 * tail:.4g}%" for tail in tails(level))]
+    rows, remarks = [], []
+    for name, summary in summaries.items():
+        rows.append([name, *(number(getattr(summary, column), 4) for column in (*columns, "lower", "upper"))])
+        share = summary.share_left_out
+        remarks.append(f"without the {share:.2%} of draws that have no value" if share else summary.reason or "")
+    section.table(header, rows, caption=caption, remarks=remarks)

@@ -1,0 +1,1 @@
+"""The average effect of setting a column one way and not another."""

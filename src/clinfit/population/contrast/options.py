@@ -1,0 +1,22 @@
+"""The options of `contrast`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from clinfit.population.exposure.options import Curve, Settings, set_covariates
+from clinfit.population.fitted.options import SavedFit
+from clinfit.support.options import Option, Options, Threads, share
+
+
+@dataclass(frozen=True)
+class ContrastOptions(Options):
+    """The mean response over a fit's rows with a column at one value, against the same rows with it at another."""
+
+    fit: SavedFit
+    _: KW_ONLY
+    compare: Annotated[str, Option("COLUMN=TEST/REFERENCE, such as smoke=1/0. AMT sets every dose.")]
+    at: Annotated[Settings, set_covariates("on every row, on both sides")] = None
+    over: Annotated[str | None, Option("Average over the rows where this holds, such as `smoke == 1`.")] = None
+    response: Curve = None
+    level: Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)] = None
+    threads: Threads = None
