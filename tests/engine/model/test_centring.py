@@ -190,7 +190,5 @@ def test_a_line_that_is_spelt_out_gives_the_same_slope_wherever_its_column_lies(
     )
     spread = near.draws["slope"].std()
     assert far.converged
-    assert far.draws["slope"].mean() == pytest.approx(
-        near.draws["slope"].mean(), abs=0.25 * spread
-    )  # the priors differ
+    assert far.draws["slope"].mean() == pytest.approx(near.draws["slope"].mean(), abs=0.25 * spread)  # priors differ
     assert far.draws["slope"].std() == pytest.approx(spread, rel=0.1)

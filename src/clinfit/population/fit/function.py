@@ -22,7 +22,7 @@ from clinfit.support.options import declared, takes
 from clinfit.support.parallel import choose_seed
 from clinfit.support.stopwatch import Stopwatch
 
-_NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "report")
+_NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwise", "report")
 
 
 @takes(FitOptions)
@@ -67,6 +67,8 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
         note(" ".join(["The fit did not converge.", *result.doubts]))
     if options.out is not None:
         result.save(options.out)
+        if options.pointwise:  # afterwards, so that the fit is not lost if these are too many
+            result.save(options.out, pointwise=True)
     if options.report is not None:
         result.report(options.report, threads=options.threads)
     return result

@@ -34,6 +34,9 @@ class FitOptions(FitSettings, Reading):
     covariates: Covariates = "next"
     seed: Seed = None  # type: ignore[assignment]  # `fit` chooses one before a method sees these options
     out: Annotated[PathLike | None, Option("Save the fit to this netCDF file.", is_output=True)] = None
+    pointwise: Annotated[
+        bool, Option("Also save each observation's log-likelihood and predictive draws, for ArviZ.")
+    ] = False
     keep: Annotated[
         Names, Option("Columns to keep in the saved fit and the report beside the model's own, with commas; or all.")
     ] = None
@@ -45,6 +48,8 @@ class FitOptions(FitSettings, Reading):
             raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
         if self.evaluate and self.method == "nuts":  # the default, which has no objective
             object.__setattr__(self, "method", "ml")
+        if self.pointwise and (self.out is None or self.method != "nuts"):
+            raise ClinfitError("--pointwise adds to a saved posterior, so it needs --out and --method nuts.")
         refuse_misplaced(self.method, self)
         self._refuse_rival_intervals()
         if self.by and (self.out or self.bootstrap):

@@ -22,6 +22,7 @@ from clinfit.support.options import Names, takes
 if TYPE_CHECKING:
     from clinfit.population.check.plots.fit_plots import FitPlots
     from clinfit.population.check.result import Checks
+    from clinfit.population.contrast.function import AverageEffect
     from clinfit.population.dose.function import Dosing
     from clinfit.population.exposure.function import Exposure
     from clinfit.tables import Data
@@ -61,6 +62,16 @@ class Fit(Result):
         model = self.fitted.model
         effects = {effect.name: self.fitted.effects[..., where].copy() for effect, where in model.effect_slices.items()}
         return quantities(model, self.fitted.parameters) | effects
+
+    def draws_frame(self, *, effects: bool = False) -> pl.DataFrame:
+        """One row a draw, after its `.chain` and `.draw`. With `effects`, a column for each level's effects too."""
+        chain, draw = np.indices(self.fitted.parameters.shape[:2]).reshape(2, -1)
+        columns = {name: draws.ravel() for name, draws in self.draws.items() if draws.ndim == 2}
+        for grouping in self.fitted.model.groupings if effects else []:
+            for effect in grouping.effects:
+                names = [f"{effect.name}[{level}]" for level in grouping.factor.levels]
+                columns |= dict(zip(names, self.draws[effect.name].reshape(len(chain), -1).T, strict=True))
+        return pl.DataFrame({".chain": chain, ".draw": draw} | columns)
 
     def summary(self, level: float | None = None) -> pl.DataFrame:
         """One row a parameter."""
@@ -116,18 +127,30 @@ class Fit(Result):
 
         return dose(self, *patient, **options)
 
+    def contrast(self, compare: str, **options: Any) -> "AverageEffect":
+        """The average effect of a column under this fit, with the options of `clinfit.contrast`."""
+        from clinfit.population.contrast.function import contrast
+
+        return contrast(self, compare=compare, **options)
+
     def at_level(self, level: float | None) -> "Fit":
         """The same fit with intervals of another width."""
         return self if level is None or level == self.fitted.level else Fit(self.fitted.at_level(level))
 
-    def save(self, path: PathLike, *, keep: Names = None) -> None:
+    def save(self, path: PathLike, *, keep: Names = None, pointwise: bool = False) -> None:
         """Write one netCDF file, which `clinfit.load` and ArviZ open.
 
         It holds the columns that the model uses, and those that `keep` names: by default, as was given to `fit`.
+        With `pointwise`, it holds each observation's log-likelihood and predictive draws too.
         """
         from clinfit.population.fitted.storage import save
 
-        save(self.fitted, path, keep)
+        by_observation = []
+        if pointwise:
+            from clinfit.population.check.pointwise_draws import pointwise_draws
+
+            by_observation = pointwise_draws(self.fitted)
+        save(self.fitted, path, keep, by_observation)
 
     def _document(self) -> dict[str, Any]:
         return self.fitted.document()

@@ -6,8 +6,8 @@ sampler's own; `clinfit` has the kept columns and a point fit's optimum; the roo
 
 import io
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
 import h5netcdf
 import h5py
@@ -35,6 +35,17 @@ FORMAT_VERSION = 2
 _DIMENSIONS = ("chain", "draw")
 
 
+@dataclass(frozen=True)
+class ObservationDraws:
+    """One response's observations, and their values by chain and draw, as ArviZ's groups name them."""
+
+    name: str
+    rows: np.ndarray
+    observed_data: np.ndarray
+    log_likelihood: np.ndarray
+    posterior_predictive: np.ndarray
+
+
 def _stored_name(name: str) -> str:
     """netCDF forbids `/` in a name, and a variable named like a dimension would be taken for its labels."""
     return f"{name}_" if name in _DIMENSIONS else name.replace("/", "÷")
@@ -45,11 +56,13 @@ def _checksum(attributes: Mapping[str, str]) -> str:
     return checksum(attributes["model"] + attributes["clinfit"])
 
 
-def save(result: Fitted, path: PathLike, keep: Names = None) -> None:
+def save(result: Fitted, path: PathLike, keep: Names = None, by_observation: Sequence[ObservationDraws] = ()) -> None:
     # HDF5 does not survive a failed write cleanly, so the file is built in memory.
     content = io.BytesIO()
     with h5netcdf.File(content, "w") as file:
         _write(file, with_kept_columns(result, keep))
+        if by_observation:
+            _write_observations(file, result, by_observation)
     with atomic_write(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 
@@ -96,6 +109,17 @@ def _write(file: h5netcdf.File, result: Fitted) -> None:
         if values.size:
             own.dimensions.update(dimensions)
             _put(own, name, tuple(dimensions), values)
+
+
+def _write_observations(file: h5netcdf.File, result: Fitted, responses: Sequence[ObservationDraws]) -> None:
+    groups = {name: _draws_group(file, name, result) for name in ("log_likelihood", "posterior_predictive")}
+    for kind, group in (groups | {"observed_data": file.create_group("observed_data")}).items():
+        for response in responses:
+            name, values = _stored_name(response.name), getattr(response, kind)
+            dimension = f"row({name})"
+            group.dimensions[dimension] = len(response.rows)
+            group.create_variable(dimension, (dimension,), data=response.rows)
+            _put(group, name, (*_DIMENSIONS, dimension)[-values.ndim :], values)
 
 
 def _draws_group(file: h5netcdf.File, name: str, result: Fitted) -> h5netcdf.Group:

@@ -1,0 +1,35 @@
+"""Each observation's log-likelihood and predictive draws, for other programs to read."""
+
+import numpy as np
+
+from clinfit.population.check.loo import log_likelihoods
+from clinfit.population.check.measurements import Measurements, log_jacobians
+from clinfit.population.check.residuals import Replicates
+from clinfit.population.fitted.curves import Draws
+from clinfit.population.fitted.fitted import Fitted
+from clinfit.population.fitted.parts import whole
+from clinfit.population.fitted.storage import ObservationDraws
+from clinfit.support.errors import ClinfitError
+
+MOST_VALUES = 100_000_000  # draws times observations
+
+
+def pointwise_draws(fitted: Fitted) -> list[ObservationDraws]:
+    """Both are given the fitted effects. Densities are of the response's column, however it is transformed."""
+    if not fitted.is_posterior:
+        raise ClinfitError("Pointwise draws need a posterior, and this is a point fit. Fit with --method nuts.")
+    data, shape = Measurements.of(fitted.prepared), fitted.parameters.shape[:2]
+    if (size := shape[0] * shape[1] * len(data.cells)) > MOST_VALUES:
+        raise ClinfitError(
+            f"Draws times observations are {size:,} here, and a file holds at most {MOST_VALUES:,}. "
+            "`check` gives leave-one-out without them."
+        )
+    draws = Draws(fitted, np.arange(shape[0] * shape[1]), np.arange(fitted.model.effect_count))
+    densities = log_likelihoods(whole(fitted.model), data.cells, draws, None) + log_jacobians(fitted.prepared, data)
+    simulated = np.concatenate(list(Replicates(data, draws, fitted.seed, None).by_replicate()))
+    found = []
+    for number, label in enumerate(data.labels):
+        own = data.cells.response == number
+        by_draw = (values[:, own].reshape(*shape, -1) for values in (densities, simulated))
+        found.append(ObservationDraws(label, data.cells.row[own], data.value[own], *by_draw))
+    return found
