@@ -24,15 +24,33 @@ Switches = dict[int, Node]
 
 
 @dataclass(frozen=True)
+class Interval:
+    """The time from the event before to the current one, within which a hazard needs the amounts."""
+
+    reader: Reader  # at the record whose covariates hold over it
+    dynamics: Dynamics
+    state: Vector  # at its start
+    infusions: Vector
+    start: Node
+    length: Node  # 0 where the event restarts the system
+
+
+@dataclass(frozen=True)
 class Scan:
     reader: Reader  # at the current event
     state: dict[Node, Node]  # the time and each amount, just before the event's own dose
     fault: Node  # NaN after a failed solve or an impossible parameter, else 0
+    interval: Interval
 
 
-def scan_events(events: Events, lanes: Lanes, bind: Bind, parent: Loop, observed: Sequence[Node]) -> Scan:
-    """`observed` lists the states that responses read, which a solver keeps accurate to lower levels."""
-    reader = _in_true_order(events, lanes, bind, parent)
+def scan_events(
+    events: Events, lanes: Lanes, bind: Bind, parent: Loop, observed: Sequence[Node], beside: Reader | None = None
+) -> Scan:
+    """`observed` lists the states that responses read, which a solver keeps accurate to lower levels.
+
+    With `beside`, the scan shares the loop, and so the order of events, of the scan that has this reader.
+    """
+    reader = beside or _in_true_order(events, lanes, bind, parent)
     loop, system = reader.loop, events.system
 
     def field(name: str) -> Node:
@@ -57,14 +75,16 @@ def scan_events(events: Events, lanes: Lanes, bind: Bind, parent: Loop, observed
         values = bind([system.initial.get(name, ZERO) for name in system.compartments], source)
         return over_interval.state_of(over_interval.at_time(values, when))
 
-    over_interval, at_record = dynamics_at(_covariate_rows(events, reader), was_on), dynamics_at(reader, is_on)
+    covariates = _covariate_rows(events, reader)
+    over_interval, at_record = dynamics_at(covariates, was_on), dynamics_at(reader, is_on)
     first_time = lanes.of_subject(np.minimum(events.column("record_time")[lanes.first_item], 0))
     before = [loop.carry(value) for value in initial_at(lanes.at_turn(lanes.blocks, ZERO), first_time)]
     running = [ZERO if into * dose.rate is ZERO else loop.carry(0) for into in dose.into]
     now = loop.carry(first_time)
     loop.update(now, select(happens, time, now))
 
-    state = over_interval.advance(before, running, now, select(happens & ~restarts, time - now, 0), loop)
+    interval = Interval(covariates, over_interval, before, running, now, select(happens & ~restarts, time - now, 0))
+    state = over_interval.advance(before, running, now, interval.length, loop)
     state, initial = _where_on(was_on, state), initial_at(reader, time)
     state, infusions = chosen(restarts, initial, state), chosen(restarts, [ZERO] * len(running), running)
     if steady is not ZERO:
@@ -84,7 +104,7 @@ def scan_events(events: Events, lanes: Lanes, bind: Bind, parent: Loop, observed
     amounts = dict(zip(map(amount_in, system.compartments), over_interval.amounts(state), strict=True))
     parameter_fault = fault_if_negative(bind(list(system.pk.values()), reader))
     fault = _dose_fault(events, dose, field, loop) + parameter_fault + over_interval.fault(state)
-    return Scan(reader, {TIME: time, **amounts}, fault)
+    return Scan(reader, {TIME: time, **amounts}, fault, interval)
 
 
 def _switched(
