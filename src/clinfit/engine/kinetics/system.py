@@ -7,7 +7,7 @@ from clinfit.graph import ZERO, Node, symbol, symbols_in
 
 TIME = symbol("time", "t")
 DOSE_STATEMENTS = ("f", "lag", "dur", "rate")
-PK_ARGUMENTS = ("cl", "v", "ka", "q", "vp", "q2", "vp2", "vmax", "km")
+PK_ARGUMENTS = ("cl", "v", "ka", "q", "vp", "q2", "vp2", "vmax", "km", "mtt", "n")
 DEFAULT_TOLERANCE = 1e-6
 
 _PERIPHERALS = {"peripheral": ("q", "vp"), "peripheral2": ("q2", "vp2")}
@@ -53,6 +53,10 @@ class System:
     carry_forward: bool = False  # whether an interval takes its covariates from the row that begins it
     has_relative_noise: bool = False  # then the smallest level weighs as much as the peak
     leaps: bool = False  # whether an ODE is extrapolated to its steady state, which is quick but roughens gradients
+    carried: dict[Node, Node] = field(default_factory=dict)  # each `previous(...)`, and what a row hands on to it
+    starts_off: tuple[str, ...] = ()  # the compartments that stay empty until a record turns them on
+    dose_into: str | None = None  # where a dose with no CMT goes, if not into the first compartment
+    follows_nonmem: bool = False  # in when it starts, and in which row a late dose takes its values from
 
     @property
     def compartments(self) -> list[str]:
@@ -68,7 +72,8 @@ class System:
 
     @property
     def nodes(self) -> list[Node]:
-        return [*self.pk.values(), *self.own_slopes.values(), *self.initial.values(), *self.dosing.values()]
+        parts = (self.pk, self.own_slopes, self.initial, self.dosing, self.carried)
+        return [node for part in parts for node in part.values()]
 
     def running_totals(self, observed: Sequence[Node]) -> list[str]:
         """The states that only add something up, such as an area: no response and no other kind of state reads them."""
@@ -91,4 +96,5 @@ class System:
             own_slopes={name: next(nodes) for name in self.own_slopes},
             initial={name: next(nodes) for name in self.initial},
             dosing={key: next(nodes) for key in self.dosing},
+            carried={leaf: next(nodes) for leaf in self.carried},
         )
