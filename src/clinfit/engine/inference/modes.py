@@ -8,6 +8,7 @@ import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.marginal import Climber, Marginal
+from clinfit.engine.inference.pilot import Pilot
 from clinfit.engine.inference.scan.landmarks import aliases_in
 from clinfit.engine.inference.scan.placements import Best, Placed, scan
 from clinfit.engine.inference.settings import FitSettings
@@ -55,7 +56,9 @@ def find_modes(marginal: Marginal, settings: FitSettings, may_go_on: bool = True
 
     With `may_go_on`, and no number of starts given, starts are made for as long as new modes turn up.
     """
-    search, count = _Search(marginal, settings), settings.starts or default_starts(marginal)
+    count = settings.starts or default_starts(marginal)
+    pilot = Pilot.of(marginal) if settings.starts is None else None
+    search = _Search(marginal, settings) if pilot is None else _PilotedSearch(marginal, settings, pilot)
     search.scatter(count)
     if not search.tops:
         raise no_start_error(marginal.prepared)
@@ -65,15 +68,13 @@ def find_modes(marginal: Marginal, settings: FitSettings, may_go_on: bool = True
             search.go_on(count)
         if not settings.prior_only:
             scan(marginal.prepared, search.best(), search.from_placed, np.array([is_in_doubt]))
-        twins = twin_starts(marginal.population, search.tops[0].point)
-        search.run([partial(search.holding, *start) for start in twins])
-    highest, *others = search.tops
-    worthy = [mode for mode in others if mode.is_top and mode.height > highest.height - _TOO_LIGHT]
-    return _without_aliases(_distinct([highest, *worthy]), marginal.prepared)
+        search.try_twins(search.tops[0].point)
+    return _without_aliases(search.hills(), marginal.prepared)
 
 
 class _Search:
-    def __init__(self, marginal: Marginal, settings: FitSettings) -> None:
+    def __init__(self, marginal: Marginal, settings: FitSettings, pilot: Pilot | None = None) -> None:
+        self.pilot = pilot
         self.marginal, self.threads, self.rng = marginal, settings.threads, np.random.default_rng([settings.seed, 0])
         self.signals = np.zeros(2, dtype=np.int64)
         self.tops: list[Mode] = []  # highest first
@@ -92,6 +93,20 @@ class _Search:
             self.run([jobs.pop(0)])
         self.run(jobs)
 
+    def try_twins(self, point: np.ndarray) -> None:
+        self.run([partial(self.holding, *start) for start in twin_starts(self.marginal.population, point)])
+
+    def hills(self) -> list[Mode]:
+        """The distinct modes worth weighing. Each takes over the starts of the lower ends on its hill."""
+        highest, *others = self.tops
+        hills: list[Mode] = []
+        for end in [highest, *(mode for mode in others if mode.is_top and mode.height > highest.height - _TOO_LIGHT)]:
+            if (same := next((hill for hill in hills if _is_same_hill(hill, end)), None)) is None:
+                hills.append(_with_curvature(end))
+            else:
+                same.starts, end.starts = same.starts + end.starts, 0
+        return hills
+
     def go_on(self, count: int) -> None:
         """Scatter more starts until a round brings no new rival, and the highest mode has been reached twice."""
         known = 1
@@ -103,7 +118,7 @@ class _Search:
             self.scatter(count)
 
     def _levels(self) -> list[list[Mode]]:
-        """The ends by height, highest first. Twins of the highest count as its equals."""
+        """The ends by height, highest first. Those beside the highest, and its twins, count as its equals."""
         highest, *others = self.tops
         levels = [[highest]]
         for mode in others:
@@ -112,14 +127,15 @@ class _Search:
             else:
                 levels.append([mode])
         for level in levels[1:]:
-            is_near = level[0].height > highest.height - _TOO_LIGHT
-            if is_near and are_twins(self.marginal.prepared, highest.values, level[0].values):
+            end, loss = level[0], highest.height - level[0].height
+            is_beside = loss < _RIVAL and _is_close(_with_curvature(highest), end)
+            if is_beside or (loss < _TOO_LIGHT and are_twins(self.marginal.prepared, highest.values, end.values)):
                 levels[0] += level
                 levels.remove(level)
         return levels
 
     def witnesses(self) -> int:
-        return len(self._levels()[0])
+        return sum(mode.starts for mode in self._levels()[0])
 
     def _rivals(self) -> int:
         return sum(level[0].height > self.tops[0].height - _RIVAL for level in self._levels())
@@ -138,6 +154,8 @@ class _Search:
 
     def _climber(self) -> Climber:
         climber = Climber(self.marginal)
+        if self.pilot is not None:
+            self.pilot.restrict(climber)
         if self.tops:
             climber.arrays["shared_reference"][:] = self.tops[0].climber.arrays["shared_reference"]
         return climber
@@ -156,20 +174,50 @@ class _Search:
         return Mode(*climber.climb(climber.climb(point, self.signals, held)[0], self.signals), climber, starts)
 
 
+class _PilotedSearch(_Search):
+    """Starts climb on a pilot's subjects, and each hill that they find there is climbed once on all."""
+
+    def __init__(self, marginal: Marginal, settings: FitSettings, pilot: Pilot) -> None:
+        super().__init__(marginal, settings)
+        self.on_pilot = _Search(marginal, settings, pilot)
+        self.followed: dict[Mode, Mode] = {}  # from a hill of the pilot's to the end of its climb on all
+
+    def scatter(self, count: int) -> None:
+        self.on_pilot.scatter(count)
+        if not (self.on_pilot.tops and self._follow_up()):
+            super().scatter(count)
+
+    def try_twins(self, point: np.ndarray) -> None:
+        self.on_pilot.try_twins(point)
+        if not (self.on_pilot.tops and self._follow_up()):
+            super().try_twins(point)
+
+    def _follow_up(self) -> bool:
+        """Whether the other subjects allow every hill of the pilot's."""
+        new = []
+        for hill in self.on_pilot.hills():
+            if (known := next((end for old, end in self.followed.items() if _is_close(old, hill)), None)) is None:
+                new.append(hill)
+            else:
+                known.starts, hill.starts = known.starts + hill.starts, 0
+        self.run([partial(self._from_hill, hill) for hill in new])
+        return all(np.isfinite(self.followed[hill].height) for hill in new)
+
+    def _from_hill(self, hill: Mode) -> Mode:
+        end = self.followed[hill] = self.from_any(hill.point[None])
+        end.starts, hill.starts = hill.starts, 0
+        return end
+
+
 def _dense_count(marginal: Marginal) -> int:
     coordinates = marginal.coordinates
     return coordinates.outer if coordinates.outer <= _MOST_DENSE else coordinates.population
 
 
-def _distinct(candidates: list[Mode]) -> list[Mode]:
-    modes: list[Mode] = []
-    for candidate in candidates:
-        if (same := next((mode for mode in modes if _is_same_hill(mode, candidate)), None)) is not None:
-            same.starts += candidate.starts
-        else:
-            candidate.curvature = candidate.climber.curvature(candidate.point, _dense_count(candidate.climber.marginal))
-            modes.append(candidate)
-    return modes
+def _with_curvature(mode: Mode) -> Mode:
+    if not mode.curvature.size:
+        mode.curvature = mode.climber.curvature(mode.point, _dense_count(mode.climber.marginal))
+    return mode
 
 
 def _without_aliases(modes: list[Mode], prepared: PreparedModel) -> list[Mode]:
@@ -185,10 +233,15 @@ def _without_aliases(modes: list[Mode], prepared: PreparedModel) -> list[Mode]:
     return kept
 
 
+def _is_close(mode: Mode, lower: Mode) -> bool:
+    """Whether the two are within a few standard deviations."""
+    gap = (lower.point - mode.point)[: len(mode.curvature)]
+    return bool(gap @ mode.curvature @ gap < 4 + len(gap) + 3 * max(mode.height - lower.height, 0))
+
+
 def _is_same_hill(mode: Mode, lower: Mode) -> bool:
-    """Whether the two are within a few standard deviations, or have no valley between them."""
-    gap = lower.point - mode.point
-    near = gap[: len(mode.curvature)]
-    if near @ mode.curvature @ near < 4 + len(near) + 3 * (mode.height - lower.height):
+    """Whether the two are close, or have no valley between them."""
+    if _is_close(mode, lower):
         return True
+    gap = lower.point - mode.point
     return all(mode.climber.height(mode.point + share * gap) > lower.height - 0.5 for share in _BETWEEN)

@@ -20,7 +20,8 @@ from clinfit.tables.roles import is_name_for
 _ALIKE = 0.3  # curves further apart than this share of their size are not worth moving
 _EXACT = 1e-7
 _SOLVER_ERROR = 30  # times an ODE's tolerance
-_PROBE = 1e-5
+_PROBE = 1e-6
+_UNSEEN = 1e-11  # a squared slope, as a share of the largest
 _MOST_STEPS = 25
 _BETWEEN = 0.382  # no simple fraction, which could fall on another whole turn of a phase
 _NEAR_IMAGE = 0.5  # of the distance between the two solutions
@@ -65,19 +66,30 @@ def _misfit(prepared: PreparedModel, population: Population, curves: Pointwise, 
 
 def _exact_image(misfit: Misfit, point: np.ndarray, exact: float) -> tuple[np.ndarray, np.ndarray] | None:
     """By Gauss and Newton's steps, a point nearby with no misfit, and which coordinates the curves depend on."""
-    most = _ALIKE
+    [residuals] = misfit(point[None])
+    if not (size := np.linalg.norm(residuals)) < _ALIKE:
+        return None
+    directions = np.eye(len(point))
+    slopes = (misfit(point + _PROBE * directions) - residuals) / _PROBE
+    matters = slopes.any(axis=1)
     for _ in range(_MOST_STEPS):
-        probes, [residuals] = _PROBE * np.eye(len(point)), misfit(point[None])
-        slopes, size = (misfit(point + probes) - misfit(point - probes)).T / (2 * _PROBE), np.linalg.norm(residuals)
-        if not (size < most and np.isfinite(slopes).all()):
+        if not np.isfinite(slopes).all():
             return None
         if size <= exact:
-            return point, slopes.any(axis=0)
-        # Damped, since a covariate held at one value cannot tell its slope from the intercept.
-        step = np.linalg.lstsq(slopes.T @ slopes + size**2 * np.eye(len(point)), -slopes.T @ residuals, rcond=None)[0]
-        trials = point + np.outer(0.5 ** np.arange(5), step / max(np.abs(step).max(), 1))
-        sizes = np.nan_to_num(np.linalg.norm(misfit(trials), axis=1), nan=np.inf)
-        point, most = trials[sizes.argmin()], 0.99 * float(size)
+            return point, matters
+        # A covariate held at one value cannot tell its slope from the intercept, so few directions need probing.
+        weights, vectors = np.linalg.eigh(slopes @ slopes.T)
+        is_seen = weights > _UNSEEN * weights.max()
+        directions, pulls = vectors.T[is_seen] @ directions, vectors.T[is_seen] @ (slopes @ residuals)
+        step = -(pulls / (weights[is_seen] + size**2)) @ directions
+        for share in 0.5 ** np.arange(5):
+            trial = point + share * step / max(np.abs(step).max(), 1)
+            if np.linalg.norm(residuals := misfit(trial[None])[0]) < 0.99 * size:
+                break
+        else:
+            return None
+        point, size = trial, np.linalg.norm(residuals)
+        slopes = (misfit(point + _PROBE * directions) - residuals) / _PROBE
     return None
 
 

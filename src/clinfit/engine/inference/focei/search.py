@@ -10,20 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.focei.objective import Maximum, Objective
 from clinfit.engine.inference.focei.scores import exact_scores_pay
-from clinfit.engine.inference.marginal import Climber, Marginal
+from clinfit.engine.inference.marginal import Climber
 from clinfit.engine.inference.modes import Mode, default_starts
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.starts import scattered_starts
 from clinfit.engine.inference.twins import AS_GOOD, are_twins, choose_twin, twin_starts
 from clinfit.engine.model.parameters import Role
-from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import run_all
-
-MOST_EFFECTS = 40  # of one subject, over all its occasions
 
 # Heights are in log-likelihood.
 _WORTH_FINISHING = 15.0  # below the highest mode
@@ -41,28 +37,6 @@ _WIDER, _FAR_WIDER = 0.5, 1.3  # than the widest sd, in its log
 _PROMISING = 1.0  # below the last of the leaders
 _CLIMBS_IN_DOUBT = 12
 _QUICK_CLIMBS = 4  # a climb is quick if so many take less time than compiling does
-
-
-def needs_laplace(prepared: PreparedModel) -> bool:
-    laws = [response.law for response in prepared.model.responses]
-    return bool(prepared.observations.censored) or any(
-        not law.distribution.is_gaussian or law.is_truncated for law in laws
-    )
-
-
-def compile_focei(prepared: PreparedModel) -> Marginal:
-    if not prepared.model.groupings:
-        raise ClinfitError(
-            "FOCEI is for models with group effects, and this one has none. Use `--method least-squares`."
-        )
-    layout = Layout(prepared.model, prepared.likelihood.known, MOST_EFFECTS)
-    if layout.shared:
-        raise ClinfitError(
-            f"FOCEI needs effects that each belong to one subject, at most {MOST_EFFECTS} a subject. Those of "
-            f"`{next(iter(layout.shared)).name}` cross subjects or are too many. Use `--method nuts`."
-        )
-    weak = prepared.with_priors_as_bounds().model  # they keep the first search off the boundaries, and do no more
-    return Marginal(prepared, layout, exact_curvature=needs_laplace(prepared), priors_from=weak)
 
 
 class Maxima(NamedTuple):
