@@ -48,6 +48,10 @@ def design_terms(terms: Terms, scope: Scope, coding: Coding) -> list[DesignTerm]
     """The columns of each term, without the intercept. A training scope fills `coding`; any other follows it."""
     variables = {expr.label: expr for term in terms.terms for expr in term}
     coded = {label: _variable(expr, scope, coding) for label, expr in variables.items()}
+    for nesting in terms.nestings if scope.training else []:
+        if not any(coded[side.bare().label].is_factor for side in nesting.args if side.bare().label in coded):
+            ratio = nesting.span.text
+            scope.notes.append(f"Among terms, `{ratio}` nests, as in R. For a ratio, write `I({ratio})`.")
     present = {term_key(term) for term in terms.terms}
     if terms.intercept:
         present.add(frozenset())

@@ -8,6 +8,7 @@ import numpy as np
 
 from clinfit.graph import Node, as_node, evaluate, symbol, symbols_in
 from clinfit.graph.functions import MODEL_FUNCTIONS, add_up, equal, power
+from clinfit.language.other_tools import spelling_here
 from clinfit.language.parser import parse_expression
 from clinfit.language.syntax import Expr
 from clinfit.support.errors import ClinfitError, did_you_mean
@@ -116,7 +117,7 @@ class Scope:
 
     def call(self, expr: Expr) -> Node:
         if expr.text not in MODEL_FUNCTIONS:
-            advice = " Write `log`." if expr.text == "ln" else did_you_mean(expr.text, MODEL_FUNCTIONS)
+            advice = spelling_here(expr.text) or did_you_mean(expr.text, MODEL_FUNCTIONS)
             raise expr.error(f"`{expr.text}` is not a function that an expression can use.{advice}")
         build, fewest, most = MODEL_FUNCTIONS[expr.text]
         args, _ = expr.arguments()

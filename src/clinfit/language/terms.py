@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from clinfit.language.syntax import Expr
+from clinfit.support.errors import ClinfitError
 
 MAX_TERMS = 1000
+TERM_FUNCTIONS = ("factor", "rcs", "offset", "I")
 
 Term = tuple[Expr, ...]  # the variables that an interaction multiplies
 
@@ -16,6 +18,7 @@ class Terms:
     terms: list[Term] = field(default_factory=list)
     offsets: list[Expr] = field(default_factory=list)
     groups: list["GroupTerm"] = field(default_factory=list)
+    nestings: list[Expr] = field(default_factory=list)  # each `a/b`, which could have been meant as a ratio
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,15 @@ def expand_terms(expr: Expr) -> Terms:
         return Terms(groups[0].effects.intercept, groups[0].effects.terms, [], groups)
     expanded = Terms()
     _add(expr, expanded)
+    expanded.nestings = _nestings(expr)
     expanded.terms = sorted(_distinct(expanded.terms), key=len)
     return expanded
+
+
+def _nestings(expr: Expr) -> list[Expr]:
+    if expr.kind in ("call", "|", "||"):
+        return []
+    return [expr] if expr.kind == "/" else [found for arg in expr.args for found in _nestings(arg)]
 
 
 def term_key(term: Term) -> frozenset[str]:
@@ -63,6 +73,9 @@ def _add(expr: Expr, expanded: Terms) -> None:
         if expr.kind == "-":
             _add(expr.args[0], expanded)
         expanded.intercept = False
+    elif expr.kind == "-":
+        _add(expr.args[0], expanded)
+        expanded.terms = _without(expanded.terms, expr, expr)
     elif expr.bare().kind in ("|", "||"):
         expanded.groups += _group_terms(expr.bare())
     elif expr.is_call("offset"):
@@ -81,14 +94,40 @@ def _products(expr: Expr, whole: Expr) -> list[Term]:
         return [(expr,)]
     if expr.kind in ("brackets", "+"):
         return [term for arg in expr.args for term in _products(arg, whole)]
-    if expr.kind in (":", "*"):
+    if expr.kind in (":", "*", "/"):
         left, right = (_products(arg, whole) for arg in expr.args)
-        if len(left) * len(right) > MAX_TERMS:
-            raise whole.error(f"A linear predictor is limited to {MAX_TERMS:,} terms.")
-        crossed = [a + b for a, b in product(left, right)]
-        return _distinct(crossed if expr.kind == ":" else left + right + crossed)
+        if expr.kind == "/":
+            return _distinct(left + _crossed([sum(left, ())], right, whole))
+        crossed = _crossed(left, right, whole)
+        return crossed if expr.kind == ":" else _distinct(left + right + crossed)
+    if expr.kind == "-":
+        return _without(_products(expr.args[0], whole), expr, whole)
+    if expr.kind == "^" and expr.args[1].kind == "number" and expr.args[1].text.isdigit():
+        terms = base = _distinct(_products(expr.args[0], whole))
+        if len(base) > 1 and (order := int(expr.args[1].text)):  # R would read `age^2` as `age`
+            for _ in range(min(order, len(base)) - 1):
+                terms = _crossed(base, terms, whole)
+            return terms
+    raise _arithmetic(whole)
+
+
+def _crossed(left: list[Term], right: list[Term], whole: Expr) -> list[Term]:
+    if len(left) * len(right) > 10 * MAX_TERMS:
+        raise whole.error(f"A linear predictor is limited to {MAX_TERMS:,} terms.")
+    return _distinct([a + b for a, b in product(left, right)])
+
+
+def _without(terms: list[Term], difference: Expr, whole: Expr) -> list[Term]:
+    """To take away a term that is not there is a subtraction, which R would ignore."""
+    removed = set(map(term_key, _products(difference.args[1], whole)))
+    if removed.isdisjoint(map(term_key, terms)):
+        raise _arithmetic(whole)
+    return [term for term in terms if term_key(term) not in removed]
+
+
+def _arithmetic(whole: Expr) -> ClinfitError:
     text = whole.bare().span.text
-    raise whole.error(
+    return whole.error(
         f"Arithmetic has no meaning among terms. Write `I({text})` to estimate a slope for it, "
         f"or `offset({text})` to add it as it is."
     )

@@ -61,7 +61,6 @@ def test_a_scale_is_a_column_only_under_its_exact_spelling():
 @pytest.mark.parametrize(
     ("model", "says"),
     [
-        ("conc ~ 1 + Time", "`conc ~ mu`, and then `mu ~ 1 + Time`"),
         ("conc ~ mu\nmu ~ 1\nsigma ~ Time", "log(sigma) ~ Time"),
         (CURVE + "log(A) + k ~ 1\nprior A ~ normal(log(5), 0.5)", "lognormal(log(5), 0.5)"),
         (CURVE + "log(A) + k ~ 1\nprior log(A) ~ normal(1, 0.5)", "natural scale"),

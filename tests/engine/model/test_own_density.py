@@ -57,8 +57,8 @@ def test_a_probit_regression_is_at_the_likelihoods_maximum():
     data = grouped()
     x, sign = data["x"].to_numpy(), 2 * data["event"].to_numpy() - 1
     best = optimize.minimize(lambda b: -stats.norm.logcdf(sign * (b[0] + b[1] * x)).sum(), [0, 0]).x
-    fit = clinfit.fit("event ~ bernoulli(Phi(p))\np ~ x", data, method="ml", seed=1)
-    assert estimates(fit) == pytest.approx({"p": best[0], "p[x]": best[1]}, abs=1e-4)
+    fit = clinfit.fit("event ~ bernoulli(p)\nprobit(p) ~ x", data, method="ml", seed=1)
+    assert estimates(fit) == pytest.approx({"p": special.ndtr(best[0]), "p[x]": best[1]}, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,7 @@ def test_a_probit_regression_is_at_the_likelihoods_maximum():
         ("exp(y) ~ log_density(-(y - mu)^2)", "Name the column alone"),
         ("y ~ log_density(-(y - mu)^2, lower=0)", "cannot be truncated"),
         ("y ~ log_density(-(y - mu)^2)\ncensor y below x > 1", "has no tails"),
+        ("y ~ mu\nprior mu ~ log_density(-mu^2)", "cannot be a prior"),
     ],
 )
 def test_what_a_density_alone_cannot_do_is_refused(line, reason):

@@ -50,6 +50,7 @@ class ResponseTerm:
             data("low", observed.low),
             data("high", observed.high),
         )
+        self.weight = data("weight", observed.weight)
         self._parts: tuple[RowPass, _Parts] | None = None  # of the latest pass
 
     def is_used(self, rows: RowPass) -> Node:
@@ -89,7 +90,7 @@ class ResponseTerm:
             exact = select(y > law.upper, -math.inf, exact)
         exact = parts.values([exact])[0] if parts.expanded is None else parts.expanded.log_density(*parts.values([y]))
         density = select(parts.is_censored, parts.log_interval, exact)
-        return parts.lift(density - law.mapped(parts.values).log_mass() + rows.fault)
+        return parts.lift(parts.values([self.weight])[0] * (density - law.mapped(parts.values).log_mass()) + rows.fault)
 
     def squared_residual(self, rows: RowPass) -> Node | None:
         """The square of the standardised residual: 0 where censored, and None unless the response is Gaussian."""
@@ -97,13 +98,13 @@ class ResponseTerm:
         if not distribution.is_gaussian:
             return None
         mean, sd = distribution.args
-        [squared] = parts.values([(((log(y) if distribution.is_logged else y) - mean) / sd) ** 2])
+        [squared] = parts.values([self.weight * (((log(y) if distribution.is_logged else y) - mean) / sd) ** 2])
         return parts.lift(select(parts.is_censored, 0, squared + rows.fault))
 
     def information(self, rows: RowPass) -> Information:
         """A censored row counts in full where the curve makes it unlikely, and for nothing where it is certain."""
         parts = self._within(rows)
-        share = select(parts.is_censored, -expm1(parts.log_interval), 1)
+        share = parts.values([self.weight])[0] * select(parts.is_censored, -expm1(parts.log_interval), 1)
         pairs = [parts.values([node, as_node(weight)]) for node, weight in self.law.distribution.information()]
         if parts.expanded is not None:
             pairs = [[parts.expanded.args[0], 1 / parts.expanded.args[1] ** 2]]

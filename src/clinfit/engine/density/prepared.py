@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.likelihood import Likelihood
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.binding import ModelOptions, bind, refuse_plain_regression
+from clinfit.engine.model.binding import ModelOptions, bind
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.defaults import DefaultPriors, choose_default_priors, with_default_priors
 from clinfit.engine.model.dosing import check_dosing
@@ -19,6 +19,7 @@ from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import Observations, check_complete, check_support, observe
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
+from clinfit.engine.model.regressions import refuse_known_means
 from clinfit.language import Coding, data_values
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
@@ -115,7 +116,7 @@ def _filled(table: Table, names: list[str]) -> Table:
 
 def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | None = None) -> PreparedModel:
     model = bind_table(text, table, options, coding)
-    refuse_plain_regression(model)
+    refuse_known_means(model)
     is_new = coding is None and table.saved_format is None
     if is_new:
         refuse_strange_codes(model)

@@ -16,13 +16,14 @@ from clinfit.engine.model.parameters import Grouping, Parameter, Predictor, Role
 from clinfit.engine.model.places import classified_parameters
 from clinfit.engine.model.population import check_fixed_correlations
 from clinfit.engine.model.predictors import MAX_PARAMETERS, PredictorBuilder, without_zero_sds
+from clinfit.engine.model.regressions import with_regression
 from clinfit.engine.model.responses import IMPLIED_SCALE, response_of
 from clinfit.engine.model.scope import ModelScope, uses_coefficient
 from clinfit.engine.model.settings import Directory, is_simple_name, named_levels, with_settings
+from clinfit.engine.model.weights import with_weights
 from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 from clinfit.graph.traversal import in_order, nodes_under
 from clinfit.language import Coding, Expr
-from clinfit.language.expressions import is_data
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.tables import Table
 
@@ -51,8 +52,9 @@ class _Binder:
         self, text: str, table: Table, options: ModelOptions, coding: Coding | None, needs_response: bool
     ) -> None:
         self.text, self.options, self.needs_response = text, options, needs_response
-        self.outline: Outline = outline_of(text)
-        self.compartments = Compartments(self.outline)
+        written = outline_of(text)
+        self.compartments = Compartments(written)
+        self.outline: Outline = with_regression(written, [*options.values, *self.compartments.names])
         self.coding = coding or Coding()
         self.scope = ModelScope(table, coding is None, self.compartments.has_records)
         self.predictors: dict[str, Predictor] = {}
@@ -72,6 +74,7 @@ class _Binder:
         self._declare_rest(builder.groupings())
         responses = [response_of(line, self.scope, self.needs_response) for line in self.outline.responses]
         responses = with_censoring(responses, self.outline.censoring, self.scope, self.needs_response)
+        responses = with_weights(responses, self.outline.weights, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
         system = replace(system, has_relative_noise=any(response.is_multiplicative for response in responses))
         sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
@@ -244,14 +247,3 @@ def _refuse_depth(model: Model) -> None:
         depths[node] = max((depths[arg] + (not {node.op, arg.op} <= {"add", "sub"}) for arg in node.args), default=0)
     if max(depths.values(), default=0) > MAX_DEPTH:
         raise ClinfitError(f"With its definitions written out, this model is over {MAX_DEPTH} operations deep.")
-
-
-def refuse_plain_regression(model: Model) -> None:
-    """Refuse `y ~ 1 + x`, which is a regression elsewhere, but here a curve with nothing to estimate."""
-    for response in model.sketch.responses:
-        right, curve = response.source.right, response.law.distribution.curve()
-        is_implied = not right.is_call(*FAMILIES)
-        if is_data(curve) and (is_implied or symbols_in([curve])):
-            left = response.source.left.span.text
-            example = f"`{left} ~ mu`, and then `mu ~ {right.span.text if is_implied else '1 + x'}`"
-            raise right.error(f"This mean has no parameter in it. For a linear model write {example}.")

@@ -5,7 +5,7 @@ It guides searches and the whitening, which need it positive. Laplace's approxim
 
 from clinfit.engine.model.families import Information
 from clinfit.engine.model.scope import data_nodes
-from clinfit.graph import ZERO, Node
+from clinfit.graph import ZERO, Node, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, frozen, maximum, select
 from clinfit.graph.matrices import Matrix
@@ -42,14 +42,21 @@ def _safe_pivot(curvature: Matrix, sizes: list[Node], j: int, later: list[int]) 
 
 
 def _linear_parts(root: Node) -> list[Node]:
-    """The largest subexpressions that are linear in the states, the effects and the parameters or their logs."""
+    """The largest subexpressions that are linear in the states, the effects and the parameters."""
     data, linear = data_nodes([root]), set[Node]()
     for node in nodes_under([root]):
         moving = [arg for arg in node.args if arg not in data]
         is_sum = node.op in ("add", "sub", "neg")
         is_scaled = (node.op == "mul" and len(moving) == 1) or (node.op == "div" and node.args[1] in data)
-        is_link = node.op == "log" and node.args[0].op == "symbol"
-        if node not in data and (node.op == "symbol" or is_link or ((is_sum or is_scaled) and linear >= set(moving))):
+        is_combination = (is_sum or is_scaled) and linear >= set(moving)
+        if node not in data and (node.op == "symbol" or is_combination or _is_intercept_with_effect(node)):
             linear.add(node)
     reached = in_order([root], lambda node: () if node in linear or node in data else node.args)
     return [node for node in reached if node in linear]
+
+
+def _is_intercept_with_effect(node: Node) -> bool:
+    """Whether it is like `log(CL) + effect`, which is linear on the link's scale."""
+    if node.op != "add" or symbols_in([node.args[1]], "effect") != [node.args[1]]:
+        return False
+    return [leaf.detail[0] for leaf in symbols_in([node.args[0]])] == ["parameter"]

@@ -37,6 +37,7 @@ class Distribution:
     is_only_a_density = False  # it has no curve, no tails and no draws
     has_open_ends = False  # it cannot give the ends of its support
     spreads: ClassVar[tuple[str, ...]] = ("sd", "scale", "add")  # the arguments about as large as the response's sd
+    signed: ClassVar[tuple[str, ...]] = ()  # the arguments that may be negative, though their names say otherwise
 
     @property
     def is_binary(self) -> bool:
@@ -56,6 +57,10 @@ class Distribution:
     def curve(self) -> Node:
         """What predictions show: the mean, or the median of a skewed or meanless distribution."""
         return self.args[0]
+
+    def location(self) -> Node:
+        """Where a model puts its predictors."""
+        return self.curve()
 
     def signal(self) -> list[Node]:
         """What describes more than noise."""
@@ -78,7 +83,7 @@ class Distribution:
 
     def is_valid(self) -> Any:
         """Where arrays of arguments can be drawn from."""
-        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        named = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in self.signed}
         checks = [value >= 0 if name in SPREADS else value > 0 for name, value in named.items() if name in SCALE_PLACES]
         return np.all(checks, axis=0)
 

@@ -260,7 +260,7 @@ class _Guesser:
             draws = parameter.to_natural(self.draws[parameter])
             low, given, high = np.quantile(draws if is_logarithmic else np.abs(draws), [0.1, 0.5, 0.9])
             weight = 3.0 if (high - low < 2.3 if is_logarithmic else high < 10 * low) else 0.1
-        if given is None and parameter.as_written().link.name == "logit":
+        if given is None and parameter.as_written().link.is_for_chances:
             given = 0.5
         if given is not None and (size := Size(given) if is_logarithmic else size_of(given)) is not None:
             self.match(Size(0, {leaf: 1}), size.plus(offset), weight)
@@ -276,7 +276,7 @@ class _Guesser:
         has_unit = parameter.link is IDENTITY and not is_logarithmic
         unit = math.exp(level) if has_unit else 1.0
         if parameter.role is Role.VALUE:
-            value = level if is_logarithmic else 0.5 if parameter.link.name == "logit" else math.exp(level)
+            value = level if is_logarithmic else 0.5 if parameter.link.is_for_chances else math.exp(level)
             return Guess(value, unit, has_unit or parameter.link.name == "log", value)
         magnitude, unit = unit, unit * self.variation if has_unit else unit
         column = self._values(parameter.design)
@@ -286,7 +286,7 @@ class _Guesser:
             return Guess(FIRST_SD * unit / (root_mean_square or 1), unit / (root_mean_square or 1), predictor_unit=unit)
         assert owner is not None
         if parameter in (intercepts := self._intercepts[owner.name]):
-            value = magnitude if has_unit else 0 if parameter.link.name == "logit" else level
+            value = magnitude if has_unit else 0 if parameter.link.is_for_chances else level
             return Guess(value, magnitude, has_unit, value)
         spread = (column.std() if intercepts and column.size else 0) or root_mean_square or 1
         if has_unit and not intercepts:

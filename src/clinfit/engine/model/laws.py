@@ -13,6 +13,7 @@ from clinfit.graph import ZERO, Node, as_node
 from clinfit.graph.functions import floor, maximum, minimum, select
 from clinfit.graph.special import log1m_exp
 from clinfit.language import Expr, Scope
+from clinfit.language.other_tools import spelling_here
 from clinfit.support.errors import did_you_mean
 
 
@@ -105,7 +106,8 @@ def spelled_arguments(call: Expr) -> dict[str, Expr]:
     """A distribution's arguments by name, `lower` and `upper` among them."""
     if not call.is_call(*FAMILIES):
         name = call.text if call.kind == "call" else call.label
-        raise call.error(f"`{name}` is not a distribution, such as `normal(0, 1)`.{did_you_mean(name, FAMILIES)}")
+        advice = spelling_here(name) or did_you_mean(name, FAMILIES)
+        raise call.error(f"`{name}` is not a distribution, such as `normal(0, 1)`.{advice}")
     names = FAMILIES[call.text].arguments
     positional, named = call.arguments(*names, "lower", "upper")
     if len(positional) > len(names) or set(names[len(positional) :]) != named.keys() - {"lower", "upper"}:
@@ -116,11 +118,12 @@ def spelled_arguments(call: Expr) -> dict[str, Expr]:
 def law_of(call: Expr, scope: Scope) -> Law:
     spelled = spelled_arguments(call)
     nodes = {name: scope.node(expr) for name, expr in spelled.items()}
-    for name, node in nodes.items():
-        if node.op == "constant" and (not math.isfinite(node.detail) or (name in SCALE_PLACES and node.detail < 0)):
-            raise spelled[name].error(f"`{name}` cannot be {node.detail:g}.")
     family = FAMILIES[call.text]
     law = Law(family, tuple(nodes[name] for name in family.arguments))
+    positive = set(SCALE_PLACES) - set(law.distribution.signed)
+    for name, node in nodes.items():
+        if node.op == "constant" and (not math.isfinite(node.detail) or (name in positive and node.detail < 0)):
+            raise spelled[name].error(f"`{name}` cannot be {node.detail:g}.")
     law = law.within(nodes.get("lower"), nodes.get("upper"))
     if law.is_truncated and law.distribution.is_only_a_density:
         raise call.error(f"`{family.name}` cannot be truncated. Subtract the log of the share that is kept, inside it.")

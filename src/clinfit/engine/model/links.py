@@ -10,6 +10,7 @@ from clinfit.engine.model.families import Distribution, Family
 from clinfit.engine.model.laws import Law
 from clinfit.graph import ONE, ZERO, Node, evaluate, symbol
 from clinfit.graph.functions import exp, inv_logit, log, logit, softplus
+from clinfit.graph.special import HALF_LOG_TWO_PI, normal_cdf, probit
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ IDENTITY = Link("identity", lambda x: x, lambda x: x, lambda x: ZERO)
 LINKS = {
     "log": Link("log", log, exp, lambda x: x, ZERO),
     "logit": Link("logit", logit, inv_logit, lambda x: -softplus(x) - softplus(-x), ZERO, ONE),
+    "probit": Link("probit", probit, normal_cdf, lambda x: -0.5 * x * x - HALF_LOG_TWO_PI, ZERO, ONE),
 }
 
 

@@ -10,6 +10,7 @@ from clinfit.engine.model.censoring import flag_column, given, reads_flags, valu
 from clinfit.engine.model.dose_rows import dose_rows, placeholders
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, Response
+from clinfit.engine.model.weights import counted_rows
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import is_data
@@ -32,6 +33,12 @@ class Observed:
     value: np.ndarray  # transformed, as are the two ends of a censored value's interval
     low: np.ndarray
     high: np.ndarray
+    weight: np.ndarray
+
+    @property
+    def cases(self) -> np.ndarray:
+        """How many observations each row counts as."""
+        return np.where(self.used, self.weight, 0)
 
 
 @dataclass(eq=False)
@@ -47,6 +54,11 @@ class Observations:
     @property
     def count(self) -> int:
         return sum(int(observed.used.sum()) for observed in self.by_response)
+
+    @property
+    def cases(self) -> np.ndarray:
+        """How many observations each row counts as, over all responses."""
+        return np.sum([observed.cases for observed in self.by_response], axis=0)
 
     @property
     def censored(self) -> int:
@@ -89,7 +101,7 @@ def observe(model: Model, lloq: float | None) -> Observations:
     for response, rows in zip(model.responses, response_rows(model), strict=True):
         measured, side, _ = columns[response.column]
         measured, side = with_marked_rows(model, response, rows & is_observation, measured, side, lloq)
-        used = rows & is_observation & ~np.isnan(measured)
+        used = counted_rows(response, rows & is_observation & ~np.isnan(measured), model.table)
         if not used.any():
             raise response.source.left.error(f"No rows have a value for `{response.label}`.")
         _refuse_pooling(model, response, used)
@@ -173,7 +185,7 @@ def _transformed(
     is_below = (side > 0) != falls
     low = np.where((side == 0) | is_below, np.where(np.isnan(other), -np.inf, other), value)
     high = np.where((side == 0) | ~is_below, np.where(np.isnan(other), np.inf, other), value)
-    return Observed(used, measured, side, value, low, high)
+    return Observed(used, measured, side, value, low, high, _known(response.weight, model))
 
 
 def check_support(model: Model, observations: Observations) -> None:

@@ -19,6 +19,7 @@ class Outline:
     of_compartments: dict[tuple[str, str], Statement] = field(default_factory=dict)  # such as ("lag", "depot")
     settings: list[Statement] = field(default_factory=list)  # prior, fix and start
     censoring: list[Statement] = field(default_factory=list)
+    weights: list[Statement] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)  # all but `censor` lines
 
     def declares(self, name: str) -> bool:
@@ -89,6 +90,8 @@ def _add_equals(outline: Outline, statement: Statement) -> None:
     left = statement.left
     if left.kind == "name":
         outline.definitions[_new_name(outline, left)] = statement
+    elif left.is_call("weight") and [arg.kind for arg in left.args] == ["name"]:
+        outline.weights.append(statement)
     elif left.is_call("initial", *DOSE_STATEMENTS) and [arg.kind for arg in left.args] == ["name"]:
         key = (left.text, left.args[0].text)
         if key in outline.of_compartments:
@@ -96,6 +99,6 @@ def _add_equals(outline: Outline, statement: Statement) -> None:
         outline.of_compartments[key] = statement
     else:
         raise left.error(
-            "The left of `=` is a name, or one of `f(x)`, `lag(x)`, `dur(x)`, `rate(x)` and `initial(x)`. "
-            "For a linear predictor, write `~`."
+            "The left of `=` is a name, or one of `f(x)`, `lag(x)`, `dur(x)`, `rate(x)`, `initial(x)` and "
+            "`weight(y)`. For a linear predictor, write `~`."
         )

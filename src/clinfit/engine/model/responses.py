@@ -11,6 +11,8 @@ from clinfit.graph.functions import MODEL_FUNCTIONS, exp, expm1, inv_logit, log
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import Expr, Statement
 from clinfit.language.expressions import data_node, is_data
+from clinfit.language.other_tools import spelling_here
+from clinfit.language.terms import TERM_FUNCTIONS
 from clinfit.support.errors import did_you_mean
 
 MEASURED = symbol("measured", "y")  # the response's column, before any transformation
@@ -44,6 +46,7 @@ class Response:
     source: Statement
     censoring: tuple[CensorRule, ...] = ()
     is_never_censored: bool = False  # so no column is taken for a flag
+    weight: Node = ONE  # how many times each row counts
 
     @property
     def label(self) -> str:
@@ -60,6 +63,11 @@ class Response:
         """A value back on the column's own scale; unchanged if the transformation cannot be undone."""
         undone = _undo(self.transform, value)
         return value if undone is None else undone
+
+    @property
+    def can_be_checked(self) -> bool:
+        """Whether its values can be set beside simulated ones, a row at a time."""
+        return not self.law.distribution.is_only_a_density and self.weight is ONE
 
     @property
     def curve(self) -> Node:
@@ -115,7 +123,8 @@ def split_rows(left: Expr) -> tuple[Expr, Expr | None]:
 def response_of(statement: Statement, scope: ModelScope, needs_column: bool) -> Response:
     left, condition = split_rows(statement.left)
     if left.kind == "|":
-        raise left.error("Write `binomial(n, p)` for trials, `lower=` to truncate, and a `censor` line for censoring.")
+        advice = "".join(spelling_here(addition.text) for addition in left.args[1].summands())
+        raise left.error(f"A response has no `|` part.{advice}")
     if not left.names():
         raise left.error("The response must name a column.")
     name = left.names()[0]
@@ -146,8 +155,8 @@ def _law(right: Expr, scope: ModelScope) -> Law:
         if not law.distribution.is_proper:
             raise right.error(f"`{right.text}` is for priors; a response needs a proper distribution.")
         return law
-    if right.kind == "call" and right.text not in (*MODEL_FUNCTIONS, "pk", "factor", "rcs", "offset", "I"):
-        nearest = did_you_mean(right.text, [*FAMILIES, *MODEL_FUNCTIONS])
+    if right.kind == "call" and right.text not in (*MODEL_FUNCTIONS, "pk", *TERM_FUNCTIONS):
+        nearest = spelling_here(right.text) or did_you_mean(right.text, [*FAMILIES, *MODEL_FUNCTIONS])
         raise right.error(f"`{right.text}` is neither a distribution nor a function.{nearest}")
     return Law(FAMILIES["normal"], (scope.node(right), scope.declared[IMPLIED_SCALE]))
 

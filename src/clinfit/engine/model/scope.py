@@ -10,6 +10,7 @@ from clinfit.graph.functions import exp, log, power
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import Expr, Scope
 from clinfit.language.expressions import DATA_SYMBOLS, column
+from clinfit.language.terms import TERM_FUNCTIONS
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.tables import Table
 
@@ -113,7 +114,7 @@ class ModelScope(Scope):
     def call(self, expr: Expr) -> Node:
         if expr.text in FAMILIES:
             raise expr.error(f"A distribution stands alone on the right of `~`, as in `y ~ {expr.text}(...)`.")
-        if expr.text in ("factor", "rcs", "offset", "I"):
+        if expr.text in TERM_FUNCTIONS:
             raise expr.error(
                 f"`{expr.text}` belongs among a parameter's terms: `y ~ mu`, then `mu ~ 1 + {expr.label}`."
             )

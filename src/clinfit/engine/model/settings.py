@@ -96,7 +96,7 @@ def named_levels(names: Iterable[str]) -> dict[str, list[str]]:
 def _targets(target: Expr, directory: Directory) -> dict[Parameter, int]:
     if found := directory.covered_by(target.text):
         return found
-    linked = re.fullmatch(r"(log|logit)\((.*)\)", target.text)
+    linked = re.fullmatch(r"(log|logit|probit)\((.*)\)", target.text)
     if linked and directory.covered_by(linked[2]):
         example = "lognormal(log(5), 0.5)" if linked[1] == "log" else "beta(2, 2)"
         raise target.error(f"Name `{linked[2]}` itself, on its natural scale, as in `prior {linked[2]} ~ {example}`.")
@@ -123,6 +123,8 @@ def _prior(call: Expr, target: Expr, parameter: Parameter, scope: ModelScope) ->
     is_misplaced = is_matrix != law.distribution.is_for_correlations
     if is_misplaced or (is_matrix and ("," in target.text or law.args[0].op != "constant")):
         raise call.error("A grouping's correlations share one prior, written `prior cor(ID) ~ lkj(2)`.")
+    if law.distribution.is_only_a_density:
+        raise call.error(f"`{law.family.name}` is for a response, and cannot be a prior.")
     if law.distribution.is_discrete:
         raise call.error(f"Parameters are continuous, so `{law.family.name}` cannot be a prior.")
     if symbols_in(law.nodes, "column", "level", "state", "time", "pk"):
@@ -140,7 +142,8 @@ def _refuse_link_scale(call: Expr, law: Law, parameter: Parameter) -> None:
     if parameter.role is not Role.VALUE or link == "identity" or not place or law.distribution.support()[0] is not None:
         return
     centre, spelled = law.named_args[place], spelled_arguments(call)[place]
-    is_outside = centre.op == "constant" and (centre.detail < 0 or (link == "logit" and centre.detail > 1))
+    most = 1 if parameter.link.is_for_chances else math.inf
+    is_outside = centre.op == "constant" and not 0 <= centre.detail <= most
     if spelled.calls(link) or (is_outside and law.lower is None):
         spread = call.arguments("lower", "upper", *law.named_args)[0][-1:]
         width = spread[0].span.text if spread else "0.5"

@@ -79,8 +79,8 @@ def fit_curves(
     """Fit the whole table, or each group of its rows alone. `groups` counts from 0, with no number left out."""
     with stopwatch.phase("compile"):
         scoring = _scoring(prepared, groups, by)
-    used = np.sum([observed.used for observed in prepared.observations.by_response], axis=0)
-    counts = np.bincount(np.zeros(len(used), dtype=int) if groups is None else groups, used)
+    cases = prepared.observations.cases
+    counts = np.bincount(np.zeros(len(cases), dtype=int) if groups is None else groups, cases)
     with stopwatch.phase("search"), np.errstate(all="ignore"):
         ends = search(scoring, counts, settings, use_simplex)
         solutions = distinct_solutions(scoring, ends, counts, should_polish=not use_simplex)

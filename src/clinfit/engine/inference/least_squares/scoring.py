@@ -89,8 +89,7 @@ class Scoring:
 
     @cached_property
     def observations_by_subject(self) -> np.ndarray:
-        used = np.sum([observed.used for observed in self.prepared.observations.by_response], axis=0)
-        return np.bincount(self.layout.subject_of_row, used, self.layout.lanes.count)
+        return np.bincount(self.layout.subject_of_row, self.prepared.observations.cases, self.layout.lanes.count)
 
     @cached_property
     def scale_at_zero(self) -> float:
@@ -196,4 +195,4 @@ class Scorer:
 def _log_weight(term: ResponseTerm, rows: RowPass) -> Node:
     """What a row's log-likelihood loses beyond its residual and the common scale."""
     loss = log(term.law.args[1]) + (log(term.value) if term.law.distribution.is_logged else ZERO)
-    return select(term.is_used(rows), rows.values([loss])[0], 0)
+    return select(term.is_used(rows), rows.values([term.weight * loss])[0], 0)

@@ -20,11 +20,12 @@ def left_out_constant(prepared: PreparedModel) -> float:
     """What NONMEM's objective leaves out of -2 log-likelihood: log(2 pi) a normal observation, on its normal scale."""
     total = 0.0
     for response, observed in zip(prepared.model.responses, prepared.observations.by_response, strict=True):
-        values = observed.value[observed.used & (observed.side == 0)]
+        is_exact = observed.used & (observed.side == 0)
+        values, weights = observed.value[is_exact], observed.weight[is_exact]
         if response.law.distribution.is_gaussian:
-            total += len(values) * math.log(2 * math.pi)
+            total += weights.sum() * math.log(2 * math.pi)
         if response.law.distribution.is_logged:
-            total += 2 * np.log(values).sum()
+            total += 2 * weights @ np.log(values)
     return float(total)
 
 

@@ -58,7 +58,7 @@ def _estimation(optimum: Optimum, errors: Errors, settings: FitSettings) -> Esti
         rss=optimum.rss,
         loglik=-deviance / 2,
         aic=deviance + 2 * len(model.free),
-        bic=deviance + math.log(prepared.observations.count) * len(model.free),
+        bic=deviance + math.log(prepared.observations.cases.sum()) * len(model.free),
         degrees_of_freedom=optimum.freedom if math.isfinite(optimum.freedom) else None,
         solutions=solutions,
         diagnostics=diagnostics,
