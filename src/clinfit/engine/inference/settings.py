@@ -41,7 +41,7 @@ class FitSettings(MethodOptions):
     from_: Annotated[StartingEffects | None, Option("The effects of the fit that gave the parameters' starts.")] = None
     evaluate: Annotated[bool, Option("Give the objective at the given or starting values, with no search.")] = False
     errors: Annotated[
-        Literal["hessian", "sandwich", "profile", "sir"] | None,
+        Literal["hessian", "sandwich", "scores", "profile", "sir"] | None,
         Option("How a point fit's intervals are found; from the Hessian by default."),
     ] = None
     bootstrap: Annotated[int, Option("Resample subjects this many times for a point fit's intervals.", _resamples)] = 0

@@ -13,6 +13,7 @@ from clinfit.support.text import counted, number
 _KINDS = {"group": "Group effects", "population": "Population", "noise": "Noise", "derived": "Derived"}
 _ERRORS = {
     "sandwich": "sandwich standard errors",
+    "scores": "standard errors from the subjects' scores",
     "profile": "intervals from the profile likelihood",
     "sir": "intervals by sampling importance resampling",
 }

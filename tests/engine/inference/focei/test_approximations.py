@@ -99,3 +99,21 @@ def test_with_every_variance_held_at_zero_nothing_is_approximated():
     found = clinfit.fit(MODEL, DATA, method="fo", evaluate=True, set=values).to_dict()
     noise = variance(np.zeros(2))
     assert found["objective"] == pytest.approx((np.log(noise) + (LEVELS - curve(np.zeros(2))) ** 2 / noise).sum())
+
+
+@pytest.mark.parametrize("errors", ["sandwich", "scores"])
+def test_errors_from_the_scores_are_nonmems_matrices(errors):
+    rng = np.random.default_rng(0)
+    y = 5 + rng.standard_t(5, (40, 1)) + rng.normal(size=(40, 3))
+    data = {"g": np.repeat(np.arange(40), 3), "y": y.ravel()}
+    rows = clinfit.fit("y ~ m\nm ~ 1 + (1 | g)", data, method="fo", errors=errors, seed=1).to_dict()["parameters"]
+    names = ("m", "sd(m|g)", "sigma")
+
+    def by_subject(x):
+        return stats.multivariate_normal(np.full(3, x[0]), x[1] ** 2 + x[2] ** 2 * np.eye(3)).logpdf(y)
+
+    estimate = np.array([rows[name]["estimate"] for name in names])
+    scores = slopes(by_subject, estimate)
+    inverse = np.linalg.inv(slopes(lambda x: slopes(by_subject, x).sum(axis=0), estimate))
+    covariance = inverse @ scores.T @ scores @ inverse if errors == "sandwich" else np.linalg.inv(scores.T @ scores)
+    assert [rows[name]["se"] for name in names] == pytest.approx(np.sqrt(np.diag(covariance)), rel=5e-3)

@@ -82,7 +82,7 @@ def _optimum(
         for point, deviance, share in zip(points, found.deviances[0], found.shares[0], strict=True)
     ]
     optimum = Optimum(
-        DirectLikelihood(_by_subject(prepared) if settings.errors == "sandwich" else scoring),
+        DirectLikelihood(_by_subject(prepared) if settings.errors in ("sandwich", "scores") else scoring),
         points[0],
         fits.uncertainty.of_fit(0),
         is_settled=bool(found.is_settled[0]),

@@ -45,7 +45,9 @@ def errors_at(optimum: Optimum, settings: FitSettings) -> Errors:
         return Errors(optimum.uncertainty, warnings=[] if settings.errors in (None, "hessian") else skipped)
     if settings.errors == "sir" and optimum.uncertainty.covariance.any():
         return _by_sir(optimum, settings)
-    errors = _by_sandwich(optimum) if settings.errors == "sandwich" else Errors(optimum.uncertainty)
+    errors = Errors(optimum.uncertainty)
+    if settings.errors in ("sandwich", "scores"):
+        errors = _by_scores(optimum, settings.errors)
     model = population.model
     names = np.array([*(parameter.name for parameter in model.free), *model.derived])
     if settings.errors == "profile":
@@ -74,18 +76,21 @@ def _by_bootstrap(optimum: Optimum) -> Errors:
     return errors
 
 
-def _by_sandwich(optimum: Optimum) -> Errors:
+def _by_scores(optimum: Optimum, kind: str) -> Errors:
     uncertainty = optimum.uncertainty
-    covariance, subjects = sandwich(optimum.log_likelihood, optimum.peak, uncertainty.covariance)
-    if math.isfinite(optimum.freedom):  # both sides had the factor n / (n - p), which is due once
-        covariance *= optimum.freedom / optimum.log_likelihood.prepared.observations.count
-    errors = Errors(replace(uncertainty, covariance=covariance), "sandwich")
+    covariance, subjects = sandwich(optimum.log_likelihood, optimum.peak, uncertainty.covariance, kind == "scores")
+    if math.isfinite(
+        optimum.freedom
+    ):  # the factor n / (n - p) is due once: a sandwich had it twice, the scores not at all
+        share = optimum.freedom / optimum.log_likelihood.prepared.observations.count
+        covariance *= share if kind == "sandwich" else 1 / share
+    errors = Errors(replace(uncertainty, covariance=covariance), kind)
     size, units = np.count_nonzero(np.diag(uncertainty.covariance)), counted(subjects, "independent unit")
     if subjects <= size:
         errors.problems.append(
-            f"A sandwich needs more subjects than parameters, and there are {units} for {size}. Leave out `--errors`."
+            f"`--errors {kind}` needs more subjects than parameters, and there are {units} for {size}. Leave it out."
         )
-    elif subjects < _FEW_SUBJECTS:
+    elif subjects < _FEW_SUBJECTS and kind == "sandwich":
         errors.warnings.append(f"With only {units}, a sandwich's errors tend to be too small.")
     return errors
 

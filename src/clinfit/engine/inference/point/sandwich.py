@@ -6,10 +6,16 @@ from clinfit.engine.inference.point.log_likelihood import LogLikelihood
 from clinfit.engine.inference.point.uncertainty import root_of
 
 
-def sandwich(log_likelihood: LogLikelihood, peak: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, int]:
-    """The covariance on either side of the subjects' summed squared scores, and the number of those subjects."""
+def sandwich(
+    log_likelihood: LogLikelihood, peak: np.ndarray, covariance: np.ndarray, by_scores_alone: bool = False
+) -> tuple[np.ndarray, int]:
+    """The covariance on either side of the subjects' summed squared scores, and the number of those subjects.
+
+    With `by_scores_alone`, that sum stands for the Hessian too, which leaves its inverse.
+    """
     columns = root_of(covariance)
     basis = columns[:, columns.any(axis=0)]
     log_likelihood.afresh(peak)
     scores = log_likelihood.scores(peak, basis)
-    return basis @ (scores @ scores.T) @ basis.T, int(scores.any(axis=0).sum())
+    squares = np.linalg.pinv(scores @ scores.T) if by_scores_alone else scores @ scores.T
+    return basis @ squares @ basis.T, int(scores.any(axis=0).sum())
