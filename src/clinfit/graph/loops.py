@@ -13,9 +13,13 @@ import numpy as np
 from clinfit.graph.node import Loop, Node, Value, apply, as_node, innermost, intern
 
 
-def branch(condition: Node, parent: Loop) -> Loop:
+class LateBranch(Loop):
+    """A branch that is compiled only when some lane first takes it. It may not touch a buffer."""
+
+
+def branch(condition: Node, parent: Loop, is_compiled_late: bool = False) -> Loop:
     """A loop of one turn, which is skipped when no lane needs it. Pin what goes in; its totals are what comes out."""
-    loop = Loop(1, parent)
+    loop = LateBranch(1, parent) if is_compiled_late else Loop(1, parent)
     loop.condition = condition
     return loop
 

@@ -1,9 +1,12 @@
 """Machine code for the host's CPU, and the means to call it."""
 
+import _thread
 import ctypes
 import os
+import threading
+import weakref
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -46,11 +49,36 @@ def _machine_code(text: str) -> tuple[llvm.ExecutionEngine, int]:
     return engine, engine.get_function_address("kernel")
 
 
+class _LatePart:
+    """Until it is first called, the address that a kernel calls is that of a function which compiles the real one."""
+
+    def __init__(self, entry: Buffer, text: str) -> None:
+        assert entry.data is not None
+        self._text, self._entry, self._lock = text, entry.data.view(np.uintp), threading.Lock()
+        self._engine: llvm.ExecutionEngine | None = None
+        self._stub = _Function(partial(_LatePart._first_call, weakref.proxy(self)))
+        self._entry[0] = ctypes.cast(self._stub, ctypes.c_void_p).value or 0
+
+    def _first_call(self, frame: int) -> None:
+        try:
+            self._compile_and_run(frame)
+        except KeyboardInterrupt:  # it cannot pass through compiled code, so it is sent again
+            self._compile_and_run(frame)
+            threading.Timer(0.05, _thread.interrupt_main).start()
+
+    def _compile_and_run(self, frame: int) -> None:
+        with self._lock:
+            if self._engine is None:
+                self._engine, self._entry[0] = _machine_code(self._text)
+        _Function(int(self._entry[0]))(frame)
+
+
 class Kernel:
     """A compiled program. It keeps no state between calls, so threads may share it, each with a `Call` of its own."""
 
     def __init__(self, stores: Sequence[Node], arguments: Sequence[Buffer], width: int) -> None:
-        text, self.buffers = render(stores, arguments, width)
+        text, self.buffers, late_parts = render(stores, arguments, width)
+        self._late_parts = [_LatePart(*part) for part in late_parts.items()]
         self._engine, self.address = _machine_code(text)
         self.function = _Function(self.address)
 

@@ -1,13 +1,15 @@
 """A program of stores to one LLVM function, `void kernel(double **buffers)`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from clinfit.engine.compiler.instructions import INSERT_SORTED, INSTRUCTIONS, INTRINSICS, Kind
+from clinfit.engine.compiler.outline import outline
 from clinfit.engine.compiler.schedule import EndOfCondition, Schedule
 from clinfit.engine.compiler.values import Register, Values, types
-from clinfit.graph.loops import Buffer
+from clinfit.graph.loops import Buffer, LateBranch
 from clinfit.graph.node import ONE, Loop, Node
 
 _DECLARATIONS = """
@@ -19,10 +21,15 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 """
 
 
-def render(stores: Sequence[Node], arguments: Sequence[Buffer], width: int) -> tuple[str, list[Buffer]]:
-    """The module's text, and the buffers in the order that it expects them: the arguments come first."""
+class Program(NamedTuple):
+    text: str
+    buffers: list[Buffer]  # in the order that it expects them: the arguments come first
+    late_parts: dict[Buffer, str]  # the module of each late branch, by the buffer that is to hold its address
+
+
+def render(stores: Sequence[Node], arguments: Sequence[Buffer], width: int) -> Program:
     renderer = _Renderer(Schedule(stores), arguments, width)
-    return renderer.module(), list(renderer.slots)
+    return Program(renderer.module(), list(renderer.slots), renderer.late_parts)
 
 
 class _Renderer:
@@ -38,6 +45,9 @@ class _Renderer:
         self.sums: dict[Node, str] = {}
         self.pool = Buffer("constants", 0)
         self.pooled: dict[Node, str] = {}
+        self.late_parts: dict[Buffer, str] = {}
+        self.frames: list[str] = []
+        self.body_starts: dict[Loop, int] = {}
 
     def module(self) -> str:
         for step in self.schedule.steps:
@@ -52,7 +62,9 @@ class _Renderer:
             f"%slot{slot} = getelementptr ptr, ptr %buffers, i64 {slot}\n%buffer{slot} = load ptr, ptr %slot{slot}"
             for slot in self.slots.values()
         ]
-        body = "\n".join([*pointers, *self.values.lines[None]])
+        return self._function("\n".join([*self.frames, *pointers, *self.values.lines[None]]))
+
+    def _function(self, body: str) -> str:
         return f"{self._preamble()}\ndefine void @kernel(ptr %buffers) nounwind {{\n{body}\nret void\n}}\n"
 
     def _preamble(self) -> str:
@@ -113,7 +125,8 @@ class _Renderer:
                 br i1 {r}, label %{1}.body, label %{1}.exit
                 {1}.body:"""
             self.emit(loop, template, live, self._label(loop))
-        self.live_lanes[loop] = live
+            self.values.type_of[live] = types(self.values.width, True)["B"]
+        self.live_lanes[loop], self.body_starts[loop] = live, len(self.values.lines[loop])
 
     def _where_live(self, loop: Loop | None, value: str, otherwise: str) -> str:
         live = self.live_lanes[loop]
@@ -123,6 +136,8 @@ class _Renderer:
 
     def _close(self, loop: Loop) -> None:
         """Wrap the lines gathered for a loop in its control flow, and place it in its parent."""
+        if isinstance(loop, LateBranch):
+            self._set_aside(loop)
         carried = [self._next_carried(loop, carry) for carry in self.schedule.carries[loop]]
         for result in self.schedule.results[loop]:
             if result.op == "total":
@@ -144,6 +159,15 @@ class _Renderer:
             f"br label %{name}.latch\n{name}.latch:\n%{name}.next = add nsw i64 %{name}.turn, 1",
             f"br label %{name}.head\n{name}.exit:",
         ]
+
+    def _set_aside(self, loop: Loop) -> None:
+        """Move a branch's body to a module of its own, and call that through an address in memory."""
+        results = [self.operand(total.args[0]) for total in self.schedule.results[loop]]
+        lines, start, entry = self.values.lines[loop], self.body_starts[loop], Buffer.of(np.zeros(1))
+        part = outline("\n".join(lines[start:]), results, self.values, self._base(entry))
+        lines[start:] = part.call
+        self.frames.append(part.frame)
+        self.late_parts[entry] = self._function(part.body)
 
     def _next_carried(self, loop: Loop, carry: Node) -> tuple[str, str, str]:
         now = self.operand(carry)

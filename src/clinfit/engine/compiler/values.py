@@ -48,6 +48,7 @@ class Values:
         self.registers: dict[Node, Register | Node] = {}  # a node here is a constant, written out at each use
         self._converted: dict[tuple[Register, Kind, bool], str] = {}
         self._serial = count()
+        self.type_of: dict[str, str] = {}  # of each name that has been an operand
 
     def fresh(self) -> str:
         return f"%v{next(self._serial)}"
@@ -72,7 +73,9 @@ class Values:
             return _literal(register.detail, kind, vector)
         key = (register, kind, vector)
         if key not in self._converted:
-            self._converted[key] = self._convert(register, kind, vector)
+            name = self._converted[key] = self._convert(register, kind, vector)
+            shapes = types(self.width, vector)
+            self.type_of[name] = {Kind.NUMBER: shapes["F"], Kind.TRUTH: shapes["B"], Kind.INDEX: "i64"}[kind]
         return self._converted[key]
 
     def _convert(self, register: Register, kind: Kind, vector: bool) -> str:

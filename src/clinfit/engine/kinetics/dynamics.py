@@ -11,9 +11,9 @@ from clinfit.engine.kinetics.ode import (
     FLOOR_IF_HIDDEN,
     FLOOR_IF_OBSERVED,
     FLOOR_UNDER_RELATIVE_NOISE,
-    Memory,
     OdeSolver,
 )
+from clinfit.engine.kinetics.step_control import Memory
 from clinfit.engine.kinetics.system import TIME, System, amount_in
 from clinfit.graph import ONE, ZERO, Node, substitute
 from clinfit.graph.functions import add_up, exp, frozen, is_finite, maximum, minimum, select

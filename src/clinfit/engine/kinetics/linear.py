@@ -16,6 +16,7 @@ from clinfit.graph.matrices import Matrix, Vector, dot, identity, transposed
 
 _SERIES_BELOW = 1e-3
 _SWEEPS = {1: 0, 2: 1, 3: 5}  # Jacobi's method is exact in one rotation for two compartments, and quadratic for three
+LARGEST_EXCHANGE = max(_SWEEPS)
 
 
 def exponential_gap(a: Node, b: Node, time: Node) -> Node:
@@ -28,7 +29,7 @@ def exponential_gap(a: Node, b: Node, time: Node) -> Node:
     return seldom(abs(gap) < _SERIES_BELOW, series, (gap, decayed, time), (decayed - exp(-b * time)) / (b - a))
 
 
-def _eigen(matrix: Matrix) -> tuple[Vector, Matrix]:
+def symmetric_eigen(matrix: Matrix) -> tuple[Vector, Matrix]:
     """A symmetric matrix's eigenvalues, and its eigenvectors as columns.
 
     The cubic formula would be shorter, but loses its digits and its gradient as two roots meet.
@@ -71,7 +72,7 @@ class LinearModel:
         for i, (flow, volume) in enumerate(peripherals, start=1):
             matrix[i][i] = flow / volume
             matrix[0][i] = matrix[i][0] = -flow / (pk["v"] * scales[i])
-        self.rates, vectors = _eigen(matrix)
+        self.rates, vectors = symmetric_eigen(matrix)
         self._to_modes = transposed(
             [[entry / scale for entry in row] for row, scale in zip(vectors, scales, strict=True)]
         )

@@ -1,44 +1,29 @@
-"""Adaptive integration in which all lanes step together, each with a step size of its own.
+"""Solving an ODE system through an interval, in each lane.
 
-A lane starts with the explicit method and moves to the implicit one for good once stability, not accuracy, limits its
-steps. Step sizes are constants to the derivative rules, so tangents are the exact sensitivities of what was computed.
+Its linear states have a closed form. For the others a lane starts with the explicit method, and moves to the implicit
+one for good once stability, not accuracy, limits its steps. That also serves where the closed form would lose digits.
 """
 
 import math
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
 
-from clinfit.engine.kinetics.steppers import dormand_prince, rodas
+from clinfit.engine.kinetics.linear_part import LinearSolution, linear_blocks, solve_linear
+from clinfit.engine.kinetics.step_control import Accuracy, Memory, Progress, Steps, Stretch, larger, smaller
+from clinfit.engine.kinetics.steppers import dormand_prince, input_error, rodas
 from clinfit.engine.kinetics.system import TIME
-from clinfit.graph import ONE, ZERO, Node, Value, substitute, symbols_in
+from clinfit.graph import ONE, ZERO, Node, substitute, symbols_in
 from clinfit.graph.derivatives import jacobian
-from clinfit.graph.functions import add_up, equal, frozen, is_finite, select, sqrt
+from clinfit.graph.functions import equal, frozen, select
+from clinfit.graph.loops import branch
 from clinfit.graph.matrices import Vector
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import nodes_under
 
-MOST_STEPS = 20_000  # of each method, between two events; a solve that needs more fails
-
 # Errors are judged against a state's size, but no less than this share of its peak so far. So no tolerance has a unit.
 FLOOR_IF_OBSERVED, FLOOR_UNDER_RELATIVE_NOISE, FLOOR_IF_HIDDEN = 1e-5, 1e-12, 1e-2
-_FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
-_SMALLEST_STEP = 1e-14  # of the interval
-_OPENING_STEP = 1e-7  # likewise
-_STABILITY_LIMIT = 2.5  # step size times rate; the explicit method's is 3.3
-_STEPS_FOR_SPIKES = 100  # at least, in each interval
+_MOST_CANCELLING = 1e8  # the size of a closed form's terms, over that of their sum
 _SHARP = ("less", "at_most", "equal", "abs", "min", "max")
-_STIFF_AFTER = 12  # steps in a row near that limit
-_WORTH_SWITCHING = 12  # steps still to go
-
-
-def _larger(a: Value, b: Node) -> Node:
-    """A single instruction, which gives `b` if either is NaN."""
-    return select(b < a, a, b)
-
-
-def _smaller(a: Value, b: Node) -> Node:
-    return select(b > a, a, b)
 
 
 def _may_spike(slopes: Vector, switches: Collection[Node]) -> bool:
@@ -53,21 +38,6 @@ def _may_spike(slopes: Vector, switches: Collection[Node]) -> bool:
     return False
 
 
-class Memory(NamedTuple):
-    """What a solver has learnt in one interval that helps in the next."""
-
-    step: Node
-    is_stiff: Node
-    peaks: Vector
-
-    def flat(self) -> Vector:
-        return [self.step, self.is_stiff, *self.peaks]
-
-    @classmethod
-    def of(cls, flat: Vector) -> "Memory":
-        return cls(flat[0], flat[1], flat[2:])
-
-
 class OdeSolver:
     """`slopes` are expressions of the `states` symbols and of TIME. Each state has one of the `floors` above."""
 
@@ -77,7 +47,9 @@ class OdeSolver:
         comparisons = [node for node in nodes_under(slopes) if node.op in ("less", "at_most") and TIME in node.args]
         limits = {node: node.args[node.args[0] is TIME] for node in comparisons}
         self.switches = {node: limit for node, limit in limits.items() if not symbols_in([limit], "state", "time")}
-        self.may_spike = _may_spike(slopes, self.switches)
+        self.accuracy = Accuracy(tolerance, floors, _may_spike(slopes, self.switches))
+        self.linear_blocks = linear_blocks(states, slopes, self.switches)
+        self.stepped = [i for i in range(len(states)) if not any(i in block for block in self.linear_blocks)]
 
     def fresh_memory(self) -> Memory:
         return Memory(ONE * math.inf, ZERO, [ZERO] * len(self.states))
@@ -113,85 +85,59 @@ class OdeSolver:
     def _smooth(
         self, driven: Vector, state: Vector, start: Node, length: Node, memory: Memory, parent: Loop
     ) -> tuple[Vector, Memory]:
-        slopes = partial(self.at, driven)
-        explicit = _Steps(self, parent, start, length, state, select(equal(length, 0), 1, 0), memory)
-        opening = [explicit.loop.carry(slope) for slope in slopes(start, state)]
-        taken = dormand_prince(slopes, explicit.time, explicit.state, opening, explicit.step)
-        explicit.judge(taken.state, taken.error, order=5)
+        linear = solve_linear(self.linear_blocks, self.states, driven, state)
+        ends = {i: select(equal(length, 0), state[i], linear.at(i, length)) for i in linear.functions}
+        peaks = list(memory.peaks)
+        is_sound = linear.has_distinct_rates
+        for i, end in ends.items():
+            peaks[i] = larger(peaks[i], larger(abs(frozen(state[i])), abs(frozen(end))))
+            resolved = abs(frozen(end)) + self.floors[i] * peaks[i] + 1e-290
+            is_sound &= linear.size(i, length) <= min(_MOST_CANCELLING, 1e14 * self.tolerance) * resolved
+        opening = Progress(state, select(equal(length, 0), 1, 0), memory)
+        reached = Progress([ends.get(i, x) for i, x in enumerate(state)], ONE, memory._replace(peaks=peaks))
+        if self.stepped:
+            begun = reached._replace(done=opening.done)
+            reached = self._explicit(driven, linear, is_sound, Stretch(start, length, parent), state, begun)
+
+        # The linear states have no value part of the way through, so the implicit method then starts afresh.
+        is_left = (reached.memory.is_stiff | ~is_sound) & (opening.done < 1)
+        rare = branch(is_left, parent, is_compiled_late=True)
+        solved = self._implicit(driven, Stretch(start, length, rare), opening if ends else reached)
+        pairs = zip(solved.flat(), reached.flat(), strict=True)
+        final = Progress.of([select(is_left, rare.total(new), old) for new, old in pairs])
+        fault = select(final.done < 1, math.nan, 0)
+        return [value + fault for value in final.state], final.memory._replace(is_stiff=reached.memory.is_stiff)
+
+    def _explicit(
+        self, driven: Vector, linear: LinearSolution, is_sound: Node, interval: Stretch, state: Vector, begun: Progress
+    ) -> Progress:
+        """Steps for the states that are not linear, which read the others from their closed form."""
+        own = [driven[i] for i in self.stepped]
+        read = [i for i in linear.functions if self.states[i] in symbols_in(own, "state")]
+
+        def slopes(elapsed: Node, values: Vector) -> Vector:
+            known = {i: linear.at(i, elapsed) for i in read} | dict(zip(self.stepped, values, strict=True))
+            return self.at(own, interval.start + elapsed, [known.get(i, ZERO) for i in range(len(state))])
+
+        scales = [linear.time_scale(i, self.floors[i] * begun.memory.peaks[i] + 1e-290) for i in read]
+        steps = Steps(self.accuracy, interval, begun, self.stepped, reduce(smaller, scales) if scales else None)
+        steps.loop.condition &= is_sound
+        opening = [steps.loop.carry(slope) for slope in self.at(own, interval.start, state)]
+        taken = dormand_prince(slopes, steps.elapsed, steps.state, opening, steps.step)
+        error = taken.error
+        if read:
+            of_input = input_error(slopes, steps.elapsed, taken.state, steps.step)
+            error = [a if b is ZERO else abs(a) + abs(b) for a, b in zip(error, of_input, strict=True)]
+        reached = steps.judge(taken.state, error, order=5)
         for old, new in zip(opening, taken.slopes, strict=True):
-            explicit.loop.update(old, select(explicit.accepted, new, old))
-        is_stiff = explicit.stop_if_stiff(taken.slope_gap, taken.state_gap)
+            steps.loop.update(old, select(steps.accepted, new, old))
+        is_stiff = steps.stop_if_stiff(taken.slope_gap, taken.state_gap)
+        return reached._replace(memory=reached.memory._replace(is_stiff=is_stiff))
 
-        implicit = _Steps(self, parent, start, length, explicit.final_state, explicit.final_done, explicit.final_memory)
-        implicit.loop.condition &= is_stiff
-        rows = [self.at(row, implicit.time, implicit.state) for row in jacobian(driven, [*self.states, TIME])]
+    def _implicit(self, driven: Vector, interval: Stretch, begun: Progress) -> Progress:
+        """Steps for all the states."""
+        steps = Steps(self.accuracy, interval, begun, range(len(driven)))
+        time = interval.start + steps.elapsed
+        rows = [self.at(row, time, steps.state) for row in jacobian(driven, [*self.states, TIME])]
         by_state, by_time = [row[:-1] for row in rows], [row[-1] for row in rows]
-        implicit.judge(*rodas(slopes, by_state, by_time, implicit.time, implicit.state, implicit.step), order=4)
-
-        fault = select(implicit.final_done < 1, math.nan, 0)
-        return [value + fault for value in implicit.final_state], implicit.final_memory._replace(is_stiff=is_stiff)
-
-
-class _Steps:
-    """The loop and the step control that both methods share. Progress is a share of the interval, from 0 to 1."""
-
-    def __init__(
-        self, solver: OdeSolver, parent: Loop, start: Node, length: Node, state: Vector, done: Node, memory: Memory
-    ) -> None:
-        self.solver, self.memory = solver, memory
-        self.loop = loop = Loop(MOST_STEPS, parent)
-        self.state = [loop.carry(value) for value in state]
-        self.peaks = [loop.carry(peak) for peak in memory.peaks]
-        self.done, self.wanted = loop.carry(done), loop.carry(memory.step)
-        self.span = frozen(abs(length))
-        self.time = start + self.done * length
-        reach = 1.01 * self.wanted  # a little longer is better than a sliver left over
-        if solver.may_spike:
-            reach = _smaller(self.span / _STEPS_FOR_SPIKES, reach)
-        self.is_last = reach >= (1 - self.done) * self.span
-        self.share = select(self.is_last, 1 - self.done, reach / self.span)
-        self.step = self.share * length
-        is_alive = is_finite(frozen(add_up(state)) + self.span)
-        loop.condition = (self.done < 1) & (self.wanted > _SMALLEST_STEP * self.span) & is_alive
-
-    def judge(self, proposal: Vector, error: Vector, order: int) -> None:
-        """Keep the step if its error is small enough, and choose the next step size."""
-        loop = self.loop
-        sizes = [_larger(abs(frozen(old)), abs(frozen(new))) for old, new in zip(self.state, proposal, strict=True)]
-        peaks = [_larger(peak, size) for peak, size in zip(self.peaks, sizes, strict=True)]
-        least = _FLOOR_FROM_OTHERS * reduce(_larger, peaks) + 1e-290
-        self.weights = [
-            1 / (s + floor * p + least) for s, p, floor in zip(sizes, peaks, self.solver.floors, strict=True)
-        ]
-        squared = self._squared_norm(error) / (len(error) * self.solver.tolerance**2)
-        # An input such as t^4 into an empty system has the same relative error in any first step, however short.
-        is_opening = (self.share < _OPENING_STEP) & equal(add_up(abs(frozen(old)) for old in self.state), 0)
-        self.accepted = (squared <= 1) | (is_opening & is_finite(squared))
-        # Square roots stand in for the power 1/order, which would take a logarithm on the critical path.
-        quarter = sqrt(sqrt(sqrt(squared)))
-        shrink = quarter if order == 4 else 0.6 * quarter + 0.4 * sqrt(quarter)
-        factor = select(shrink < 4.5, _smaller(6, 0.9 / shrink), 0.2)
-        taken = self.share * self.span
-        wanted = select(self.accepted & self.is_last, _larger(self.wanted, taken * factor), taken * factor)
-
-        def keep(old: Node, new: Node) -> Node:
-            return loop.update(old, select(self.accepted, new, old))
-
-        self.final_state = [keep(old, new) for old, new in zip(self.state, proposal, strict=True)]
-        self.final_done = keep(self.done, select(self.is_last, 1, self.done + self.share))
-        final_peaks = [keep(old, new) for old, new in zip(self.peaks, peaks, strict=True)]
-        self.final_memory = Memory(loop.update(self.wanted, wanted), self.memory.is_stiff, final_peaks)
-
-    def stop_if_stiff(self, slope_gap: Vector, state_gap: Vector) -> Node:
-        """Leave the loop once stability limits a lane's steps, and return whether it did."""
-        loop = self.loop
-        taken = self.share * self.span
-        is_limited = taken**2 * self._squared_norm(slope_gap) > _STABILITY_LIMIT**2 * self._squared_norm(state_gap)
-        count, is_stiff = loop.carry(0), loop.carry(self.memory.is_stiff)
-        loop.update(count, select(is_limited, count + 1, _larger(0, count - 1)))
-        loop.condition &= ~is_stiff
-        is_far = (1 - self.done) * self.span > _WORTH_SWITCHING * taken
-        return loop.update(is_stiff, ((count >= _STIFF_AFTER) & is_far) | (loop.index >= MOST_STEPS - 1))
-
-    def _squared_norm(self, values: Vector) -> Node:
-        return add_up((frozen(value) * weight) ** 2 for value, weight in zip(values, self.weights, strict=True))
+        return steps.judge(*rodas(partial(self.at, driven), by_state, by_time, time, steps.state, steps.step), order=4)

@@ -1,9 +1,10 @@
 """One step of each ODE method, with its error estimate."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from clinfit.graph import Node
+from clinfit.graph import ZERO, Node
 from clinfit.graph.functions import add_up
 from clinfit.graph.matrices import Matrix, Vector, lower_upper, solve_lower, solve_upper
 
@@ -20,6 +21,7 @@ _DOPRI_WEIGHTS = (
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
 _DOPRI_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_INPUT_ERROR = 1 / 250  # times the fifth divided difference, it is the error from a jump just after the step begins
 
 # Hairer and Wanner's RODAS, of orders 4 and 3. A Rosenbrock method has no inner iteration for lanes to disagree on.
 _RODAS_GAMMA = 0.25
@@ -65,6 +67,18 @@ def dormand_prince(slopes: Slopes, time: Node, state: Vector, first_slopes: Vect
     error = [step * _weighted(_DOPRI_ERROR, stages, i) for i in range(len(state))]
     slope_gap, state_gap = ([b - a for a, b in zip(*last, strict=True)] for last in (stages[-2:], points[-2:]))
     return ExplicitStep(points[-1], error, stages[-1], slope_gap, state_gap)
+
+
+def input_error(slopes: Slopes, time: Node, state: Vector, step: Node) -> Vector:
+    """A second estimate of that step's error, from how the slopes change in time at one state.
+
+    Dormand and Prince's own is almost blind to an input that rises early in the step, and can cancel by chance.
+    """
+    fractions = (0, *_DOPRI_TIMES[:-1])
+    weights = [_INPUT_ERROR / math.prod(a - b for b in fractions if b != a) for a in fractions]
+    samples = [slopes(time + fraction * step, state) for fraction in fractions]
+    is_driven = [len(set(of_state)) > 1 for of_state in zip(*samples, strict=True)]
+    return [step * _weighted(weights, samples, i) if is_driven[i] else ZERO for i in range(len(state))]
 
 
 def rodas(
