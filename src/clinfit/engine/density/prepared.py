@@ -20,6 +20,7 @@ from clinfit.engine.model.observations import Observations, check_complete, chec
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.regressions import refuse_known_means
+from clinfit.engine.model.risk_windows import doubts_of_follow_up
 from clinfit.language import Coding, data_values
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
@@ -123,6 +124,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
     observations = observe(model, options.lloq)
     if is_new:
         refuse_doubtful_flags(model, observations, options.lloq)
+        observations.notes += doubts_of_follow_up(model)
     if not model.has_records and not observations.used.all():  # rows left out must not shape factors or splines
         model = bind(text, table.take(observations.used), options, coding)
         observations = replace(observations, by_response=observe(model, options.lloq).by_response)

@@ -20,6 +20,7 @@ from clinfit.engine.model.regressions import with_regression
 from clinfit.engine.model.responses import IMPLIED_SCALE, response_of
 from clinfit.engine.model.scope import ModelScope, uses_coefficient
 from clinfit.engine.model.settings import Directory, is_simple_name, named_levels, with_settings
+from clinfit.engine.model.surv_lines import clock_of, event_response_of, expanded_response, is_surv_line
 from clinfit.engine.model.weights import with_weights
 from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 from clinfit.graph.traversal import in_order, nodes_under
@@ -65,6 +66,7 @@ class _Binder:
         self.meanings: dict[Node, Node] = {}
 
     def model(self) -> Model:
+        self.scope.hazard_stop = clock_of(self.outline.responses)
         self._declare()
         if not self.needs_response:
             fixed = [name.text for line in self.outline.settings if line.kind == "fix" for name in line.left.args]
@@ -72,7 +74,10 @@ class _Binder:
         builder = PredictorBuilder(self.scope, self.coding)
         self.predictors = {name: builder.predictor(*line) for name, line in self.outline.predictors.items()}
         self._declare_rest(builder.groupings())
-        responses = [response_of(line, self.scope, self.needs_response) for line in self.outline.responses]
+        responses = [
+            (event_response_of if is_surv_line(line) else response_of)(line, self.scope, self.needs_response)
+            for line in sorted(self.outline.responses, key=is_surv_line)  # options are about the first measurement
+        ]
         responses = with_censoring(responses, self.outline.censoring, self.scope, self.needs_response)
         responses = with_weights(responses, self.outline.weights, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
@@ -89,7 +94,7 @@ class _Binder:
             coding=self.coding,
             parameters={},
             groupings=groupings,
-            responses=tuple(response.mapped(self.expand) for response in responses),
+            responses=tuple(expanded_response(response, self.expand, self.scope) for response in responses),
             system=self._expanded_system(system) if self.compartments.has_state else None,
             single_dose_time=single_dose_time,
             individual=dict(zip(named, self.expand([self.scope.declared[name] for name in named]), strict=True)),
@@ -127,7 +132,8 @@ class _Binder:
         for name in self.outline.names_used().intersection(self.options.values) - self.outline.definitions.keys():
             self._declare_plain(name, None)
         for line in self.outline.responses:
-            self._declare_scales(line.right)
+            if line.right.is_call(*FAMILIES) or not is_surv_line(line):
+                self._declare_scales(line.right)
         waiting = set()
         for line in self.outline.definitions_in_order():
             if uses_coefficient(line.right) or any(name.text in waiting for name in line.right.names()):

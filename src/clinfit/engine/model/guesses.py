@@ -10,6 +10,7 @@ import numpy as np
 from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.centred_effects import CentredEffects, centre_effects
 from clinfit.engine.model.centring import Centring, centre
+from clinfit.engine.model.event_guesses import match_events
 from clinfit.engine.model.families import USUAL_VALUES
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.magnitudes import FIRM, Magnitudes, Size, signed_terms, size_of, typical
@@ -80,8 +81,9 @@ class _Guesser:
     @cached_property
     def variation(self) -> float:
         """How much of its size an unlinked parameter can vary by: little, if the response is like a pH."""
-        measured = [observed.measured[observed.used] for observed in self.observations.by_response]
-        return min(max(3 * values.std() / (typical(values) or 1) or 1 for values in measured), 1)
+        pairs = zip(self.model.responses, self.observations.by_response, strict=True)
+        measured = [observed.measured[observed.used] for response, observed in pairs if response.follow_up is None]
+        return min(max((3 * values.std() / (typical(values) or 1) or 1 for values in measured), default=1), 1)
 
     def _values(self, node: Node) -> np.ndarray:
         return np.broadcast_to(evaluate([node], self.cells)[0], self.used.shape)[self.used]
@@ -181,7 +183,11 @@ class _Guesser:
         return float(evaluate([self._centrings[predictor.name].shifts[predictor.intercept]], lambda _: 0.0)[0])
 
     def _match_responses(self) -> None:
-        for response, observed in zip(self.sketch.responses, self.observations.by_response, strict=True):
+        triples = zip(self.sketch.responses, self.model.responses, self.observations.by_response, strict=True)
+        for response, whole, observed in triples:
+            if response.follow_up is not None:
+                match_events(self.magnitudes, self.model, response, whole)
+                continue
             self.match(response.curve, size_of(typical(observed.measured[observed.used])), 2)
             values, distribution = observed.value[observed.used], response.law.distribution
             with np.errstate(all="ignore"):
@@ -189,7 +195,7 @@ class _Guesser:
             values = values[np.isfinite(values)]
             spread = (values.std() if values.size else 0) or typical(values)
             for place, node in response.law.named_args.items():
-                if place in distribution.spreads or place in USUAL_VALUES:
+                if place in (*distribution.spreads, *USUAL_VALUES) and place not in distribution.signed:
                     self.match(node, size_of(USUAL_VALUES.get(place, spread)))
 
     def _match_kinetics(self) -> None:

@@ -10,6 +10,7 @@ from clinfit.engine.model.censoring import flag_column, given, reads_flags, valu
 from clinfit.engine.model.dose_rows import dose_rows, placeholders
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, Response
+from clinfit.engine.model.risk_windows import checked_windows
 from clinfit.engine.model.weights import counted_rows
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.language import columns_in, data_values
@@ -75,7 +76,10 @@ def response_rows(model: Model) -> list[np.ndarray]:
     for later, response in enumerate(model.responses):
         for earlier, other in enumerate(model.responses[:later]):
             both = chosen[earlier] & chosen[later]
-            if other.column == response.column and both.any():
+            are_competing = (
+                response.follow_up and other.follow_up and response.follow_up.event is not other.follow_up.event
+            )
+            if other.column == response.column and both.any() and not are_competing:
                 row = model.table.row_name(both.argmax())
                 raise response.source.left.error(f"This line and `{other.label}` both claim {row}.")
     return chosen
@@ -94,11 +98,17 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
 
 
 def observe(model: Model, lloq: float | None) -> Observations:
-    columns = {response.column: _column(model, response, lloq) for response in model.responses}
+    if lloq is not None and model.responses[0].follow_up is not None:
+        raise ClinfitError("--lloq is for measured levels, and this model has only the times of events.")
+    columns = {each.column: _column(model, each, lloq) for each in model.responses if each.follow_up is None}
     is_level = np.any([has_level for *_, has_level in columns.values()], axis=0)
     is_observation, is_candidate = observation_rows(model, is_level)
     by_response = []
     for response, rows in zip(model.responses, response_rows(model), strict=True):
+        if response.follow_up is not None:
+            by_response.append(_events(model, response))
+            is_candidate = is_candidate | by_response[-1].used
+            continue
         measured, side, _ = columns[response.column]
         measured, side = with_marked_rows(model, response, rows & is_observation, measured, side, lloq)
         used = counted_rows(response, rows & is_observation & ~np.isnan(measured), model.table)
@@ -121,6 +131,14 @@ def observe(model: Model, lloq: float | None) -> Observations:
         refuse_rows(model.table, is_shared, "CENS", unclear)
     notes = _dose_row_notes(model, is_level & ~is_observation) + _flag_notes(model, is_candidate & ~is_observation)
     return Observations(by_response, int(is_candidate.sum()), notes)
+
+
+def _events(model: Model, response: Response) -> Observed:
+    windows = checked_windows(model, response)
+    if not (used := counted_rows(response, windows.rows, model.table)).any():
+        raise response.source.left.error(f"No rows have a value for `{response.label}`.")
+    event, side = np.where(used, windows.event, 0), np.zeros(len(model.table))
+    return Observed(used, event, side, event, side - np.inf, side + np.inf, _known(response.weight, model))
 
 
 def _column(model: Model, response: Response, lloq: float | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -74,7 +74,7 @@ def _new_name(outline: Outline, name: Expr) -> str:
 def _add_tilde(outline: Outline, statement: Statement) -> None:
     left = statement.left
     has_rows = left.kind == "rows" or any(arg.kind == "rows" for arg in left.args)
-    if not outline.responses or has_rows or statement.right.is_call(*FAMILIES):
+    if not outline.responses or has_rows or left.calls("Surv") or statement.right.is_call(*FAMILIES):
         outline.responses.append(statement)
         return
     for target in left.summands():

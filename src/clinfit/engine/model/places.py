@@ -22,8 +22,10 @@ def classified_parameters(model: Model, outline: Outline) -> list[Parameter]:
     for response in model.sketch.responses:
         refuse_unlogged(response)
         for place, node in response.law.named_args.items():
-            if place in SCALE_PLACES:
+            if place in SCALE_PLACES and place not in response.law.distribution.signed:
                 _refuse_unlinked_scale(place, predictors.get(node), response, outline)
+                is_size = place == "scale" and place not in response.law.distribution.spreads  # as a Weibull's is
+                place = "size" if is_size else place
                 places += [(place, factor) for factor in (_factors(node) if place in SPREADS else [node])]
     curves = [node for response in model.responses for node in response.law.distribution.signal()]
     in_curve = set(symbols_in([*curves, *(model.system.nodes if model.system else [])]))

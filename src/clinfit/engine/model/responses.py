@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from clinfit.engine.model.families import FAMILIES
+from clinfit.engine.model.follow_up import AtRisk, FollowUp
 from clinfit.engine.model.laws import Law, law_of
 from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import ONE, Node, substitute, symbol, symbols_in
@@ -52,6 +53,12 @@ class Response:
     def label(self) -> str:
         return self.source.left.label
 
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """None unless this is a `Surv` line."""
+        distribution = self.law.distribution
+        return distribution.follow_up if isinstance(distribution, AtRisk) else None
+
     def mapped(self, convert: Callable[[list[Node]], Sequence[Node]]) -> "Response":
         return replace(self, law=self.law.mapped(convert))
 
@@ -67,7 +74,7 @@ class Response:
     @property
     def can_be_checked(self) -> bool:
         """Whether its values can be set beside simulated ones, a row at a time."""
-        return not self.law.distribution.is_only_a_density and self.weight is ONE
+        return not self.law.distribution.is_only_a_density and self.weight is ONE and self.follow_up is None
 
     @property
     def curve(self) -> Node:
@@ -155,7 +162,7 @@ def _law(right: Expr, scope: ModelScope) -> Law:
         if not law.distribution.is_proper:
             raise right.error(f"`{right.text}` is for priors; a response needs a proper distribution.")
         return law
-    if right.kind == "call" and right.text not in (*MODEL_FUNCTIONS, "pk", *TERM_FUNCTIONS):
+    if right.kind == "call" and right.text not in (*MODEL_FUNCTIONS, "pk", "hazard", *TERM_FUNCTIONS):
         nearest = spelling_here(right.text) or did_you_mean(right.text, [*FAMILIES, *MODEL_FUNCTIONS])
         raise right.error(f"`{right.text}` is neither a distribution nor a function.{nearest}")
     return Law(FAMILIES["normal"], (scope.node(right), scope.declared[IMPLIED_SCALE]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from clinfit.engine.kinetics.system import PK_ARGUMENTS, TIME
 from clinfit.engine.model.families import FAMILIES
 from clinfit.graph import Node, substitute, symbol, symbols_in
-from clinfit.graph.functions import exp, log, power
+from clinfit.graph.functions import exp, frozen, log, power
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import Expr, Scope
 from clinfit.language.expressions import DATA_SYMBOLS, column
@@ -71,6 +71,7 @@ class ModelScope(Scope):
         self.declared: dict[str, Node] = {}
         self.pk_calls: dict[Node, PkCall] = {}  # by the symbol that stands for the concentration
         self.has_state = has_state
+        self.hazard_stop: Expr | None = None  # the time of the first `Surv` line with a `hazard`
         self.coefficient: Callable[[Expr], Node] | None = None  # known once the predictors have been read
 
     def declared_names(self) -> Iterable[str]:
@@ -83,7 +84,19 @@ class ModelScope(Scope):
             time_column = self.table.roles.time
             if expr.text == "t" or (time_column is not None and self.column_named(expr) == time_column):
                 return TIME
+        if expr.text == "t" and (clock := self.clock) is not None:
+            return clock
         return super().name(expr)
+
+    @property
+    def clock(self) -> Node | None:
+        """What `t` is in a plain table with a hazard: data, until the hazard puts the running time in its place."""
+        if self.has_state or self.hazard_stop is None or "t" in self.declared:
+            return None
+        if name := self.table.find("t"):
+            return column(name)
+        is_known = all(name.text in self.declared or self.table.find(name.text) for name in self.hazard_stop.names())
+        return frozen(self.node(self.hazard_stop)) if is_known else symbol("known", "t")
 
     @property
     def time_column(self) -> Node | None:
@@ -114,6 +127,8 @@ class ModelScope(Scope):
     def call(self, expr: Expr) -> Node:
         if expr.text in FAMILIES:
             raise expr.error(f"A distribution stands alone on the right of `~`, as in `y ~ {expr.text}(...)`.")
+        if expr.text in ("hazard", "Surv"):
+            raise expr.error(f"`{expr.text}` belongs in a line such as `Surv(time, event) ~ hazard(h0*exp(b*t))`.")
         if expr.text in TERM_FUNCTIONS:
             raise expr.error(
                 f"`{expr.text}` belongs among a parameter's terms: `y ~ mu`, then `mu ~ 1 + {expr.label}`."
