@@ -19,7 +19,7 @@ from clinfit.tables.meanings import CODE_KINDS
 from clinfit.tables.roles import is_name_for
 
 # A "known" symbol is data that does not come straight from a column; whoever makes one keeps its values.
-DATA_SYMBOLS = ("column", "level", "known")
+DATA_SYMBOLS = ("column", "level", "known", "blank", "stand_in")
 
 _OPERATORS: dict[str, Callable[..., Node]] = {
     "+": lambda *values: add_up(values),
@@ -55,6 +55,16 @@ def column(name: str) -> Node:
 def level(name: str, label: str) -> Node:
     """1 where the column holds that label, and 0 where it holds another."""
     return symbol("level", (name, label))
+
+
+def blank(name: str) -> Node:
+    """1 where the column has no value."""
+    return symbol("blank", name)
+
+
+def stand_in(seed: int, values: tuple[float, ...]) -> Node:
+    """These values shuffled over the rows. It gives a size and a spread to something that the table does not hold."""
+    return symbol("stand_in", (seed, values))
 
 
 class Scope:
@@ -155,6 +165,10 @@ def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
 
     def value_of(leaf: Node) -> np.ndarray:
         kind, name = leaf.detail
+        if kind == "stand_in":
+            return np.random.default_rng(name[0]).permutation(np.resize(name[1], len(table)))
+        if kind == "blank":
+            return table.frame[name].is_null().to_numpy().astype(float)
         if kind == "column":
             return table.times(name) if is_name_for("TIME", name) and table.is_dated(name) else table.numbers(name)
         factor = table.factor(name[0])

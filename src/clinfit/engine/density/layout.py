@@ -15,7 +15,7 @@ from clinfit.engine.kinetics.scan import scan_events
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.scope import data_nodes
-from clinfit.graph import ONE, ZERO, Node, evaluate, substitute, symbols_in
+from clinfit.graph import ONE, ZERO, Node, evaluate, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import equal, select
 from clinfit.graph.loops import Buffer
@@ -128,7 +128,8 @@ class Layout:
             local = _local_groupings(model.groupings, candidate.factor.codes, most_local)
             return sum(grouping.size * len(grouping.effects) for grouping in local), candidate.size
 
-        return max(model.groupings, key=effects_taken).factor.codes
+        with_classes = [g for g in model.groupings if any(latent.effect in g.effects for latent in model.latents)]
+        return max(with_classes or model.groupings, key=effects_taken).factor.codes
 
     def _records(self) -> Records:
         model = self.model
@@ -172,14 +173,26 @@ class Layout:
         return chosen
 
 
+def _no_effects(grouping: Grouping, reader: Reader) -> list[Node]:
+    return [ZERO] * len(grouping.effects)
+
+
 class RowPass:
     """A loop over each subject's rows, in which the model's expressions take their values.
 
-    `parameters` may be added to before any value is asked for, with whole expressions as well as symbols.
+    `parameters` may be added to before any value is asked for, with whole expressions as well as symbols. With
+    `beside`, a pass through dosing records shares the loop of the one that has this reader.
     """
 
-    def __init__(self, layout: Layout, parent: Loop, parameters: Mapping[Node, Node], effects: EffectSource) -> None:
-        self.layout, self.parameters = layout, dict(parameters)
+    def __init__(
+        self,
+        layout: Layout,
+        parent: Loop,
+        parameters: Mapping[Node, Node],
+        effects: EffectSource,
+        beside: Reader | None = None,
+    ) -> None:
+        self.layout, self.parameters, self._parent = layout, dict(parameters), parent
         self._effects = cache(effects)
         if layout.expansion is Expansion.FIRST_ORDER:
             self._share = Buffer.of(np.zeros(1)).scalar(0)  # of the effects; it is 0, and is there to differentiate by
@@ -192,7 +205,7 @@ class RowPass:
             self.reader = layout.lanes.scan(parent)
         else:
             observed = symbols_in([node for response in layout.model.responses for node in response.law.nodes], "state")
-            scan = scan_events(layout.events, layout.lanes, self._bind, parent, observed)
+            scan = scan_events(layout.events, layout.lanes, self._bind, parent, observed, beside)
             self.reader, self.state, self.fault = scan.reader, scan.state, scan.fault
             self.reports = layout.events.field("reports")  # not yet bound; false at the events between rows
         self.loop = self.reader.loop
@@ -207,14 +220,23 @@ class RowPass:
     def typical(self, node: Node) -> Node:
         """An expression's value on the current row, for a subject whose effects are all 0."""
         if not symbols_in([node], "state"):
-            return self.values(substitute([node], dict.fromkeys(self._homes, ZERO)))[0]
+            view = copy.copy(self)
+            view._effects = cache(_no_effects)
+            return view.values([node])[0]
         other, items = self._typical_pass, np.arange(len(self.layout.row), dtype=float)
-        is_this_item = equal(other.reader(items), self.reader(items))
-        return other.loop.total(select(is_this_item, other.values([node])[0] + other.fault, 0))
+        value = other.values([node])[0] + other.fault
+        if other.loop is self.loop:
+            return value
+        return other.loop.total(select(equal(other.reader(items), self.reader(items)), value, 0))
 
     @cached_property
     def _typical_pass(self) -> "RowPass":
-        return RowPass(self.layout, self.loop, self.parameters, lambda grouping, _: [ZERO] * len(grouping.effects))
+        """It runs beside this one, unless the effects change the order of events. Then it runs anew for each."""
+        events = self.layout.events
+        assert events is not None
+        if events.is_ordered or not symbols_in([events.sort_key], "effect"):
+            return RowPass(self.layout, self._parent, self.parameters, _no_effects, self.reader)
+        return RowPass(self.layout, self.loop, self.parameters, _no_effects)
 
     def within(self, inner: Loop) -> "RowPass":
         """The same pass, with whatever depends on the state computed inside an inner loop."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from clinfit.engine.density.layout import Expansion, RowPass
 from clinfit.engine.model.families import Distribution, Information
+from clinfit.engine.model.known_values import as_a_response
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import Observations, Observed
 from clinfit.engine.model.responses import Response
@@ -26,12 +27,16 @@ class Likelihood:
         self.known: dict[Node, np.ndarray] = {}
         pairs = enumerate(zip(model.responses, observations.by_response, strict=True))
         self.terms = [ResponseTerm(response, observed, number, self.known) for number, (response, observed) in pairs]
+        self._all_terms = list(self.terms)
+        for each in model.imputed:  # the values that are there tell of the blanks
+            response, observed = as_a_response(each, model, observations.used)
+            self._all_terms.append(ResponseTerm(response, observed, len(self._all_terms), self.known))
 
     def log_density(self, rows: RowPass) -> Node:
-        return add_up(term.log_density(rows) for term in self.terms)
+        return add_up(term.log_density(rows) for term in self._all_terms)
 
     def information(self, rows: RowPass) -> Information:
-        return [pair for term in self.terms for pair in term.information(rows)]
+        return [pair for term in self._all_terms for pair in term.information(rows)]
 
 
 class ResponseTerm:

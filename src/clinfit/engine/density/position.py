@@ -1,5 +1,6 @@
 """The position that every kernel reads: where each coordinate lies in it, and the model's quantities as its nodes."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -62,6 +63,8 @@ class Coordinates:
         self.linear_fields = len(rows) + np.arange(count)
         self.slope_fields = [self.linear_fields + count * (1 + number) for number in range(len(self.anchors))]
         self.reference_fields = len(rows) + count * (1 + len(self.anchors))
+        # With latent classes those fields are the likeliest class's, and are followed by the same for each class.
+        self.classes = math.prod(len(latent.labels) for latent in model.latents) if model.latents else 0
 
 
 class PositionNodes:
@@ -76,7 +79,12 @@ class PositionNodes:
         self.layout, self.population, self.coordinates = layout, population, coordinates
         self.position = Buffer("position", coordinates.size)
         self.shared_reference = Buffer("shared_reference", 2 * coordinates.shared)  # each effect's H, then each one's h
-        self.reference = Buffer("reference", coordinates.reference_fields * layout.lanes.count)
+        self.reference = Buffer(
+            "reference", (1 + coordinates.classes) * coordinates.reference_fields * layout.lanes.count
+        )
+        self.modes_by_class = Buffer(
+            "modes_by_class" if coordinates.classes else "modes", (1 + coordinates.classes) * coordinates.local
+        )
         self.noise_weights = Buffer("noise_weights", 1 + len(coordinates.noise))
         self.nudges = Buffer("nudges", len(coordinates.anchors))
         self.inputs = {leaf: self.position.scalar(i) for i, leaf in enumerate(population.coordinates.values())}

@@ -1,12 +1,23 @@
 """The kernels behind `subjects.py`: each subject's mode, the derivatives there, and importance sampling around it."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 from clinfit.engine.compiler import Kernel
+from clinfit.engine.density.classes import (
+    InClass,
+    classes_of,
+    finite_or_zero,
+    first_where,
+    summed_over_classes,
+    weighed,
+)
 from clinfit.engine.density.likelihood import Likelihood, score
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.whitening import log_determinant, solve_transposed
-from clinfit.graph import ZERO, Node
+from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.derivatives import gradients, jacobian
 from clinfit.graph.functions import add_up, equal, frozen, is_finite, maximum, minimum, select, softplus, sqrt
 from clinfit.graph.loops import Buffer, address
@@ -30,21 +41,60 @@ def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature
     by_subject = Buffer("by_subject", (1 + len(coordinates.anchors)) * layout.lanes.count)
     noise_shares, tolerance = Buffer("noise_shares", len(coordinates.noise)), Buffer("tolerance", 1)
 
-    effects, objective, information = _scoring(nodes, likelihood, nodes.per_subject(start), tolerance.scalar(0))
-    if exact_curvature:
-        information = _observed_information(nodes, likelihood, effects)
-    prior = nodes.local_prior
-    laplace = objective - log_determinant(prior.posterior_factor(information))
-    linear = [dot(row, effects) + pull for row, pull in zip(information, prior.pull(effects), strict=True)]
+    classes, first = classes_of(nodes), nodes.per_subject(start)
+    views: Sequence[PositionNodes] = classes or [nodes]
+    peaks = [_peak(each, likelihood, first, tolerance.scalar(0), exact_curvature) for each in views]
+    peak, stores, of_classes = _over_classes(nodes, classes, peaks) if classes else (peaks[0], [], [])
 
-    stores = nodes.stores(modes, effects)
-    stores += nodes.stores(nodes.reference, [*(information[i][j] for i, j in lower_pairs(len(effects))), *linear])
-    stores += nodes.stores(by_subject, [laplace, *nodes.anchor_values()])
+    stores += nodes.stores(modes, peak.effects) + nodes.stores(nodes.reference, peak.reference)
+    stores += nodes.stores(by_subject, [peak.laplace, *nodes.anchor_values()])
     shares = [noise_shares.scalar(i) for i in range(noise_shares.size)]
     weights = [share / nodes.parameters[p.symbol] ** 2 for share, p in zip(shares, coordinates.noise, strict=True)]
     stores += [nodes.noise_weights.store(address(i), node) for i, node in enumerate([1 - add_up(shares), *weights])]
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
-    return Kernel(stores, [*common, start, modes, by_subject, noise_shares, tolerance], layout.width)
+    return Kernel(stores, [*common, start, modes, by_subject, noise_shares, tolerance, *of_classes], layout.width)
+
+
+class _Peak(NamedTuple):
+    effects: Vector
+    reference: Vector  # H and h
+    laplace: Node
+
+
+def _peak(nodes: PositionNodes, likelihood: Likelihood, first: Vector, tolerance: Node, exact_curvature: bool) -> _Peak:
+    choosers = [latent.effect for latent in nodes.layout.model.latents]
+    entries = nodes.coordinates.entries
+    first = [ZERO if effect in choosers else value for (*_, effect), value in zip(entries, first, strict=True)]
+    effects, objective, information = _scoring(nodes, likelihood, first, tolerance)
+    if exact_curvature:
+        information = _observed_information(nodes, likelihood, effects)
+    prior = nodes.local_prior
+    linear = [dot(row, effects) + pull for row, pull in zip(information, prior.pull(effects), strict=True)]
+    reference = [*(information[i][j] for i, j in lower_pairs(len(effects))), *linear]
+    return _Peak(effects, reference, objective - log_determinant(prior.posterior_factor(information)))
+
+
+def _over_classes(
+    nodes: PositionNodes, classes: list[InClass], peaks: list[_Peak]
+) -> tuple[_Peak, list[Node], list[Buffer]]:
+    """The likeliest class's peak with the sum over all, the stores of each class's own, and the buffers that those add.
+
+    If `only_class` is not 0, the peak is that of the class of this number, counted from 1.
+    """
+    coordinates, subjects = nodes.coordinates, nodes.layout.lanes.count
+    class_shares, only_class = Buffer("class_shares", len(classes) * subjects), Buffer("only_class", 1)
+    laplace, shares = weighed(classes, [peak.laplace for peak in peaks])
+    stores, options, asked = nodes.stores(class_shares, shares), [], only_class.scalar(0)
+    for number, (each, peak) in enumerate(zip(classes, peaks, strict=True), 1):
+        stores += nodes.stores(nodes.modes_by_class, finite_or_zero(peak.effects), number * coordinates.local)
+        offset = number * coordinates.reference_fields * subjects
+        stores += nodes.stores(nodes.reference, finite_or_zero(peak.reference), offset)
+        marked = first_where([asked > 0, ONE], [peak.effects, each.marked(peak.effects)])
+        options.append([*marked, *peak.reference])
+    highest = reduce(maximum, shares)
+    is_shown = [select(asked > 0, equal(asked, number), share >= highest) for number, share in enumerate(shares, 1)]
+    shown, count = first_where(is_shown, options), len(coordinates.entries)
+    return _Peak(shown[:count], shown[count:], laplace), stores, [nodes.modes_by_class, class_shares, only_class]
 
 
 def _observed_information(nodes: PositionNodes, likelihood: Likelihood, effects: Vector) -> Matrix:
@@ -138,27 +188,50 @@ def compile_integral(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
     `samples` holds their number, and whether the effects in `drawn` are the first of them.
     """
     lanes, coordinates, count = nodes.layout.lanes, nodes.coordinates, len(nodes.coordinates.entries)
-    modes, drawn = Buffer("modes", coordinates.local), Buffer("drawn", coordinates.local)
+    drawn, integral = Buffer("drawn", coordinates.local), Buffer("integral", lanes.count)
     samples, normals = Buffer("samples", 2), Buffer("normals", MOST_SAMPLES * count)
-    integral = Buffer("integral", lanes.count)
+    prior, given = nodes.local_prior, finite_or_zero(nodes.per_subject(drawn))
 
-    def finite(buffer: Buffer) -> Vector:
-        return [select(is_finite(value), value, ZERO) for value in nodes.per_subject(buffer)]
+    def proposal(each: PositionNodes) -> tuple[Vector, Matrix]:
+        information = finite_or_zero(each.per_subject(nodes.reference))[: len(lower_pairs(count))]
+        mode = finite_or_zero(each.per_subject(nodes.modes_by_class))
+        return mode, prior.posterior_factor(symmetric(information, count))
 
-    mode, prior = finite(modes), nodes.local_prior
-    factor = prior.posterior_factor(symmetric(finite(nodes.reference)[: len(lower_pairs(count))], count))
-    offsets = [value - centre for value, centre in zip(finite(drawn), mode, strict=True)]
+    def standardised(each: PositionNodes) -> Vector:
+        mode, factor = proposal(each)
+        offsets = [value - centre for value, centre in zip(given, mode, strict=True)]
+        return [dot(row, offsets) for row in transposed(factor)]
+
+    classes = classes_of(nodes)
+    options = [standardised(each) for each in classes] or [standardised(nodes)]
+    given_z = first_where([each.holds(given) for each in classes] or [ONE], options)
     loop = Loop(MOST_SAMPLES if count else 1, lanes.blocks)
     loop.condition = loop.index < samples.scalar(0)
     z = [
-        select(loop.index < samples.scalar(1), dot(row, offsets), normals.gather(loop.index * count + i, loop))
-        for i, row in enumerate(transposed(factor))
+        select(loop.index < samples.scalar(1), value, normals.gather(loop.index * count + i, loop))
+        for i, value in enumerate(given_z)
     ]
+
+    def log_weight(each: PositionNodes) -> Node:
+        return log_joint(each, likelihood, loop, *proposal(each), z) + 0.5 * dot(z, z)
+
+    total = log_sum(loop, summed_over_classes(nodes, log_weight))
+    arguments = [nodes.position, nodes.reference, nodes.shared_reference, nodes.modes_by_class, drawn, samples, normals]
+    return Kernel(nodes.stores(integral, [total]), [*arguments, integral], nodes.layout.width)
+
+
+def log_joint(
+    nodes: PositionNodes, likelihood: Likelihood, loop: Loop, mode: Vector, factor: Matrix, z: Vector
+) -> Node:
+    """The log density of a subject's data and of z, its effects standardised by a mode and their precision's factor."""
     effects = [centre + offset for centre, offset in zip(mode, solve_transposed(factor, z), strict=True)]
     rows = nodes.rows(loop, effects)
-    weight = rows.loop.total(likelihood.log_density(rows))
-    weight += prior.log_density(effects) + 0.5 * dot(z, z) - log_determinant(factor)
-    weight, so_far = select(is_finite(weight), weight, NO_WEIGHT), loop.carry(NO_WEIGHT)
-    total = loop.update(so_far, maximum(so_far, weight) + softplus(-abs(so_far - weight)))
-    arguments = [nodes.position, nodes.reference, nodes.shared_reference, modes, drawn, samples, normals, integral]
-    return Kernel(nodes.stores(integral, [total]), arguments, nodes.layout.width)
+    return (
+        rows.loop.total(likelihood.log_density(rows)) + nodes.local_prior.log_density(effects) - log_determinant(factor)
+    )
+
+
+def log_sum(loop: Loop, log_weight: Node) -> Node:
+    """The log of the sum of the weights over a loop's turns."""
+    log_weight, so_far = select(is_finite(log_weight), log_weight, NO_WEIGHT), loop.carry(NO_WEIGHT)
+    return loop.update(so_far, maximum(so_far, log_weight) + softplus(-abs(so_far - log_weight)))

@@ -128,5 +128,16 @@ class Climber:
         self.settle(point)
         arguments = {name: self.arrays[name].copy() for name in ("reference", "shared_reference", "noise_weights")}
         if self.search is not None:
-            arguments["reference"] = self.search.moving_reference(point)
+            by_class = [self._reference_of(number, point) for number in range(self.coordinates.classes, 0, -1)]
+            arguments["reference"] = np.concatenate([self._reference_of(0, point), *reversed(by_class)])
         return arguments
+
+    def _reference_of(self, number: int, point: np.ndarray) -> np.ndarray:
+        """The moving reference in the latent class of this number, or with 0 in each subject's likeliest."""
+        assert self.search is not None
+        if not self.coordinates.classes:
+            return self.search.moving_reference(point)
+        self.arrays["only_class"][0] = number
+        self.search.run(point, FINE)
+        [reference, *_] = np.split(self.search.moving_reference(point), 1 + self.coordinates.classes)
+        return np.nan_to_num(reference, posinf=0, neginf=0)

@@ -124,12 +124,24 @@ class BootstrapCounts:
 
 
 @dataclass(frozen=True)
+class ImputedValue:
+    mean: float
+    sd: float
+
+
+ClassChances = dict[str, dict[str, dict[str, float]]]  # by latent, subject and class
+ImputedValues = dict[str, dict[str, ImputedValue]]  # by column, and subject or row
+
+
+@dataclass(frozen=True)
 class PosteriorSummary:
     prior_only: bool
     parameters: dict[str, PosteriorRow]
     diagnostics: SamplerDiagnostics
     modes: list[PosteriorMode]  # the sampled one first
     warnings: list[str]
+    classes: ClassChances | None = optional()
+    imputed: ImputedValues | None = optional()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,3 +163,5 @@ class PointSummary:
     bootstrap: BootstrapCounts | None = optional()
     parameters: dict[str, PointRow]
     effects: dict[str, dict[str, dict[str, float]]]  # by grouping, level and coefficient
+    classes: ClassChances | None = optional()
+    imputed: ImputedValues | None = optional()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from clinfit.engine.kinetics.system import System
+from clinfit.engine.model.latents import Imputed, Latent
 from clinfit.engine.model.parameters import Block, Effect, Grouping, Parameter, Parameters, Predictor
 from clinfit.engine.model.responses import Response
 from clinfit.engine.model.scope import PkCall
@@ -25,6 +26,7 @@ class Sketch:
     predictors: Sequence[Predictor]
     pk_calls: Mapping[Node, PkCall]
     system: System
+    imputed: Sequence[Imputed] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,9 @@ class Model:
     individual: dict[str, Node]  # each predictor, definition and compartment, row by row
     derived: Mapping[str, Node]  # the definitions that depend on parameters alone, at the intercepts
     sketch: Sketch
+    latents: Sequence[Latent] = ()
+    imputed: Sequence[Imputed] = ()
+    labelled_like: Mapping[str, float] | None = None  # values that say which class is which, in place of the starts
     notes: tuple[str, ...] = ()
     is_part: bool = False  # of a larger table, so it may lack what the whole has, such as doses
 
@@ -84,6 +89,15 @@ class Model:
     @property
     def effects(self) -> list[Effect]:
         return [effect for grouping in self.groupings for effect in grouping.effects]
+
+    @property
+    def shown_effects(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.is_shown]
+
+    @property
+    def modelled_columns(self) -> list[str]:
+        """The predictors that have a distribution, and so may have blanks."""
+        return [name for name in (*(x.column for x in self.latents), *(x.column for x in self.imputed)) if name]
 
     @cached_property
     def effect_slices(self) -> dict[Effect, slice]:

@@ -141,6 +141,7 @@ class Effect:
     coefficient: str  # `CL`, `CL[x]`
     grouping: str
     sd: Parameter
+    is_shown = True  # in results
 
     @property
     def name(self) -> str:
@@ -178,6 +179,10 @@ class Grouping(Named):
     @property
     def effects(self) -> list[Effect]:
         return [effect for block in self.blocks for effect in block.effects]
+
+    @property
+    def shown_effects(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.is_shown]
 
     @property
     def size(self) -> int:

@@ -34,7 +34,7 @@ def covariate_trends(model: Model, effects: np.ndarray, names: list[str] | None 
             continue
         for name in _candidates(model) if names is None else map(model.table.require, names):
             if (column := _by_level(model, grouping, name, names is not None)) is not None:
-                found += [_trend(e, name, effects[model.effect_slices[e]], *column) for e in grouping.effects]
+                found += [_trend(e, name, effects[model.effect_slices[e]], *column) for e in grouping.shown_effects]
     return sorted(found, key=lambda trend: trend.p)
 
 

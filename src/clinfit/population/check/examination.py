@@ -126,7 +126,7 @@ class Examination:
         model, found = self.model, {}
         for grouping in model.groupings:
             observed = np.unique(grouping.factor.codes[self.data.cells.row])
-            for effect in grouping.effects:
+            for effect in grouping.shown_effects:
                 if len(observed) > 1 and (sd := self.sd_of(effect)) > 0:
                     spread = self.effects[model.effect_slices[effect]][observed].std(ddof=1)
                     found[effect.sd.name] = float(100 * (1 - spread / sd))

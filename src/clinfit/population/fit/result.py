@@ -60,7 +60,11 @@ class Fit(Result):
     def draws(self) -> dict[str, np.ndarray]:
         """Each parameter and derived quantity by chain and draw, and each group effect by chain, draw and level."""
         model = self.fitted.model
-        effects = {effect.name: self.fitted.effects[..., where].copy() for effect, where in model.effect_slices.items()}
+        effects = {
+            effect.name: self.fitted.effects[..., where].copy()
+            for effect, where in model.effect_slices.items()
+            if effect.is_shown
+        }
         return quantities(model, self.fitted.parameters) | effects
 
     def draws_frame(self, *, effects: bool = False) -> pl.DataFrame:
@@ -68,7 +72,7 @@ class Fit(Result):
         chain, draw = np.indices(self.fitted.parameters.shape[:2]).reshape(2, -1)
         columns = {name: draws.ravel() for name, draws in self.draws.items() if draws.ndim == 2}
         for grouping in self.fitted.model.groupings if effects else []:
-            for effect in grouping.effects:
+            for effect in grouping.shown_effects:
                 names = [f"{effect.name}[{level}]" for level in grouping.factor.levels]
                 columns |= dict(zip(names, self.draws[effect.name].reshape(len(chain), -1).T, strict=True))
         return pl.DataFrame({".chain": chain, ".draw": draw} | columns)
@@ -88,7 +92,26 @@ class Fit(Result):
         ]
         frame = pl.DataFrame(labels, schema={"group": pl.String, "level": pl.String, "effect": pl.String}, orient="row")
         centres = draws.mean(axis=0, dtype=float) if result.estimate is None else result.estimate.effects
-        return frame.with_columns(estimate=pl.Series(centres), sd=pl.Series(draws.std(axis=0, dtype=float)))
+        frame = frame.with_columns(estimate=pl.Series(centres), sd=pl.Series(draws.std(axis=0, dtype=float)))
+        return frame.filter([e.is_shown for g in model.groupings for e in g.effects for _ in g.factor.levels])
+
+    def classes(self) -> pl.DataFrame:
+        """Each subject's chance of each latent class, given its data."""
+        rows = [
+            (name, level, label, chance)
+            for name, levels in (self.fitted.summary.classes or {}).items()
+            for level, chances in levels.items()
+            for label, chance in chances.items()
+        ]
+        schema = {"latent": pl.String, "level": pl.String, "class": pl.String, "chance": pl.Float64}
+        return pl.DataFrame(rows, schema=schema, orient="row")
+
+    def imputed(self) -> pl.DataFrame:
+        """The mean and sd of each blank in a column that a `missing` line gives a continuous distribution."""
+        imputed = self.fitted.summary.imputed or {}
+        rows = [(name, level, x.mean, x.sd) for name, levels in imputed.items() for level, x in levels.items()]
+        schema = {"column": pl.String, "level": pl.String, "mean": pl.Float64, "sd": pl.Float64}
+        return pl.DataFrame(rows, schema=schema, orient="row")
 
     def predict(self, data: "Data | None" = None, **options: Any) -> pl.DataFrame:
         """Predictions from this fit, with the options of `clinfit.predict`."""

@@ -13,6 +13,8 @@ from clinfit.engine.inference.estimation import Estimation, PointEstimate
 from clinfit.engine.inference.quantities import held_quantities, quantities, summarise_draws, summarise_linked
 from clinfit.engine.inference.recipe import Recipe
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorSummary
+from clinfit.engine.inference.unknowns import chances_in_draws, imputed_values
+from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.population import Population
 from clinfit.population.fitted.typical import posterior_centre
@@ -34,7 +36,7 @@ class DataSummary:
     @classmethod
     def of(cls, prepared: PreparedModel) -> "DataSummary":
         model, observations = prepared.model, prepared.observations
-        groups = {grouping.name: grouping.size for grouping in model.groupings}
+        groups = {grouping.name: grouping.size for grouping in model.groupings if grouping.name != BY_ROW}
         fixed = {name: each.fixed for name, each in model.parameters.items() if each.fixed is not None}
         return cls(model.text, observations.count, observations.left_out, observations.censored, groups, fixed)
 
@@ -72,7 +74,14 @@ class Fitted:
         """`table` is the one that was read, before any row was left out."""
         recipe, data = Recipe.of(found.prepared, table), DataSummary.of(found.prepared)
         fitted = cls(
-            recipe, data, found.summary, provenance, found.parameters, found.effects, found.statistics, found.estimate
+            recipe,
+            data,
+            _with_unknowns(found),
+            provenance,
+            found.parameters,
+            found.effects,
+            found.statistics,
+            found.estimate,
         )
         fitted.prepared = found.prepared
         return fitted
@@ -162,6 +171,14 @@ class Fitted:
         resampled = self.parameters[0] if summary.bootstrap or summary.errors == "sir" else None
         rows = point_rows(self.model, self.estimate, summary.degrees_of_freedom or math.inf, level, resampled)
         return {name: replace(row, se=summary.parameters[name].se) for name, row in rows.items()}  # as it was saved
+
+
+def _with_unknowns(found: Estimation) -> PosteriorSummary | PointSummary:
+    """The summary with what the draws say of latent classes and of blanks, unless the method has said it."""
+    model, count = found.prepared.model, found.parameters.shape[0] * found.parameters.shape[1]
+    draws = found.parameters.reshape(count, -1), found.effects.reshape(count, -1)
+    classes = found.summary.classes or chances_in_draws(model, *draws)
+    return replace(found.summary, classes=classes, imputed=imputed_values(model, *draws))
 
 
 def by_key(record: Any) -> dict[str, Any]:

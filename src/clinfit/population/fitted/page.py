@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from statistics import fmean
 
 from clinfit.engine.inference.methods import METHODS, method_used
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorRow, PosteriorSummary
@@ -17,8 +18,9 @@ _ERRORS = {
     "profile": "intervals from the profile likelihood",
     "sir": "intervals by sampling importance resampling",
 }
+_MOST_LISTED = 100  # subjects
 _WHOLE_NUMBERS = ("ess_bulk", "ess_tail", "cv_percent", "shrinkage_percent")
-_READABLE = {"log": (1e-6, 1e6), "logit": (1e-6, 0.999)}
+_READABLE = {"log": (1e-6, 1e6), "logit": (1e-6, 0.999), "probit": (1e-6, 0.999)}
 
 
 def summary_page(fitted: Fitted, full: bool) -> Page:
@@ -44,6 +46,7 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
             "unless its name shows a link. "
             "A slope, and the sd of a group effect, are on the scale of their parameter's link."
         )
+    _add_unknowns(section, summary, full)
     _add_solutions(section, summary)
     _add_priors(section, fitted)
     return page
@@ -176,6 +179,30 @@ def _digits(row: PosteriorRow | PointRow) -> int:
     """Enough significant figures to show the uncertainty."""
     centre = abs(row.median if isinstance(row, PosteriorRow) else row.estimate)
     return next((digits for digits in range(3, 7) if row.se * 10 ** (digits - 1.5) > centre), 7) if row.se > 0 else 4
+
+
+def _add_unknowns(section: Section, summary: PosteriorSummary | PointSummary, full: bool) -> None:
+    """How the subjects fall into latent classes, with each one's chances on a `full` page, and the blanks filled."""
+    for name, levels in (summary.classes or {}).items():
+        if not levels:
+            continue
+        labels, chances = list(next(iter(levels.values()))), [list(each.values()) for each in levels.values()]
+        likeliest = [each.index(max(each)) for each in chances]
+        rows = [
+            [f"{name} = {label}", f"{fmean(each[k] for each in chances):.1%}", f"{likeliest.count(k):,}"]
+            for k, label in enumerate(labels)
+        ]
+        section.table(["Classes", "mean chance", "likeliest for"], rows, grouped=True)
+        if full and len(levels) <= _MOST_LISTED:
+            rows = [[level, *(f"{x:.1%}" for x in each)] for level, each in zip(levels, chances, strict=True)]
+            section.table(["Chance of", *(f"{name} = {label}" for label in labels)], rows, grouped=True)
+    rows = [
+        [name, f"{len(values):,}", number(fmean(x.mean for x in values)), number(fmean(x.sd for x in values), 3)]
+        for name, levels in (summary.imputed or {}).items()
+        if (values := list(levels.values()))
+    ]
+    if rows:
+        section.table(["Imputed", "blanks", "mean", "sd of each"], rows, grouped=True)
 
 
 def _add_solutions(section: Section, summary: PosteriorSummary | PointSummary) -> None:

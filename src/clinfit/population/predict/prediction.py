@@ -8,6 +8,7 @@ import polars as pl
 from clinfit.engine.density.layout import is_nested
 from clinfit.engine.density.prepared import bind_table
 from clinfit.engine.model.dosing import check_dosing
+from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import check_complete, observation_rows, response_rows
 from clinfit.population.fitted.curves import (
@@ -65,11 +66,13 @@ def _with_group_columns(original: Model, table: Table) -> Table:
     return table.with_columns(dict.fromkeys(lacking, "(new)")) if lacking else table
 
 
-def effect_sources(original: Model, model: Model, subjects: Subjects | None) -> np.ndarray:
+def effect_sources(original: Model, model: Model, subjects: Subjects | None, is_fitted_table: bool) -> np.ndarray:
     """For each of `model`'s effects, its place in the fit or FRESH. A new subject at a fitted site keeps the site's."""
     sources, found = np.full(model.effect_count, FRESH), subjects_in(original)
     for old, new in zip(original.groupings, model.groupings, strict=True):
         assert found is not None
+        if old.name == BY_ROW and not is_fitted_table:
+            continue
         codes = _matched(old.factor, new.factor)
         if is_nested(old, found[1].codes) and (codes >= 0).any() and subjects != "fitted":
             if subjects is None:
@@ -111,7 +114,8 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
     if options.typical:
         sources = np.full(model.effect_count, NONE)
     else:
-        sources = effect_sources(fitted.model, model, options.subjects or ("fitted" if options.data is None else None))
+        is_own = options.data is None
+        sources = effect_sources(fitted.model, model, options.subjects or ("fitted" if is_own else None), is_own)
     claimed = response_rows(model)
     is_unclaimed = ~np.any(claimed, axis=0)
     cells = Cells.where([claimed[0] | is_unclaimed, *claimed[1:]])

@@ -43,6 +43,7 @@ class Simulator:
         self.noisy = [response for response in model.responses if self._can_draw(response)]
         self.limits = SimulatedLimits(model, {response: self._rows_of(response) for response in self.noisy})
         shown = [predictor.name for predictor in model.sketch.predictors if not predictor.is_plain]
+        shown += [latent.name for latent in model.latents if latent.column is None]
         shown += model.system.compartments if model.system else []
         self.individual = {
             name: model.individual[name]

@@ -114,6 +114,11 @@ class Replicator:
     def _fitted(self, number: int) -> Replicate:
         plan, (truth, table, seed) = self.plan, self.simulated(number)
         prepared = prepare(plan.text, table, plan.options, plan.coding)
+        if prepared.model.latents:  # the truth says which class has which label, and no more
+            like = {
+                p.name: truth[p.name] if p in self.on_link_scale else p.to_held(truth[p.name]) for p in self.model.free
+            }
+            prepared = prepared.with_model(replace(prepared.model, labelled_like=like))
         method, settings = METHODS[plan.method], replace(plan.settings, seed=seed)
         if not method.is_posterior:
             settings = replace(settings, draws=10)  # they serve predictions, which a study does not make

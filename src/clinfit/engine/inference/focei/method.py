@@ -25,7 +25,8 @@ from clinfit.engine.inference.point.uncertainty import unidentified_names
 from clinfit.engine.inference.point.verdict import why_undetermined
 from clinfit.engine.inference.quantities import by_name
 from clinfit.engine.inference.settings import FitSettings, StartingEffects
-from clinfit.engine.inference.summaries import Solution
+from clinfit.engine.inference.summaries import ClassChances, Solution
+from clinfit.engine.inference.unknowns import chances_in_search
 from clinfit.support.stopwatch import Stopwatch
 
 
@@ -53,6 +54,7 @@ def find_optimum(
     if marginal.layout.expansion is Expansion.FIRST_ORDER:  # as with POSTHOC, the effects are the curve's own modes
         with stopwatch.phase("compile"):
             conditional = Objective(replace(objective.mode, climber=Climber(compile_focei(prepared, FOCE))))
+    optimum.classes = classes_at(objective, optimum.point)
     optimum.draw_effects = partial(draw_effects, conditional, optimum.point)
     return optimum, objective
 
@@ -115,13 +117,20 @@ def _examined(maximum: Maximum) -> Optimum:
     return replace(optimum, is_settled=maximum.converged, is_rough=is_rough)
 
 
+def classes_at(objective: Objective, point: np.ndarray) -> ClassChances | None:
+    if objective.climber.coordinates.classes:
+        objective(point)
+    return chances_in_search(objective.search)
+
+
 def draw_effects(
     objective: Objective, estimate: np.ndarray, points: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's mode, and a draw about it for each point. The sampler's whitening is that approximation."""
     climber = objective.climber
     marginal, coordinates = climber.marginal, climber.coordinates
-    kernel = compile_density(marginal.nodes(), None, with_prior=False)
+    likelihood = marginal.prepared.likelihood if coordinates.classes else None  # it weighs the classes
+    kernel = compile_density(marginal.nodes(), likelihood, with_prior=False)
     ConditionalLikelihood(objective).afresh(estimate)
     call = kernel.bind(**climber.whitening(estimate))
 
@@ -130,6 +139,9 @@ def draw_effects(
         return call()["effects"][coordinates.effect_places]
 
     draws = np.array([at(point, rng.standard_normal(coordinates.local)).astype(np.float32) for point in points])
+    if coordinates.classes:  # those of the likeliest class, where z = 0 would give the median one
+        ConditionalLikelihood(objective).afresh(estimate)
+        return objective.search.modes.ravel()[coordinates.effect_places], draws
     return at(estimate, np.zeros(coordinates.local)), draws
 
 

@@ -96,6 +96,7 @@ class Objective:
         self.weights = np.ones(lanes.count) if weights is None else weights[lanes.order].astype(float)
         self.tolerance = FINE if system is None or system.has_closed_form else 1e-3 * system.tolerance
         self.has_exact_scores = exact_scores_pay(marginal, climbs if weights is None else _CLIMBS_OF_A_BOOTSTRAP)
+        self.has_exact_scores &= not marginal.coordinates.classes  # the exact gradient is that of one mode
         self._exact = ExactScores(self.search) if self.has_exact_scores else None
         self._followed = _Followed(mode.point, self.search.start.copy())
         self._best_at = lru_cache(maxsize=2)(lambda point: best_modes(search, np.array(point)))

@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from clinfit.engine.compiler import Kernel
+from clinfit.engine.density.classes import summed_over_classes
 from clinfit.engine.density.likelihood import Likelihood
 from clinfit.engine.density.position import PositionNodes
-from clinfit.engine.density.subject_kernels import NO_WEIGHT
-from clinfit.engine.density.whitening import log_determinant, solve_transposed
+from clinfit.engine.density.subject_kernels import NO_WEIGHT, log_joint, log_sum
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
-from clinfit.graph.functions import is_finite, maximum, select, softplus
+from clinfit.graph import Node
 from clinfit.graph.loops import Buffer
 from clinfit.graph.matrices import lower_pairs, symmetric
 from clinfit.graph.node import Loop
@@ -30,23 +30,18 @@ def compile_weights(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
     `samples` holds, for each sample, its standardised effects and then their log density, each with a value a subject.
     """
     lanes, coordinates, count = nodes.layout.lanes, nodes.coordinates, len(nodes.coordinates.entries)
-    modes, total = Buffer("modes", coordinates.local), Buffer("total", lanes.count)
-    information = Buffer("information", len(lower_pairs(count)) * lanes.count)
-    samples = Buffer("samples", BATCH * (count + 1) * lanes.count)
-    prior = nodes.local_prior
-    factor = prior.posterior_factor(symmetric(nodes.per_subject(information), count))
+    information = Buffer("information", (1 + coordinates.classes) * len(lower_pairs(count)) * lanes.count)
+    samples, total = Buffer("samples", BATCH * (count + 1) * lanes.count), Buffer("total", lanes.count)
     loop = Loop(BATCH, lanes.blocks)
     lane = lanes.of_subject(np.argsort(lanes.order))
     *z, proposal = (samples.gather((loop.index * (count + 1) + i) * lanes.count + lane, loop) for i in range(count + 1))
-    effects = [
-        mode + offset for mode, offset in zip(nodes.per_subject(modes), solve_transposed(factor, z), strict=True)
-    ]
-    rows = nodes.rows(loop, effects)
-    weight = rows.loop.total(likelihood.log_density(rows)) + prior.log_density(effects)
-    weight -= proposal + log_determinant(factor)
-    weight, so_far = select(is_finite(weight), weight, NO_WEIGHT), loop.carry(NO_WEIGHT)
-    summed = loop.update(so_far, maximum(so_far, weight) + softplus(-abs(so_far - weight)))
-    arguments = [samples, nodes.position, nodes.shared_reference, modes, information, total]
+
+    def log_weight(each: PositionNodes) -> Node:
+        factor = nodes.local_prior.posterior_factor(symmetric(each.per_subject(information), count))
+        return log_joint(each, likelihood, loop, each.per_subject(nodes.modes_by_class), factor, z) - proposal
+
+    summed = log_sum(loop, summed_over_classes(nodes, log_weight))
+    arguments = [samples, nodes.position, nodes.shared_reference, nodes.modes_by_class, information, total]
     return Kernel(nodes.stores(total, [summed]), arguments, nodes.layout.width)
 
 
@@ -76,23 +71,24 @@ class SampledLikelihood(LogLikelihood):
         self, conditional: ConditionalLikelihood, kernel: Kernel, count: int, rng: np.random.Generator
     ) -> None:
         self.prepared, self.population = conditional.prepared, conditional.population
-        self.conditional, self.count, self._call = conditional, count, kernel.bind()
+        self.conditional, self.count = conditional, count
         self._search = conditional.objective.search
+        self._call = kernel.bind(**self._search.arrays)
         effects, subjects = self._search.modes.shape
         self._samples = _standard_samples(count, effects, subjects, rng)
 
     def centre_on(self, point: np.ndarray) -> None:
         """Take the proposals' shapes from this point. They are then held, since a subject's information can jump."""
         self.conditional.afresh(point)
-        information = self._call.arrays["information"]
-        information[:] = np.nan_to_num(self._search.reference.ravel()[: len(information)], posinf=0, neginf=0)
+        coordinates = self._search.coordinates
+        by_class = self._search.reference.reshape(1 + coordinates.classes, coordinates.reference_fields, -1)
+        information = by_class[:, : coordinates.linear_fields[0]].ravel()
+        self._call.arrays["information"][:] = np.nan_to_num(information, posinf=0, neginf=0)
 
     def by_group(self, point: np.ndarray) -> np.ndarray:
         """Each group's estimate of each subject's log-likelihood."""
         self.conditional(point)
         call, totals = self._call, np.empty((*self._samples.shape[:2], self._search.modes.shape[1]))
-        call.arrays["position"][: len(point)] = self._search.arrays["position"][: len(point)]
-        call.arrays["modes"][:] = self._search.modes.ravel()
         for batch in np.ndindex(totals.shape[:2]):
             call.table[0] = self._samples[batch].ctypes.data
             totals[batch] = call()["total"]

@@ -8,7 +8,7 @@ import numpy as np
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.estimation import Estimation
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
-from clinfit.engine.inference.focei.method import draw_effects, find_optimum
+from clinfit.engine.inference.focei.method import classes_at, draw_effects, find_optimum
 from clinfit.engine.inference.importance.log_likelihood import SampledLikelihood, compile_weights
 from clinfit.engine.inference.ml import method as exact
 from clinfit.engine.inference.point.evaluation import evaluated_at
@@ -55,6 +55,7 @@ def estimate(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatc
         objective=deviance - left_out_constant(prepared),
         objective_se=error,
         warnings=warnings,
+        classes=classes_at(objective, optimum.point),
         draw_effects=partial(draw_effects, objective, optimum.point),
     )
     return estimation_at(optimum, settings, stopwatch)

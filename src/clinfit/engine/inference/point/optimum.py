@@ -10,7 +10,7 @@ from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.point.bootstrap import Refit
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
 from clinfit.engine.inference.point.uncertainty import Uncertainty
-from clinfit.engine.inference.summaries import Solution
+from clinfit.engine.inference.summaries import ClassChances, Solution
 
 # Gives the effects' modes, and one draw of them for each point.
 EffectDrawer = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]
@@ -52,6 +52,7 @@ class Optimum:
     faint: Sequence[int] = ()  # the places of sds and correlations that the data hardly bear on
     separated: Sequence[str] = ()
     draw_effects: EffectDrawer = no_effects
+    classes: ClassChances | None = None
     # What the method itself has to say.
     problems: Sequence[str] = ()
     warnings: Sequence[str] = ()

@@ -68,6 +68,7 @@ def _estimation(optimum: Optimum, errors: Errors, settings: FitSettings) -> Esti
         bootstrap=errors.bootstrap,
         parameters=rows,
         effects=_effects_by_level(model, modes),
+        classes=optimum.classes,
     )
     return Estimation(prepared, summary, draws[None], effects[None], estimate=estimate)
 
@@ -103,8 +104,11 @@ def point_rows(
 def _effects_by_level(model: Model, modes: np.ndarray) -> dict[str, dict[str, dict[str, float]]]:
     return {
         grouping.name: {
-            level: {effect.coefficient: float(modes[model.effect_slices[effect]][code]) for effect in grouping.effects}
+            level: {
+                effect.coefficient: float(modes[model.effect_slices[effect]][code]) for effect in grouping.shown_effects
+            }
             for code, level in enumerate(grouping.factor.levels)
         }
         for grouping in model.groupings
+        if grouping.shown_effects
     }

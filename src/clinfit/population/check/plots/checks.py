@@ -58,7 +58,7 @@ class CheckPlots(PlotGroup):
     def effects(self) -> Figure:
         """Each group effect's estimates beside the population that they are meant to come from."""
         self._require_effects()
-        examination, model, shown = self._examination, self._model, self._model.effects[:MOST_PANELS]
+        examination, model, shown = self._examination, self._model, self._model.shown_effects[:MOST_PANELS]
         grid = canvas.panels(len(shown), 3, 1.3, has_legend=True, gaps=(0.5, 0.6), ylabel="levels", narrow=True)
         with grid as (figure, every):
             for axes, effect in zip(every, shown, strict=True):
@@ -74,7 +74,7 @@ class CheckPlots(PlotGroup):
 
     @in_report(Topic.EFFECTS)
     def _effects_in_report(self) -> Captioned:
-        if self._model.groupings and not self._fitted.prior_only:
+        if self._model.shown_effects and not self._fitted.prior_only:
             yield self.effects(), "Estimated effects on the link scale. With few data a subject they shrink toward 0."
 
     def covariates(self, columns: Names = None) -> Figure:
@@ -115,7 +115,7 @@ class CheckPlots(PlotGroup):
 
     def _require_effects(self) -> None:
         self._examination.require_data("A plot of effects")
-        if not self._model.groupings:
+        if not self._model.shown_effects:
             raise ClinfitError("This model has no group effects.")
 
     def influence(self) -> Figure:
