@@ -1,4 +1,4 @@
-"""A `Surv` line within a pass over the rows: its cumulative hazard, its hazard at an event, and the time of a new one."""
+"""A `Surv` line within a pass over the rows: its cumulative hazard, its hazard at an event, and new events."""
 
 import math
 from abc import ABC, abstractmethod
@@ -171,7 +171,7 @@ class _Written(Hazard):
 
 
 class _AlongRecords(_Written):
-    """`hazard(...)` over dosing records. It is integrated between events, where it is smooth, and summed up to a row."""
+    """`hazard(...)` over dosing records: integrated between events, where it is smooth, and summed up to a row."""
 
     def __init__(self, at_risk: AtRisk, place: Place) -> None:
         super().__init__(at_risk, place)

@@ -10,8 +10,10 @@ import numpy as np
 
 from clinfit.engine.compiler import vector_width
 from clinfit.engine.compiler.lanes import Lanes, Reader
+from clinfit.engine.density.hazards import Hazard, Place, hazard_of
 from clinfit.engine.kinetics.events import Events
 from clinfit.engine.kinetics.scan import scan_events
+from clinfit.engine.model.follow_up import OF_FOLLOW_UP, FollowUp
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.scope import data_nodes
@@ -200,15 +202,22 @@ class RowPass:
         self._data = cache(lambda node, reader: reader(layout.item_values(node)))
         self._homes = {e.symbol: (g, i) for g in layout.model.groupings for i, e in enumerate(g.effects)}
         self.state: dict[Node, Node] = {}
-        self.fault, self.reports = ZERO, ONE
+        self.fault, self.reports, interval = ZERO, ONE, None
         if layout.events is None:
             self.reader = layout.lanes.scan(parent)
         else:
             observed = symbols_in([node for response in layout.model.responses for node in response.law.nodes], "state")
             scan = scan_events(layout.events, layout.lanes, self._bind, parent, observed, beside)
-            self.reader, self.state, self.fault = scan.reader, scan.state, scan.fault
+            self.reader, self.state, self.fault, interval = scan.reader, scan.state, scan.fault, scan.interval
             self.reports = layout.events.field("reports")  # not yet bound; false at the events between rows
         self.loop = self.reader.loop
+        self._place = Place(layout.model, layout.row, self.reader, self.reports, self._bind, self.state, interval)
+        self._hazards: dict[tuple[FollowUp, tuple[Node, ...]], Hazard] = {}
+
+    def hazard(self, follow_up: FollowUp, args: tuple[Node, ...]) -> Hazard:
+        if (follow_up, args) not in self._hazards:
+            self._hazards[follow_up, args] = hazard_of(follow_up(*args), self._place)
+        return self._hazards[follow_up, args]
 
     def values(self, nodes: Sequence[Node]) -> list[Node]:
         return self._bind(nodes, self.reader, self.state)
@@ -250,6 +259,9 @@ class RowPass:
         def replace(node: Node) -> Node | None:
             if node in data:
                 return node if node.op == "constant" else self._data(node, reader)
+            if node.op == OF_FOLLOW_UP:
+                quantity, follow_up = node.args[0].detail[1]
+                return self.hazard(follow_up, node.args[1:]).value(quantity)
             if node in self._homes:
                 grouping, position = self._homes[node]
                 return self._effects(grouping, reader)[position]
