@@ -92,6 +92,7 @@ def bind_table(
     if Compartments(outline).has_records:
         responses = {table.find(name.text) for line in outline.responses for name in line.left.names()[:1]}
         mentioned = {table.find(name) for name in outline.names_used() if not outline.declares(name)}
+        mentioned -= {table.find(line.left.text) for line in outline.latents}
         if not table.roles.subject and "ID" in outline.names_used():
             table = table.with_columns({"ID": 1})
         table = _filled(table, sorted(filter(None, mentioned - responses - set(table.roles.record_columns))))

@@ -9,6 +9,7 @@ from clinfit.engine.model.censor_lines import with_censoring
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.families import FAMILIES, SCALE_PLACES
 from clinfit.engine.model.infinities import with_bounded_exponents
+from clinfit.engine.model.latent_lines import LatentLines, declare_implied
 from clinfit.engine.model.laws import spelled_arguments
 from clinfit.engine.model.model import Model, Sketch
 from clinfit.engine.model.outline import Outline, outline_of
@@ -58,6 +59,8 @@ class _Binder:
         self.outline: Outline = with_regression(written, [*options.values, *self.compartments.names])
         self.coding = coding or Coding()
         self.scope = ModelScope(table, coding is None, self.compartments.has_records)
+        declare_implied(self.outline, self.scope, self.coding)
+        self.unknown = LatentLines(self.outline, self.scope, self.coding)
         self.predictors: dict[str, Predictor] = {}
         self.plain: dict[str, Parameter] = {}
         self.parameters: dict[str, Parameter] = {}  # all, with their settings
@@ -83,10 +86,14 @@ class _Binder:
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
         system = replace(system, has_relative_noise=any(response.is_multiplicative for response in responses))
         sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
-        groupings = self._settle_parameters(builder.groupings())
+        groupings = self.unknown.read(self._settle_parameters(builder.groupings()))
+        sketch = replace(sketch, imputed=self.unknown.written_imputed)
         self._resolve(self.compartments.concentrations(self.scope, system))
+        self.unknown.check(responses, groupings, self.outline)
+        self.unknown.resolve(self._written_out)
         kept = [parameter for parameter in self.parameters.values() if parameter not in self.lapsed]
         named = [*self.predictors, *self.outline.definitions, *self.compartments.names]
+        named += [latent.name for latent in self.unknown.latents if latent.column is None]
         single_dose_time = self.compartments.single_dose_time(self.scope, self.expand)
         model = Model(
             text=self.text,
@@ -100,6 +107,8 @@ class _Binder:
             individual=dict(zip(named, self.expand([self.scope.declared[name] for name in named]), strict=True)),
             derived=self._derived(),
             sketch=sketch,
+            latents=self.unknown.latents,
+            imputed=self.unknown.imputed,
             notes=tuple(self.notes),
         ).with_parameters(kept)
         _refuse_depth(model)
@@ -108,6 +117,9 @@ class _Binder:
         return model.with_parameters(classified_parameters(model, self.outline))
 
     def expand(self, nodes: Sequence[Node]) -> list[Node]:
+        return self.unknown.filled_in(self._written_out(nodes))
+
+    def _written_out(self, nodes: Sequence[Node]) -> list[Node]:
         return with_bounded_exponents(substitute(nodes, self.meanings), self.scope.table)
 
     def _expanded_system(self, system: System) -> System:
@@ -230,7 +242,7 @@ class _Binder:
         uses |= {name: call.nodes for name, call in sketch.pk_calls.items()}
         roots = [node for response in sketch.responses for node in response.law.nodes]
         roots += [node for p in parameters if p.role is Role.SD and p.prior is not None for node in p.prior.nodes]
-        first = symbols_in([*roots, *sketch.system.nodes])
+        first = symbols_in([*roots, *self.unknown.nodes, *sketch.system.nodes])
         reached = set(in_order(first, lambda leaf: symbols_in(uses.get(leaf, []))))
         declared: list[Parameter | Predictor] = [*(self.parameters[x] for x in self.plain), *self.predictors.values()]
         for item in declared:

@@ -12,6 +12,7 @@ from clinfit.engine.model.centred_effects import CentredEffects, centre_effects
 from clinfit.engine.model.centring import Centring, centre
 from clinfit.engine.model.event_guesses import match_events
 from clinfit.engine.model.families import USUAL_VALUES
+from clinfit.engine.model.latents import with_blanks_borrowed
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.magnitudes import FIRM, Magnitudes, Size, signed_terms, size_of, typical
 from clinfit.engine.model.model import Model
@@ -22,7 +23,7 @@ from clinfit.engine.model.scope import PkCall
 from clinfit.engine.model.written_lines import written_lines
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up
-from clinfit.language.expressions import cell_reader, is_data
+from clinfit.language.expressions import cell_reader, column, is_data
 
 FIRST_SD = 0.3  # of its unit
 
@@ -72,7 +73,7 @@ class _Guesser:
     def __init__(self, model: Model, observations: Observations) -> None:
         self.model, self.sketch, self.observations = model, model.sketch, observations
         self.used = observations.used
-        self.cells = cache(cell_reader(model.table))
+        self.cells = cache(cell_reader(with_blanks_borrowed(model.table, model.modelled_columns)))
         self.owners = {predictor.name: predictor for predictor in self.sketch.predictors}
         self.magnitudes = Magnitudes(self._values, self._can_be_logarithmic)
         self.match = self.magnitudes.match
@@ -100,6 +101,7 @@ class _Guesser:
 
     def guesses(self) -> dict[Parameter, Guess]:
         self._match_responses()
+        self._match_imputed()
         self._match_kinetics()
         logged = [predictor for predictor in self.owners.values() if predictor.link.name == "log"]
         offsets = {predictor.name: self.magnitudes.value(_offset(predictor, of_data=False)) for predictor in logged}
@@ -197,6 +199,13 @@ class _Guesser:
             for place, node in response.law.named_args.items():
                 if place in (*distribution.spreads, *USUAL_VALUES) and place not in distribution.signed:
                     self.match(node, size_of(USUAL_VALUES.get(place, spread)))
+
+    def _match_imputed(self) -> None:
+        for each in self.sketch.imputed:
+            values, distribution = self._values(column(each.column)), each.law.distribution
+            self.match(distribution.curve(), size_of(typical(values)), 2)
+            with np.errstate(all="ignore"):
+                self.match(distribution.args[1], size_of((np.log(values) if distribution.is_logged else values).std()))
 
     def _match_kinetics(self) -> None:
         system, calls = self.sketch.system, self.sketch.pk_calls

@@ -259,7 +259,7 @@ def check_complete(model: Model, rows_by_response: list[np.ndarray]) -> None:
     if model.single_dose_time is not None:
         needs.append(([model.single_dose_time], everywhere))
     for nodes, rows in needs:
-        for name in columns_in(nodes):
+        for name in (name for name in columns_in(nodes) if name not in model.modelled_columns):
             refuse_rows(table, rows & table.frame[name].is_null().to_numpy(), name, "the value is missing.")
     for grouping in model.groupings:
         refuse_rows(table, grouping.factor.codes < 0, grouping.name, "the group is missing.")

@@ -20,10 +20,12 @@ class Outline:
     settings: list[Statement] = field(default_factory=list)  # prior, fix and start
     censoring: list[Statement] = field(default_factory=list)
     weights: list[Statement] = field(default_factory=list)
+    latents: list[Statement] = field(default_factory=list)  # `latent` and `missing` lines
     statements: list[Statement] = field(default_factory=list)  # all but `censor` lines
 
     def declares(self, name: str) -> bool:
-        return name in self.predictors or name in self.definitions or name in self.slopes
+        is_latent = any(line.kind == "latent" and line.left.text == name for line in self.latents)
+        return is_latent or name in self.predictors or name in self.definitions or name in self.slopes
 
     def names_used(self) -> set[str]:
         """The names on the right of any statement."""
@@ -56,6 +58,9 @@ def outline_of(text: str) -> Outline:
             _add_tilde(outline, statement)
         elif statement.kind == "=":
             _add_equals(outline, statement)
+        elif statement.kind in ("latent", "missing"):
+            _new_name(outline, statement.left)
+            outline.latents.append(statement)
         elif statement.kind == "d/dt":
             outline.slopes[_new_name(outline, statement.left)] = statement
         else:
