@@ -4,14 +4,18 @@ Reverse mode serves wherever no state is carried, sums over loops included. A lo
 differentiated forwards, since a subject has few parameters and tangents need no tape.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from clinfit.graph.cuts import narrowest_cut
 from clinfit.graph.functions import add_up, equal, select
-from clinfit.graph.node import FUNCTIONS, ONE, ZERO, Loop, Node
+from clinfit.graph.node import FUNCTIONS, ONE, ZERO, Loop, Node, as_node
 from clinfit.graph.traversal import in_order
 
 _PASS_THROUGH = ("carry", "final", "total", "pin")
+_TYPICAL_TURNS = 10
+_MINUS_ONE = as_node(-1)
 
 
 def _smooth_args(node: Node) -> Sequence[Node]:
@@ -21,7 +25,7 @@ def _smooth_args(node: Node) -> Sequence[Node]:
         return node.args if node.op in _PASS_THROUGH else ()
     if node.op == "select":
         return node.args[1:]
-    return node.args if function.partials or function.choice else ()
+    return node.args if function.partials or function.choice or function.tangent else ()
 
 
 def _influence(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, int]:
@@ -54,12 +58,12 @@ def _influence(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict[Node, in
 def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]]:
     """Forward mode: one row an output, one column an input. The inputs count as independent of each other."""
     influence = _influence(outputs, inputs)
-    columns = []
+    columns, partials_of = [], cache(_partials)
     for position, seed in enumerate(inputs):
         tangents = {seed: ONE}
         moved = [node for node, bits in influence.items() if bits >> position & 1 and node is not seed]
         for node in moved:
-            tangents[node] = _tangent(node, [tangents.get(arg, ZERO) for arg in node.args])
+            tangents[node] = _tangent(node, [tangents.get(arg, ZERO) for arg in node.args], partials_of)
         for node in moved:
             if node.op == "carry":
                 tangents[node].detail.next = tangents.get(node.detail.next, ZERO)
@@ -67,7 +71,12 @@ def jacobian(outputs: Sequence[Node], inputs: Sequence[Node]) -> list[list[Node]
     return [[column[row] for column in columns] for row in range(len(outputs))]
 
 
-def _tangent(node: Node, of_args: list[Node]) -> Node:
+def _work_of_tangents(outputs: Sequence[Node], inputs: Sequence[Node], loop: Loop) -> int:
+    moved = _influence(outputs, inputs).items()
+    return sum(bits.bit_count() * (_TYPICAL_TURNS if loop.holds(node) else 1) for node, bits in moved)
+
+
+def _tangent(node: Node, of_args: list[Node], partials_of: Callable[[Node], list[Node]]) -> Node:
     if node.op in _PASS_THROUGH:
         loop = node.loop if node.op in ("carry", "pin") else node.detail
         return getattr(loop, node.op)(of_args[0])
@@ -75,9 +84,24 @@ def _tangent(node: Node, of_args: list[Node]) -> Node:
     if function.choice is not None:
         condition, if_true, if_false = function.choice(*node.args)
         return select(condition, of_args[if_true], of_args[if_false])
-    assert function.partials is not None
-    partials = function.partials(node, *node.args)
-    return add_up(tangent * partial for partial, tangent in zip(partials, of_args, strict=True))
+    if function.tangent is not None:
+        return function.tangent(node, *of_args)
+    tangent = ZERO
+    for partial, of_arg in zip(partials_of(node), of_args, strict=True):
+        if of_arg is ZERO:
+            continue
+        if partial is _MINUS_ONE:
+            tangent -= of_arg
+        else:
+            term = of_arg if partial is ONE else of_arg * partial
+            tangent = term if tangent is ZERO else tangent + term
+    return tangent
+
+
+def _partials(node: Node) -> list[Node]:
+    rule = FUNCTIONS[node.op].partials
+    assert rule is not None
+    return list(map(as_node, rule(node, *node.args)))
 
 
 class _Adjoint(NamedTuple):
@@ -155,9 +179,7 @@ class _ReverseSweep:
             condition, if_true, if_false = function.choice(*node.args)
             branches = ((if_true, condition), (if_false, ~condition))
             return [(node.args[index], _Adjoint(value, guard & taken)) for index, taken in branches]
-        assert function.partials is not None
-        partials = function.partials(node, *node.args)
-        return [(arg, _Adjoint(value * partial, guard)) for arg, partial in zip(node.args, partials, strict=True)]
+        return [(arg, _Adjoint(value * part, guard)) for arg, part in zip(node.args, _partials(node), strict=True)]
 
     def _summed(self, total: Node) -> dict[Node, _Adjoint]:
         """The derivative of a sum is the sum of derivatives, gathered in the same pass over the loop."""
@@ -174,7 +196,11 @@ class _ReverseSweep:
     def _forwards(self, loop: Loop) -> dict[Node, dict[Node, _Adjoint]]:
         """The derivatives of all of a loop's results, from one set of tangents."""
         results = [node for node in self.active if node.op in ("total", "final") and node.detail is loop]
-        sources = self._independent(list({source: None for result in results for source in self._entering(result)}))
+        entering = list({source: None for result in results for source in self._entering(result)})
+        # Each source costs a set of tangents. The fewest are not always the cheapest, since each of them moves more.
+        sources, fewest = self._independent(entering), narrowest_cut(entering, cache(self._moved_by))
+        if len(fewest) < len(sources):
+            sources = min(sources, fewest, key=lambda inputs: _work_of_tangents(results, inputs, loop))
         return {
             result: {source: _Adjoint(part, ~equal(part, 0)) for source, part in zip(sources, row, strict=True)}
             for result, row in zip(results, jacobian(results, sources), strict=True)
@@ -193,11 +219,16 @@ class _ReverseSweep:
         return [node for node in in_order([result], children) if node is not result and not loop.holds(node)]
 
     def _independent(self, sources: list[Node]) -> list[Node]:
-        """Leave out those that are functions of the others, such as 1/V beside V: each costs a set of tangents."""
+        """Leave out those that are functions of the others, such as 1/V beside V."""
         given = set(sources)
         implied: dict[Node, bool] = {}
         for node in self.active:
-            moving = [arg for arg in _smooth_args(node) if arg in self.active]
-            is_plain = node.op in FUNCTIONS and node not in self.inputs
-            implied[node] = is_plain and all(arg in given or implied[arg] for arg in moving)
+            moving = self._moved_by(node)
+            implied[node] = bool(moving) and all(arg in given or implied[arg] for arg in moving)
         return [source for source in sources if not implied[source]]
+
+    def _moved_by(self, node: Node) -> list[Node]:
+        """Where a plain function gets its changes from."""
+        if node.op not in FUNCTIONS or node in self.inputs:
+            return []
+        return [arg for arg in _smooth_args(node) if arg in self.active]

@@ -11,7 +11,7 @@ Matrix = list[list[Node]]
 
 def dot(a: Sequence[Node], b: Sequence[Node]) -> Node:
     """Over the length of the shorter, which suits rows of a triangle."""
-    return add_up(x * y for x, y in zip(a, b, strict=False))
+    return add_up(x * y for x, y in zip(a, b, strict=False) if x is not ZERO)
 
 
 def transposed(matrix: Matrix) -> Matrix:
@@ -57,6 +57,8 @@ def lower_upper(matrix: Matrix) -> tuple[Matrix, Matrix]:
     lower, upper = identity(len(matrix)), [list(row) for row in matrix]
     for pivot in range(len(matrix)):
         for row in range(pivot + 1, len(matrix)):
+            if upper[row][pivot] is ZERO:
+                continue
             lower[row][pivot] = ratio = upper[row][pivot] * (1 / upper[pivot][pivot])
             upper[row] = [a - ratio * b for a, b in zip(upper[row], upper[pivot], strict=True)]
             upper[row][: pivot + 1] = [ZERO] * (pivot + 1)

@@ -112,11 +112,13 @@ class Function:
     expansion: Callable[..., Node] | None = None
     # For a function that returns one of two arguments: (the condition, the index if true, the index if false).
     choice: Callable[..., tuple[Node, int, int]] | None = None
+    # In the place of `partials`: given the result and the arguments' tangents, the result's tangent.
+    tangent: Callable[..., Node] | None = None
 
 
 FUNCTIONS: dict[str, Function] = {}  # filled by `functions.py`
 
-_interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+_interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()  # the nodes outside all loops
 
 
 @dataclass(eq=False)
@@ -138,6 +140,8 @@ class Loop:
         self.parent = parent
         self.depth: int = 1 if parent is None else parent.depth + 1
         self.condition = ONE
+        # A carried value leads back to the nodes that use it, so a global table, even a weak one, would keep them.
+        self.interned: dict[Hashable, Node] = {}
 
     @property
     def index(self) -> Node:
@@ -171,10 +175,11 @@ class Loop:
 
 
 def intern(op: str, args: tuple[Node, ...], detail: Any, loop: Loop | None) -> Node:
-    key = (op, args, detail.hex() if op == "constant" else detail, loop)
-    node = _interned.get(key)
+    table = _interned if loop is None else loop.interned
+    key = (op, args, detail.hex() if op == "constant" else detail)
+    node = table.get(key)
     if node is None:
-        node = _interned[key] = Node(op, args, detail, loop)
+        node = table[key] = Node(op, args, detail, loop)
     return node
 
 
@@ -201,10 +206,10 @@ def apply(op: str, *values: Value) -> Node:
     function = FUNCTIONS[op]
     if function.simplify is not None and (simpler := function.simplify(*args)) is not None:
         return simpler
-    if all(arg.op == "constant" for arg in args):
+    if (loop := innermost(args)) is None and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return as_node(function.numpy(*(np.float64(arg.detail) for arg in args)))
-    return intern(op, args, None, innermost(args))
+    return intern(op, args, None, loop)
 
 
 ZERO = as_node(0.0)

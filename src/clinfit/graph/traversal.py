@@ -31,6 +31,13 @@ def in_order(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) 
     return order
 
 
+def strong_components(links: Sequence[Iterable[int]]) -> list[list[int]]:
+    """The groups of numbers that all lead to each other by these links. Each follows those that it leads to."""
+    reached = [set(in_order([number], links.__getitem__)) for number in range(len(links))]
+    groups = {tuple(j for j in sorted(found) if i in reached[j]) for i, found in enumerate(reached)}
+    return [list(group) for group in sorted(groups, key=lambda group: (len(reached[group[0]]), group))]
+
+
 def nodes_under(roots: Iterable[Node]) -> list[Node]:
     return in_order(roots, lambda node: node.args)
 

@@ -5,11 +5,11 @@ truth and a 64-bit integer, scalar or vector alike; {f} is the suffix of an intr
 Only `contract` relaxes IEEE arithmetic: it lets a product and a sum fuse, with one rounding.
 """
 
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     NUMBER = "number"
     TRUTH = "truth"
     INDEX = "index"  # a whole number that all lanes share

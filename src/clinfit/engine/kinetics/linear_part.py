@@ -16,7 +16,7 @@ from clinfit.graph.affine import Affine, affine_forms
 from clinfit.graph.elementary import polynomial
 from clinfit.graph.functions import add_up, exp, frozen, select, sqrt
 from clinfit.graph.matrices import Vector, dot
-from clinfit.graph.traversal import in_order, nodes_under
+from clinfit.graph.traversal import nodes_under, strong_components
 
 _LEAST_GAP = 1e-3  # between two rates, as a share of their sum; second derivatives lose its cube
 _LONGEST_CHAIN = 3  # of equal rates that feed another, since each divides by the gap again
@@ -133,14 +133,12 @@ def linear_blocks(states: Vector, slopes: Vector, switches: Collection[Node]) ->
     """
     forms = affine_forms(slopes, states, varying=[TIME], fixed=switches)
     feeds = [[states.index(state) for state in symbols_in([slope], "state")] for slope in slopes]
-    upstream = [set(in_order([number], feeds.__getitem__)) for number in range(len(states))]
     thresholded = _thresholded(slopes)
     blocks: list[list[int]] = []
     repeats: dict[int, dict[Node, int]] = {}  # how often each rate has been met on the way to a state
-    for first in sorted(range(len(states)), key=lambda number: len(upstream[number])):
-        block = [number for number in sorted(upstream[first]) if first in upstream[number]]
-        sources = upstream[first] - set(block)
-        if first != block[0] or not sources <= repeats.keys() or any(states[i] in thresholded for i in block):
+    for block in strong_components(feeds):
+        sources = {source for number in block for source in feeds[number]} - set(block)
+        if not sources <= repeats.keys() or any(states[i] in thresholded for i in block):
             continue
         rows = {states[number]: form for number in block if (form := forms[number]) is not None}
         if len(rows) < len(block) or (centre := _centre(rows)) is None:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from clinfit.graph import ZERO, Node
 from clinfit.graph.functions import add_up
-from clinfit.graph.matrices import Matrix, Vector, lower_upper, solve_lower, solve_upper
+from clinfit.graph.linear_systems import solver_of
+from clinfit.graph.matrices import Matrix, Vector
 
 Slopes = Callable[[Node, Vector], Vector]
 
@@ -89,7 +90,7 @@ def rodas(
     shifted = [
         [(i == j) * per_step / _RODAS_GAMMA - entry for j, entry in enumerate(row)] for i, row in enumerate(by_state)
     ]
-    lower, upper = lower_upper(shifted)
+    solve = solver_of(shifted)
     stages: list[Vector] = []
     for fraction, drift, weights, coupling in zip(
         _RODAS_TIMES, _RODAS_BY_TIME, _RODAS_WEIGHTS, _RODAS_COUPLING, strict=True
@@ -99,5 +100,5 @@ def rodas(
             slope + per_step * _weighted(coupling, stages, i) + drift * step * by_time[i]
             for i, slope in enumerate(slopes(time + fraction * step, point))
         ]
-        stages.append(solve_upper(upper, solve_lower(lower, right)))
+        stages.append(solve(right))
     return [value + last for value, last in zip(point, stages[-1], strict=True)], stages[-1]
