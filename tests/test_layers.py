@@ -20,7 +20,7 @@ LAYERS = {
         "__main__",
         "cli",
         "population noncompartmental network risk inspection examples",
-        "engine",
+        "engine nmtran",
         "records",
         "loading",
         "language",

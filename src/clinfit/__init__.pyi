@@ -2,6 +2,7 @@ from . import network as network
 from . import risk as risk
 from .examples.function import example as example
 from .inspection.function import inspect as inspect
+from .nmtran.function import translate as translate
 from .noncompartmental.function import nca as nca
 from .population.check.function import check as check
 from .population.check.function import compare as compare

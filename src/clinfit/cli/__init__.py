@@ -23,6 +23,7 @@ app = App(
 # A command's module is imported only when it runs. It returns its exit status, or None for 0.
 _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
+    "translate": ("translate:translate", "Print a NONMEM control stream as a clinfit model."),
     "summary": ("summary:summary", "Print a saved fit again."),
     "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),

@@ -182,6 +182,7 @@ MODEL_FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "expm1": (expm1, 1, 1),
     "sqrt": (sqrt, 1, 1),
     "abs": (abs, 1, 1),
+    "floor": (floor, 1, 1),
     "min": (lambda *values: reduce(minimum, values), 2, math.inf),
     "max": (lambda *values: reduce(maximum, values), 2, math.inf),
     "ifelse": (select, 3, 3),

@@ -9,6 +9,7 @@ from clinfit.engine.density.prepared import prepare
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.ignored_priors import ignored_prior_notes
 from clinfit.engine.model.binding import ModelOptions
+from clinfit.nmtran.source import is_control_stream
 from clinfit.population.fit.earlier import effects_of, started_from
 from clinfit.population.fit.options import FitOptions
 from clinfit.population.fit.result import Fit
@@ -17,10 +18,12 @@ from clinfit.population.fitted.fitted import Fitted, Provenance
 from clinfit.population.fitted.kept_columns import named_columns
 from clinfit.population.fitted.sources import ModelSource, as_fitted, load_for_model, model_text
 from clinfit.support.documents import plain
+from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.options import declared, takes
 from clinfit.support.parallel import choose_seed
 from clinfit.support.stopwatch import Stopwatch
+from clinfit.tables import Table
 
 _NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwise", "report")
 
@@ -34,11 +37,12 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
     seed, stopwatch = int(choose_seed(options.seed)), Stopwatch()
     options = replace(options, seed=seed)
     with stopwatch.phase("read"):
-        source = ModelSource(model_text(options.model), ModelOptions())
-        table = load_for_model(source.text, options.data, options)
+        text, table, options, notes = _read(options)
+        source = ModelSource(text, ModelOptions())
         named_columns(table, options.keep)  # a misspelt name must not wait for the fit
         held = source.options_with(options.set, options.tolerance, options.covariates, options.lloq)
         prepared = prepare(source.text, table, held)
+        prepared = prepared.with_model(prepared.model.with_notes(notes))
     if not METHODS[options.method].is_posterior:
         prepared = prepared.with_model(prepared.model.with_notes(ignored_prior_notes(prepared)))
     for remark in prepared.model.notes:
@@ -74,12 +78,30 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
     return result
 
 
+def _read(options: FitOptions) -> tuple[str, Table, FitOptions, list[str]]:
+    """The model's text, its table, the options with a method, and any notes."""
+    text = model_text(options.model)
+    if is_control_stream(text):
+        from clinfit.population.fit.streams import as_the_stream_asks
+
+        return as_the_stream_asks(text, options)
+    if options.values is not None:
+        raise ClinfitError("--values is for a NONMEM control stream. To start from an earlier fit, give --from.")
+    if options.data is None:
+        raise ClinfitError("Give a table after the model. Only a NONMEM control stream names its own.")
+    chosen = replace(options, method=options.method or "nuts")
+    return text, load_for_model(text, options.data, options), chosen, []
+
+
 def _arguments_to_repeat(options: FitOptions) -> dict[str, Any]:
     """The options that shaped the fit and differ from their defaults, as plain data. A file goes by its name alone."""
     defaults = {each.name: each.default for each, _ in declared(FitOptions) if each.name not in _NOT_REPEATED}
+    defaults["method"] = "nuts"
     changed = {name: value for name, default in defaults.items() if (value := getattr(options, name)) != default}
     if isinstance(options.data, str | Path):
         changed["data"] = Path(options.data).name
+    if options.values is not None:
+        changed["values"] = Path(options.values).name
     if (earlier := changed.pop("from_", None)) is not None:
         changed["from"] = Path(earlier).name if isinstance(earlier, str | Path) else "FIT"
     return plain(changed)

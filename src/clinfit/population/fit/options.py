@@ -1,16 +1,22 @@
 """The options of `fit` and `summary`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias, get_args
 
 from clinfit.engine.inference.methods import MethodName, refuse_misplaced
 from clinfit.engine.inference.settings import FitSettings
+from clinfit.nmtran.options import RunValues
 from clinfit.population.fitted.options import Covariates, HoldsFit, SavedFit, Tolerance, Values, held_values
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
 from clinfit.support.options import Names, Option, Options, Report, Seed, share
 from clinfit.tables.options import Data, Reading
 
+if TYPE_CHECKING:
+    MethodIfGiven: TypeAlias = MethodName
+else:
+    _names, _option = get_args(MethodName)
+    MethodIfGiven = Annotated[_names | None, Option(f"{_option.help} By default nuts, or a control stream's own.")]
 EarlierFit = Annotated[
     HoldsFit | PathLike | None, Option("Start from this earlier fit's estimates and effects, wherever names match.")
 ]
@@ -20,14 +26,15 @@ EarlierFit = Annotated[
 class FitOptions(FitSettings, Reading):
     """Fit a model to a table."""
 
-    model: Annotated[PathLike, Option("A model file.")]
-    data: Annotated[Data, Option("A table, or - for standard input.")]
+    model: Annotated[PathLike, Option("A model file, or a NONMEM control stream.")]
+    data: Annotated[Data | None, Option("A table, or - for standard input. A control stream has its own.")] = None
     _: KW_ONLY
-    method: MethodName = "nuts"
+    method: MethodIfGiven = None  # type: ignore[assignment]  # `fit` chooses one once it has read the model
     by: Annotated[
         str | None, Option("Fit each value of this column alone, by least squares. Prints CSV with one row a fit.")
     ] = None
     set: Annotated[Values, held_values("holds a parameter, as a `fix` line does.")] = None
+    values: RunValues = None
     from_: EarlierFit = None  # type: ignore[assignment]  # `fit` reads it before a method sees these options
     lloq: Annotated[float | None, Option("The limit of quantification, for levels marked BLQ.")] = None
     tolerance: Tolerance = 1e-6
@@ -46,6 +53,8 @@ class FitOptions(FitSettings, Reading):
         super().__post_init__()
         if self.by is not None and self.report is not None:
             raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
+        if self.method is None:
+            return
         if self.evaluate and self.method == "nuts":  # the default, which has no objective
             object.__setattr__(self, "method", "ml")
         if self.pointwise and (self.out is None or self.method != "nuts"):

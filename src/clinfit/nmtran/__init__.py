@@ -1,0 +1,1 @@
+"""NONMEM's control streams: reading them and their data, and translating them into the model language."""

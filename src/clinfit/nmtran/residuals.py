@@ -1,0 +1,121 @@
+"""Y as response lines. NONMEM estimates with Y's value and slopes where each EPS is 0."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+from clinfit.language.syntax import Span
+from clinfit.nmtran.conditions import given, outcomes, when
+from clinfit.nmtran.execution import Execution
+from clinfit.nmtran.references import SINGLE_SUBJECT, References, product_of
+from clinfit.nmtran.terms import (
+    NOUGHT,
+    UNITY,
+    Term,
+    apply,
+    ifelse,
+    number,
+    refusal,
+    replaced,
+    symbol,
+    term,
+    terms_under,
+    total,
+)
+
+ResponseLine = tuple[Term, Term]  # the rows that it is for, and its distribution
+
+# An operation's slope, from its value, its arguments and their slopes.
+_SLOPES: dict[str, Callable[[Term, list[Term], list[Term]], Term]] = {
+    "named": lambda y, x, d: d[0],
+    "+": lambda y, x, d: d[0] + d[1],
+    "-": lambda y, x, d: d[0] - d[1],
+    "neg": lambda y, x, d: -d[0],
+    "*": lambda y, x, d: d[0] * x[1] + x[0] * d[1],
+    "/": lambda y, x, d: (d[0] - y * d[1]) / x[1],
+    "^": lambda y, x, d: x[1] * apply("^", x[0], x[1] - UNITY) * d[0] + y * apply("log", x[0]) * d[1],
+    "exp": lambda y, x, d: y * d[0],
+    "log": lambda y, x, d: d[0] / x[0],
+    "log10": lambda y, x, d: d[0] / (x[0] * apply("log", number(10))),
+    "sqrt": lambda y, x, d: d[0] / (number(2) * y),
+    "abs": lambda y, x, d: ifelse(apply("<", x[0], NOUGHT), -d[0], d[0]),
+    "ifelse": lambda y, x, d: ifelse(x[0], d[1], d[2]),
+    "min": lambda y, x, d: ifelse(apply("<", *x[:2]), *d[:2]),
+    "max": lambda y, x, d: ifelse(apply(">", *x[:2]), *d[:2]),
+}
+_NOT_A_NUMBER = apply("log", number(-1))
+
+
+def epsilons_in(value: Term) -> list[Term]:
+    return sorted((part for part in terms_under([value]) if part.op == "epsilon"), key=lambda part: part.detail)
+
+
+def without_noise(value: Term) -> Term:
+    return replaced(value, dict.fromkeys(epsilons_in(value), NOUGHT))
+
+
+def _slope(value: Term, epsilon: Term, span: Span) -> Term:
+    slopes = {epsilon: UNITY}
+    for part in terms_under([value]):
+        if part.op in ("<", "<=", ">", ">=", "==", "!=") or not any(arg in slopes for arg in part.args):
+            continue
+        if part.op not in _SLOPES or (part.op in ("min", "max") and len(part.args) > 2):
+            raise span.error(f"clinfit cannot follow an EPS through `{part.op}`.")
+        slopes[part] = _SLOPES[part.op](part, list(part.args), [slopes.get(arg, NOUGHT) for arg in part.args])
+    return slopes.get(value, NOUGHT)
+
+
+def is_linear(value: Term, span: Span) -> bool:
+    """Whether Y is its own first-order approximation in EPS."""
+    conditions = [part.args[0] for part in terms_under([value]) if part.op == "ifelse"]
+    slopes = [_slope(value, epsilon, span) for epsilon in epsilons_in(value)]
+    return not any(map(epsilons_in, [*conditions, *slopes]))
+
+
+def response_lines(execution: Execution, span: Span) -> Iterator[ResponseLine]:
+    variables = execution.variables
+    if (y := variables.get("Y")) is None:
+        raise span.error("The code never sets Y.")
+    flag = number(execution.stream.tasks.flag) if execution.stream.tasks.flag else variables.get("F_FLAG", NOUGHT)
+    is_set = apply("not", when(y, NOUGHT))
+    for kind in range(3):
+        rows = NOUGHT
+        for outcome in outcomes(flag):
+            if outcome.value not in (None, 0, 1, 2):
+                raise span.error("F_FLAG must be 0, 1 or 2.")
+            rows = apply("or", rows, apply("and", when(flag, outcome), apply("==", outcome, number(kind))))
+        if rows.value == 0:
+            continue
+        value = y if rows.value else given(y, apply("and", rows, is_set))
+        value = value.bare if value.op == "named" and value.detail[0] == "Y" else value
+        if kind == 0:
+            yield rows, _normal(value, execution, span)
+        else:
+            density = apply("log", without_noise(value)) if kind == 1 else -without_noise(value) / number(2)
+            yield rows, term("log_density", ifelse(execution.exits, _NOT_A_NUMBER, density))
+
+
+def _normal(y: Term, execution: Execution, span: Span) -> Term:
+    references, mean = execution.references, ifelse(execution.exits, _NOT_A_NUMBER, without_noise(y))
+    slopes = {each.detail: without_noise(_slope(y, each, span)) for each in epsilons_in(y)}
+    limits = {"lower": execution.variables.get("YLO"), "upper": execution.variables.get("YUP")}
+    keywords = [term("keyword", limit, detail=name) for name, limit in limits.items() if limit is not None]
+    if not slopes:
+        reason = "Y has no EPS in it. If it is a likelihood, say so in $ESTIMATION or by F_FLAG."
+        return term("normal", mean, refusal(span.error(reason if references.names.epsilons else SINGLE_SUBJECT)))
+    sds = {i: symbol(str(_covariance(references, i, i)[0])) for i in slopes}
+    shared = [
+        number(2) * slopes[i] * slopes[j] * product_of(_covariance(references, j, i))
+        for i, j in combinations(slopes, 2)
+    ]
+    by_slope = {slope: sds[i] for i, slope in slopes.items()}
+    if len(slopes) == 1:
+        [(slope, sd)] = by_slope.items()
+        return term("normal", mean, apply("abs", slope) * sd, *keywords)
+    if len(slopes) == 2 and shared == [NOUGHT] and by_slope.keys() == {UNITY, mean}:
+        return term("combined", mean, by_slope[UNITY], by_slope[mean], *keywords)
+    variance = total([*((slopes[i] * sds[i]) ** 2 for i in slopes), *shared])
+    return term("normal", mean, apply("sqrt", variance), *keywords)
+
+
+def _covariance(references: References, row: int, column: int) -> tuple[str | float, ...]:
+    return references.covariances[f"SIGMA({row + 1},{column + 1})"]
