@@ -10,7 +10,7 @@ from lark import Token, Tree, UnexpectedInput
 
 from clinfit.language.syntax import Span
 from clinfit.nmtran.source import ControlRecord, fortran_number, parser
-from clinfit.nmtran.terms import Term, number, term
+from clinfit.nmtran.terms import CodeTerm, number, term
 
 _MOST_NESTING, _MOST_BLOCKS = 90, 40
 
@@ -30,11 +30,11 @@ _PHRASES = {"ONCE": 1, "IR": 1, "IND": 1, "OBS": 0, "NEW": 0, "NON": -2, "ADD": 
 
 @dataclass
 class CodeLine:
-    """`kind` is =, if, while, or a word such as EXIT. A "reference" term is a name, with any subscripts or arguments."""
+    """`kind` is =, if, while, or a word such as EXIT. A "reference" term is a name, with any subscripts."""
 
     kind: str
     span: Span
-    terms: tuple[Term, ...] = ()  # the two sides of an assignment, or a condition
+    terms: tuple[CodeTerm, ...] = ()  # the two sides of an assignment, or a condition
     body: list["CodeLine"] = field(default_factory=list)
     otherwise: list["CodeLine"] = field(default_factory=list)
 
@@ -96,8 +96,8 @@ def _parsed(text: str, span: Span) -> Tree:
     return cast(Tree, tree.children[0]) if tree.data == "statement" else tree
 
 
-def _expression(tree: Tree, span: Span) -> Term:
-    built: dict[int, Term] = {}
+def _expression(tree: Tree, span: Span) -> CodeTerm:
+    built: dict[int, CodeTerm] = {}
     for part in tree.iter_subtrees():  # children first, without recursion
         args = [built[id(child)] for child in part.children if isinstance(child, Tree)]
         word = next(str(child) for child in part.children if isinstance(child, Token))

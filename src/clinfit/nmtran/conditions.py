@@ -5,13 +5,13 @@ from collections import defaultdict
 from itertools import islice, pairwise, product
 
 from clinfit.graph.traversal import in_order
-from clinfit.nmtran.terms import COMPARISONS, NOUGHT, UNITY, Term, apply, named
+from clinfit.nmtran.terms import COMPARISONS, NOUGHT, UNITY, CodeTerm, apply, named
 
 _LOGIC = ("and", "or", "not")
 _MOST_CASES = 500
 
 
-def is_impossible(condition: Term) -> bool:
+def is_impossible(condition: CodeTerm) -> bool:
     """Whether no values could meet it, as with `X > 1 and X <= 1`. False if that is too hard to tell."""
     parts = in_order([condition], lambda part: part.args if part.op in _LOGIC else ())
     tests = {part: _as_test(part) for part in parts if part.op not in _LOGIC}
@@ -20,7 +20,7 @@ def is_impossible(condition: Term) -> bool:
         thresholds[quantity].add(threshold)
     cases = [_telling_values(quantity, found) for quantity, found in thresholds.items()]
     for values in islice(product(*cases), _MOST_CASES):
-        given, holds = dict(zip(thresholds, values, strict=True)), dict[Term, bool]()
+        given, holds = dict(zip(thresholds, values, strict=True)), dict[CodeTerm, bool]()
         for part in parts:
             if part in tests:
                 quantity, comparison, threshold = tests[part]
@@ -33,7 +33,7 @@ def is_impossible(condition: Term) -> bool:
     return math.prod(map(len, cases)) <= _MOST_CASES
 
 
-def _as_test(part: Term) -> tuple[Term, str, float]:
+def _as_test(part: CodeTerm) -> tuple[CodeTerm, str, float]:
     """A quantity, a comparison and a number."""
     if part.op not in COMPARISONS:
         return part, "!=", 0
@@ -41,7 +41,7 @@ def _as_test(part: Term) -> tuple[Term, str, float]:
     return (left - right, part.op, 0) if right.value is None else (left, part.op, right.value)
 
 
-def _telling_values(quantity: Term, thresholds: set[float]) -> list[float]:
+def _telling_values(quantity: CodeTerm, thresholds: set[float]) -> list[float]:
     """The few values that a quantity can have, or else one at each threshold and one on each side of it."""
     possible = outcomes(quantity)
     if len(constants := [each.value for each in possible if each.value is not None]) == len(possible):
@@ -50,18 +50,18 @@ def _telling_values(quantity: Term, thresholds: set[float]) -> list[float]:
     return [-math.inf, *ordered, *((low + high) / 2 for low, high in pairwise(ordered)), math.inf]
 
 
-def _branches(part: Term) -> tuple[Term, ...]:
+def _branches(part: CodeTerm) -> tuple[CodeTerm, ...]:
     return part.args[1:] if part.op == "ifelse" else part.args if part.op == "named" else ()
 
 
-def outcomes(choice: Term) -> list[Term]:
+def outcomes(choice: CodeTerm) -> list[CodeTerm]:
     """The terms among which a chain of `ifelse` chooses."""
     return [part for part in in_order([choice], _branches) if not _branches(part)]
 
 
-def when(choice: Term, outcome: Term) -> Term:
+def when(choice: CodeTerm, outcome: CodeTerm) -> CodeTerm:
     """The condition under which a chain of `ifelse` gives this outcome."""
-    found: dict[Term, Term] = {}
+    found: dict[CodeTerm, CodeTerm] = {}
     for part in in_order([choice], _branches):
         if part.op == "ifelse":
             condition, if_true, if_false = part.args[0], found[part.args[1]], found[part.args[2]]
@@ -75,9 +75,9 @@ def when(choice: Term, outcome: Term) -> Term:
     return found[choice]
 
 
-def without(choice: Term, outcome: Term) -> Term:
+def without(choice: CodeTerm, outcome: CodeTerm) -> CodeTerm:
     """A chain of `ifelse` without an outcome that it cannot give."""
-    found: dict[Term, Term] = {}
+    found: dict[CodeTerm, CodeTerm] = {}
     for part in in_order([choice], _branches):
         kept = [found[branch] for branch in _branches(part) if found[branch] is not outcome]
         if part.op == "named":
@@ -89,7 +89,7 @@ def without(choice: Term, outcome: Term) -> Term:
     return found[choice]
 
 
-def given(choice: Term, known: Term) -> Term:
+def given(choice: CodeTerm, known: CodeTerm) -> CodeTerm:
     """The branch that a chain of `ifelse` takes where this condition holds, as far as that decides it."""
     while (inner := choice.meaning).op == "ifelse":
         condition, if_true, if_false = inner.args

@@ -10,7 +10,7 @@ from clinfit.nmtran.references import ARRAYS, FIRST_RECORD, RUNNING_TIME, Refere
 from clinfit.nmtran.terms import (
     NOUGHT,
     UNITY,
-    Term,
+    CodeTerm,
     apply,
     ifelse,
     mentions,
@@ -39,7 +39,7 @@ _UNSUPPORTED_VALUES = re.compile(
 )
 _ONLY_OUTPUT = ("WRITE", "PRINT", "OPEN", "CLOSE", "REWIND")
 
-Variables = dict[str, Term]
+Variables = dict[str, CodeTerm]
 
 
 class Execution:
@@ -80,7 +80,7 @@ class Execution:
                 kept = ifelse(named("new_time", is_new, 0), value, term("previous", detail=key))
                 self.variables[key] = named(key, kept, len(self.stream.text))
 
-    def left_behind(self, key: str) -> Term:
+    def left_behind(self, key: str) -> CodeTerm:
         """What a variable holds when the next record comes."""
         if key in self._set_once:
             reason = f"`{key}` is set once for the whole run. Set it for each subject, under NEWIND.NE.2, or always."
@@ -90,7 +90,7 @@ class Execution:
             return value
         return named(f"last_{key}", ifelse(apply("==", symbol("EVID"), NOUGHT), value, skipped), len(self.stream.text))
 
-    def _run(self, lines: list[CodeLine], path: Term) -> None:
+    def _run(self, lines: list[CodeLine], path: CodeTerm) -> None:
         for line in lines:
             self._count(line)
             if line.kind == "=":
@@ -121,7 +121,7 @@ class Execution:
         is_alias = value.op == "symbol" and (value.detail == key or key.startswith("MU_"))
         self.variables[key] = value if is_alias else named(key, value, line.span.start)
 
-    def _key(self, reference: Term, span: Span) -> str:
+    def _key(self, reference: CodeTerm, span: Span) -> str:
         name = _SYNONYMS.get(reference.detail, reference.detail)
         if not reference.args:
             return name
@@ -129,21 +129,21 @@ class Execution:
             raise span.error(f"`{name}` is not an array that code may set.")
         return f"{name}({','.join(map(str, self._subscripts(reference, span)))})"
 
-    def _subscripts(self, reference: Term, span: Span) -> list[int]:
+    def _subscripts(self, reference: CodeTerm, span: Span) -> list[int]:
         name = _SYNONYMS.get(reference.detail, reference.detail)
         values = [self.references.labelled(name, arg) or self._value(arg, span).value for arg in reference.args]
         if any(value is None or not abs(value) < _MOST_STEPS or value % 1 for value in values):
             raise span.error(f"A subscript of `{name}` must be a whole number, or a label, that no record changes.")
         return [int(value or 0) for value in values]
 
-    def _loop(self, line: CodeLine, path: Term) -> None:
+    def _loop(self, line: CodeLine, path: CodeTerm) -> None:
         while goes_on := self._condition(line).value:
             self._count(line)
             self._run(line.body, path)
         if goes_on is None:
             raise line.span.error("clinfit supports DO WHILE only if the number of rounds is the same at every record.")
 
-    def _branch(self, line: CodeLine, path: Term) -> None:
+    def _branch(self, line: CodeLine, path: CodeTerm) -> None:
         condition = self._condition(line)
         if condition.value is not None:
             self._run(line.body if condition.value else line.otherwise, path)
@@ -163,7 +163,7 @@ class Execution:
                     value = without(value, gap)
             self.variables[key] = named(key, value, line.span.start)
 
-    def _unset(self, key: str, condition: Term, span: Span, is_random: bool) -> Term:
+    def _unset(self, key: str, condition: CodeTerm, span: Span, is_random: bool) -> CodeTerm:
         """What a variable holds where no statement has assigned it at this record."""
         if is_random or _NOT_CARRIED.fullmatch(key):
             return NOUGHT
@@ -173,7 +173,7 @@ class Execution:
             return refusal(span.error(reason))
         return term("previous", detail=key)
 
-    def _condition(self, line: CodeLine) -> Term:
+    def _condition(self, line: CodeLine) -> CodeTerm:
         [written] = line.terms
         used = {part.detail for part in terms_under([written]) if part.op == "reference"}
         if "ICALL" in used:
@@ -199,13 +199,13 @@ class Execution:
                     raise each.span.error(f"clinfit does not support changing `{name}` before the estimation.")
                 self._set_once[name] = each.span
 
-    def _value_if(self, written: Term, span: Span, **values: float) -> Term:
+    def _value_if(self, written: CodeTerm, span: Span, **values: float) -> CodeTerm:
         self._stand_ins = values
         found = self._value(written, span)
         self._stand_ins = {}
         return found
 
-    def _value(self, written: Term, span: Span) -> Term:
+    def _value(self, written: CodeTerm, span: Span) -> CodeTerm:
         if written.op == "number":
             return written
         if written.op == "reference":
@@ -216,7 +216,7 @@ class Execution:
         operation = protected_operation if self.stream.abbreviations.protects else apply
         return operation(written.op, *(self._value(arg, span) for arg in written.args))
 
-    def _scalar(self, name: str, span: Span) -> Term:
+    def _scalar(self, name: str, span: Span) -> CodeTerm:
         if name in self._stand_ins:
             return number(self._stand_ins[name])
         if name == "T" and self._block == "DES":
@@ -229,7 +229,7 @@ class Execution:
             return term("previous", detail=name)
         raise self._unknown(name, span)
 
-    def _element(self, written: Term, span: Span) -> Term:
+    def _element(self, written: CodeTerm, span: Span) -> CodeTerm:
         name, block = written.detail, self._block
         if name in CODE_FUNCTIONS:
             is_protected = self.stream.abbreviations.protects and f"P{name.removeprefix('D')}" in CODE_FUNCTIONS
@@ -254,11 +254,11 @@ class Execution:
         return span.error(f"`{name}` is not a data item, a function, or a variable that the code sets.{nearest}")
 
 
-def _truth(condition: Term) -> Term:
+def _truth(condition: CodeTerm) -> CodeTerm:
     return condition if condition.value is None else number(bool(condition.value))
 
 
-def _inlined(key: str, choice: Term, choices: list[Term]) -> Term:
+def _inlined(key: str, choice: CodeTerm, choices: list[CodeTerm]) -> CodeTerm:
     """A variable's earlier value needs no name of its own, unless another branch reads it."""
     if choice.op != "named" or choice.detail[0] != key or choice.bare.nesting > _INLINE:
         return choice

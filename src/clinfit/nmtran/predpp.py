@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 
 from clinfit.nmtran.execution import Execution, Variables
 from clinfit.nmtran.library import DIFFERENTIAL, GENERAL_LINEAR, Library
-from clinfit.nmtran.terms import NOUGHT, UNITY, Term, apply, ifelse, named, number, replaced, symbol, term, total
+from clinfit.nmtran.terms import NOUGHT, UNITY, CodeTerm, apply, ifelse, named, number, replaced, symbol, term, total
 
 _DOSE_PARAMETERS = {"f": "F", "lag": "ALAG", "dur": "D", "rate": "R"}
 _OUTPUT_CODES = (100, 1000)
 
-Line = tuple[str, Term]  # the left and the right of a statement
+Line = tuple[str, CodeTerm]  # the left and the right of a statement
 
 
 class Predpp:
@@ -25,11 +25,11 @@ class Predpp:
         self.pk = {} if library.advan in (*GENERAL_LINEAR, *DIFFERENTIAL) else self._pk_arguments()
         self._place = execution.stream.code["ERROR"].span.start
 
-    def _optional(self, *spellings: str) -> Term | None:
+    def _optional(self, *spellings: str) -> CodeTerm | None:
         found = (self.parameters.get(name) or self.references.scalar(name, "PK") for name in spellings)
         return next(filter(None, found), None)
 
-    def _required(self, name: str) -> Term:
+    def _required(self, name: str) -> CodeTerm:
         if (found := self._optional(name)) is None:
             library = self.library
             raise library.span.error(
@@ -37,14 +37,14 @@ class Predpp:
             )
         return found
 
-    def amount(self, compartment: int) -> Term:
+    def amount(self, compartment: int) -> CodeTerm:
         return symbol(self.names[compartment - 1])
 
-    def scale(self, compartment: int) -> Term:
+    def scale(self, compartment: int) -> CodeTerm:
         others = ["S0"] if compartment == self.output else ["SC"] if compartment == self.central else []
         return self._optional(f"S{compartment}", *others) or UNITY
 
-    def _pk_arguments(self) -> dict[str, Term]:
+    def _pk_arguments(self) -> dict[str, CodeTerm]:
         get, c, trans = self._required, self.central, self.library.trans
         absorption, peripherals = {"ka": get("KA")} if c == 2 else {}, range(c + 1, self.output)
         # The amounts do not depend on a volume that the stream does not give, so its scale will do.
@@ -66,7 +66,7 @@ class Predpp:
             arguments |= dict(zip(keywords, values, strict=True))
         return arguments
 
-    def _rate_constants(self, peripherals: range) -> tuple[Term, list[tuple[Term, Term]]]:
+    def _rate_constants(self, peripherals: range) -> tuple[CodeTerm, list[tuple[CodeTerm, CodeTerm]]]:
         """K, and the rate constants to and from each peripheral compartment."""
         get, c = self._required, self.central
         if self.library.trans == 1:
@@ -85,11 +85,11 @@ class Predpp:
         return elimination, [(added - elimination - out2 - back - back2, back), (out2, back2)]
 
     @property
-    def concentration(self) -> Term:
+    def concentration(self) -> CodeTerm:
         keywords = (term("keyword", value, detail=name) for name, value in self.pk.items())
         return named("concentration", term("pk", *keywords), self._place)
 
-    def prediction(self, observed: Collection[float] | None, on_every_record: bool) -> Term:
+    def prediction(self, observed: Collection[float] | None, on_every_record: bool) -> CodeTerm:
         """F. `observed` holds the CMT of each observation, if that is known.
 
         If all observe one compartment, F is that one's on other records too, unless those matter.
@@ -114,13 +114,13 @@ class Predpp:
             )
         return named("F", value, self._place)
 
-    def _scaled(self, compartment: int) -> Term:
+    def _scaled(self, compartment: int) -> CodeTerm:
         scale = self.scale(compartment)
         if self.pk and compartment == self.central and scale.meaning is self.pk["v"].meaning:
             return self.concentration
         return self.amount(compartment) / scale
 
-    def slopes(self) -> list[Term]:
+    def slopes(self) -> list[CodeTerm]:
         """Of the compartments that `pk` does not have, and so without the output compartment."""
         compartments = range(1, self.output)
         if self.library.advan in DIFFERENTIAL:
@@ -134,7 +134,7 @@ class Predpp:
             for i in compartments
         ]
 
-    def _links(self) -> Iterator[tuple[int, int, Term]]:
+    def _links(self) -> Iterator[tuple[int, int, CodeTerm]]:
         for name, rate in self.parameters.items():
             if (match := re.fullmatch(r"K(\d+)T(\d+)|K(\d{2,4})", name)) is None:
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from clinfit.graph.traversal import in_order
 from clinfit.nmtran.names import unused_name
-from clinfit.nmtran.terms import COMPARISONS, Term
+from clinfit.nmtran.terms import COMPARISONS, CodeTerm
 
 _ATOM = 9
 _PRECEDENCE = {
@@ -32,7 +32,7 @@ def number_text(value: float) -> str:
 class Printer:
     """Names the variables that the roots need. `left_behind` gives what a variable carries to the next record."""
 
-    def __init__(self, roots: Iterable[Term], left_behind: Callable[[str], Term], taken: Iterable[str]) -> None:
+    def __init__(self, roots: Iterable[CodeTerm], left_behind: Callable[[str], CodeTerm], taken: Iterable[str]) -> None:
         self._left_behind = left_behind
         self.terms = in_order(roots, lambda part: [left_behind(part.detail)] if part.op == "previous" else part.args)
         for part in self.terms:
@@ -42,7 +42,7 @@ class Printer:
         self._named = sorted((part for part in self.terms if part.op == "named"), key=lambda part: part.detail[1])
         self._names = self._versions(set(taken))
 
-    def _versions(self, taken: set[str]) -> dict[Term, str]:
+    def _versions(self, taken: set[str]) -> dict[CodeTerm, str]:
         """A variable's last value has its name, and the earlier ones are numbered."""
         versions, names = defaultdict(list), {}
         for part in sorted(self._named, key=lambda part: (part.detail[1], len(in_order([part], lambda x: x.args)))):
@@ -58,12 +58,12 @@ class Printer:
         ordered = [part for part in in_order(self._named, lambda part: part.args) if is_named(part)]
         return [f"{self._names[part]} = {self._defined(part)}" for part in ordered]
 
-    def _defined(self, part: Term) -> str:
+    def _defined(self, part: CodeTerm) -> str:
         if part.bare.op == "first":
             return f"previous({self._names[part]}, first={self.text(part.bare.args[0])})"
         return self.text(part.bare)
 
-    def text(self, part: Term) -> str:
+    def text(self, part: CodeTerm) -> str:
         op, args = part.op, part.args
         if op == "number":
             return number_text(part.detail)
@@ -82,6 +82,6 @@ class Printer:
         right = self._within(args[1], level + (op not in ("and", "or")))
         return f"{left}{op}{right}" if op in _TIGHT else f"{left} {op} {right}"
 
-    def _within(self, part: Term, level: int) -> str:
+    def _within(self, part: CodeTerm, level: int) -> str:
         own = _PRECEDENCE["neg"] if part.op == "number" and part.detail < 0 else _PRECEDENCE.get(part.op, _ATOM)
         return self.text(part) if own >= level else f"({self.text(part)})"

@@ -6,7 +6,7 @@ from clinfit.language.syntax import Span
 from clinfit.nmtran.initials import placed
 from clinfit.nmtran.names import ModelNames
 from clinfit.nmtran.stream import ControlStream
-from clinfit.nmtran.terms import NOUGHT, UNITY, Term, apply, named, number, refusal, symbol, term, total
+from clinfit.nmtran.terms import NOUGHT, UNITY, CodeTerm, apply, named, number, refusal, symbol, term, total
 
 ARRAYS = ("THETA", "ETA", "EPS", "ERR", "OMEGA", "SIGMA", "A")
 RUNNING_TIME = symbol("t")
@@ -27,25 +27,25 @@ class References:
         is_reset = NOUGHT if stream.library is None else apply(">=", symbol("EVID"), number(3))
         self.starts_system = named("A_0FLG", apply("or", FIRST_RECORD, is_reset), 0)
 
-    def labelled(self, array: str, subscript: Term) -> int | None:
+    def labelled(self, array: str, subscript: CodeTerm) -> int | None:
         """The number that a label such as that of THETA(CL) stands for."""
         family = {"ERR": "EPS", "DADT": "A", "A_0": "A", "OMEGA": "ETA", "SIGMA": "EPS"}.get(array, array)
         return self.labels.get((family, subscript.detail)) if subscript.op == "reference" else None
 
-    def scalar(self, name: str, block: str) -> Term | None:
+    def scalar(self, name: str, block: str) -> CodeTerm | None:
         if name in self.columns:
             return self._data_item(self.columns[name], block)
         if name in _CONSTANTS:
             return number(_CONSTANTS[name])
         return {"T": RUNNING_TIME if block == "DES" else None, "A_0FLG": self.starts_system}.get(name)
 
-    def _data_item(self, name: str, block: str) -> Term:
+    def _data_item(self, name: str, block: str) -> CodeTerm:
         item = symbol("row_time" if name == "TIME" and block in ("PK", "DES") else name)
         if block == "PK" and self.stream.code[block].calls == 1:
             return named(f"first_{name}", term("first", item), 0)
         return item
 
-    def element(self, array: str, subscripts: Sequence[int], block: str, span: Span) -> Term:
+    def element(self, array: str, subscripts: Sequence[int], block: str, span: Span) -> CodeTerm:
         kind = {"ETA": "OMEGA", "EPS": "SIGMA", "ERR": "SIGMA"}.get(array, array)
         names = {"THETA": self.names.thetas, "OMEGA": self.names.etas, "SIGMA": self.names.epsilons}
         listed = names.get(kind, self.names.compartments if self.stream.library else [])
@@ -69,7 +69,7 @@ class References:
             return product_of(factors)
         return symbol(listed[row - 1]) if array == "ETA" else term("epsilon", detail=row - 1)
 
-    def selected(self, array: str, label: str, block: str, span: Span) -> Term | None:
+    def selected(self, array: str, label: str, block: str, span: Span) -> CodeTerm | None:
         """The element that a data item chooses, after `$ABBR REPLACE ETA(OCC)=ETA(4,5)`."""
         if (selection := self.stream.abbreviations.selections.get((array, label))) is None:
             return None
@@ -99,7 +99,7 @@ def covariance_factors(stream: ControlStream, names: ModelNames) -> dict[str, Fa
     return found
 
 
-def product_of(factors: Factors) -> Term:
+def product_of(factors: Factors) -> CodeTerm:
     terms = [symbol(factor) if isinstance(factor, str) else number(factor) for factor in factors]
     if len(terms) == 2 and terms[0] is terms[1]:
         return terms[0] ** 2

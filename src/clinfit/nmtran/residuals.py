@@ -10,7 +10,7 @@ from clinfit.nmtran.references import SINGLE_SUBJECT, References, product_of
 from clinfit.nmtran.terms import (
     NOUGHT,
     UNITY,
-    Term,
+    CodeTerm,
     apply,
     ifelse,
     number,
@@ -22,10 +22,10 @@ from clinfit.nmtran.terms import (
     total,
 )
 
-ResponseLine = tuple[Term, Term]  # the rows that it is for, and its distribution
+ResponseLine = tuple[CodeTerm, CodeTerm]  # the rows that it is for, and its distribution
 
 # An operation's slope, from its value, its arguments and their slopes.
-_SLOPES: dict[str, Callable[[Term, list[Term], list[Term]], Term]] = {
+_SLOPES: dict[str, Callable[[CodeTerm, list[CodeTerm], list[CodeTerm]], CodeTerm]] = {
     "named": lambda y, x, d: d[0],
     "+": lambda y, x, d: d[0] + d[1],
     "-": lambda y, x, d: d[0] - d[1],
@@ -45,15 +45,15 @@ _SLOPES: dict[str, Callable[[Term, list[Term], list[Term]], Term]] = {
 _NOT_A_NUMBER = apply("log", number(-1))
 
 
-def epsilons_in(value: Term) -> list[Term]:
+def epsilons_in(value: CodeTerm) -> list[CodeTerm]:
     return sorted((part for part in terms_under([value]) if part.op == "epsilon"), key=lambda part: part.detail)
 
 
-def without_noise(value: Term) -> Term:
+def without_noise(value: CodeTerm) -> CodeTerm:
     return replaced(value, dict.fromkeys(epsilons_in(value), NOUGHT))
 
 
-def _slope(value: Term, epsilon: Term, span: Span) -> Term:
+def _slope(value: CodeTerm, epsilon: CodeTerm, span: Span) -> CodeTerm:
     slopes = {epsilon: UNITY}
     for part in terms_under([value]):
         if part.op in ("<", "<=", ">", ">=", "==", "!=") or not any(arg in slopes for arg in part.args):
@@ -64,7 +64,7 @@ def _slope(value: Term, epsilon: Term, span: Span) -> Term:
     return slopes.get(value, NOUGHT)
 
 
-def is_linear(value: Term, span: Span) -> bool:
+def is_linear(value: CodeTerm, span: Span) -> bool:
     """Whether Y is its own first-order approximation in EPS."""
     conditions = [part.args[0] for part in terms_under([value]) if part.op == "ifelse"]
     slopes = [_slope(value, epsilon, span) for epsilon in epsilons_in(value)]
@@ -94,7 +94,7 @@ def response_lines(execution: Execution, span: Span) -> Iterator[ResponseLine]:
             yield rows, term("log_density", ifelse(execution.exits, _NOT_A_NUMBER, density))
 
 
-def _normal(y: Term, execution: Execution, span: Span) -> Term:
+def _normal(y: CodeTerm, execution: Execution, span: Span) -> CodeTerm:
     references, mean = execution.references, ifelse(execution.exits, _NOT_A_NUMBER, without_noise(y))
     slopes = {each.detail: without_noise(_slope(y, each, span)) for each in epsilons_in(y)}
     limits = {"lower": execution.variables.get("YLO"), "upper": execution.variables.get("YUP")}

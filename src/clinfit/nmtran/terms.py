@@ -38,7 +38,7 @@ _ARITHMETIC: dict[str, Callable[..., float]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class CodeTerm:
     """`op` is an operator or a function of the model language, or one of these, with its `detail`:
 
     number: its value. symbol: its spelling. epsilon: its index. named: the variable and the place of its assignment.
@@ -47,36 +47,36 @@ class Term:
     """
 
     op: str
-    args: tuple["Term", ...]
+    args: tuple["CodeTerm", ...]
     detail: Any
     value: float | None  # if it is constant
     nesting: int  # as written, where a name hides what it stands for
 
-    def __add__(self, other: "Term") -> "Term":
+    def __add__(self, other: "CodeTerm") -> "CodeTerm":
         return apply("+", self, other)
 
-    def __sub__(self, other: "Term") -> "Term":
+    def __sub__(self, other: "CodeTerm") -> "CodeTerm":
         return apply("-", self, other)
 
-    def __mul__(self, other: "Term") -> "Term":
+    def __mul__(self, other: "CodeTerm") -> "CodeTerm":
         return apply("*", self, other)
 
-    def __truediv__(self, other: "Term") -> "Term":
+    def __truediv__(self, other: "CodeTerm") -> "CodeTerm":
         return apply("/", self, other)
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> "CodeTerm":
         return apply("neg", self)
 
-    def __pow__(self, exponent: float) -> "Term":
+    def __pow__(self, exponent: float) -> "CodeTerm":
         return apply("^", self, number(exponent))
 
     @property
-    def bare(self) -> "Term":
+    def bare(self) -> "CodeTerm":
         """What a name stands for."""
         return self.args[0] if self.op == "named" else self
 
     @property
-    def meaning(self) -> "Term":
+    def meaning(self) -> "CodeTerm":
         """What a name stands for, through any chain of names."""
         term = self
         while term.op == "named":
@@ -84,17 +84,17 @@ class Term:
         return term
 
 
-_TERMS: WeakValueDictionary[tuple[str, tuple[Term, ...], Any], Term] = WeakValueDictionary()
+_TERMS: WeakValueDictionary[tuple[str, tuple[CodeTerm, ...], Any], CodeTerm] = WeakValueDictionary()
 
 
-def term(op: str, *args: Term, detail: Any = None) -> Term:
+def term(op: str, *args: CodeTerm, detail: Any = None) -> CodeTerm:
     if (found := _TERMS.get((op, args, detail))) is None:
         nesting = 0 if op == "named" else 1 + max((arg.nesting for arg in args), default=-1)
-        found = _TERMS[op, args, detail] = Term(op, args, detail, _value(op, args, detail), nesting)
+        found = _TERMS[op, args, detail] = CodeTerm(op, args, detail, _value(op, args, detail), nesting)
     return found
 
 
-def _value(op: str, args: Sequence[Term], detail: Any) -> float | None:
+def _value(op: str, args: Sequence[CodeTerm], detail: Any) -> float | None:
     if op == "number":
         return detail
     if op not in _ARITHMETIC or any(arg.value is None for arg in args):
@@ -105,31 +105,31 @@ def _value(op: str, args: Sequence[Term], detail: Any) -> float | None:
         return None
 
 
-def number(value: float) -> Term:
+def number(value: float) -> CodeTerm:
     return term("number", detail=float(value))
 
 
-def symbol(spelling: str) -> Term:
+def symbol(spelling: str) -> CodeTerm:
     return term("symbol", detail=spelling)
 
 
-def named(variable: str, value: Term, place: int) -> Term:
+def named(variable: str, value: CodeTerm, place: int) -> CodeTerm:
     return term("named", value, detail=(variable, place))
 
 
-def refusal(error: Exception) -> Term:
+def refusal(error: Exception) -> CodeTerm:
     return term("refusal", detail=error)
 
 
 NOUGHT, UNITY = number(0), number(1)
 
 
-def apply(op: str, *args: Term) -> Term:
+def apply(op: str, *args: CodeTerm) -> CodeTerm:
     """An operation, without any part that does nothing."""
     return _logic(op, *args) or _arithmetic(op, *args) or term(op, *args)
 
 
-def _logic(op: str, first: Term, *rest: Term) -> Term | None:
+def _logic(op: str, first: CodeTerm, *rest: CodeTerm) -> CodeTerm | None:
     if op == "ifelse" and (first.value is not None or rest[0] is rest[1]):
         return rest[0] if first.value else rest[1]
     if op == "not" and first.value is not None:
@@ -143,7 +143,7 @@ def _logic(op: str, first: Term, *rest: Term) -> Term | None:
     return None
 
 
-def _arithmetic(op: str, first: Term, *rest: Term) -> Term | None:
+def _arithmetic(op: str, first: CodeTerm, *rest: CodeTerm) -> CodeTerm | None:
     second = rest[0] if rest else None
     if op in ("+", "-") and NOUGHT in (first, second):
         return first if second is NOUGHT else rest[0] if op == "+" else -rest[0]
@@ -158,26 +158,26 @@ def _arithmetic(op: str, first: Term, *rest: Term) -> Term | None:
     return UNITY if op == "exp" and first is NOUGHT else None
 
 
-def ifelse(condition: Term, if_true: Term, if_false: Term) -> Term:
+def ifelse(condition: CodeTerm, if_true: CodeTerm, if_false: CodeTerm) -> CodeTerm:
     return apply("ifelse", condition, if_true, if_false)
 
 
-def total(terms: Iterable[Term]) -> Term:
+def total(terms: Iterable[CodeTerm]) -> CodeTerm:
     return sum(terms, NOUGHT)
 
 
-def terms_under(roots: Iterable[Term]) -> list[Term]:
+def terms_under(roots: Iterable[CodeTerm]) -> list[CodeTerm]:
     """Every term that these are made of, each after its arguments."""
     return in_order(roots, lambda each: each.args)
 
 
-def with_args(old: Term, args: Sequence[Term]) -> Term:
+def with_args(old: CodeTerm, args: Sequence[CodeTerm]) -> CodeTerm:
     if tuple(args) == old.args:
         return old
     return term("named", *args, detail=old.detail) if old.op == "named" else apply(old.op, *args)
 
 
-def replaced(root: Term, replacements: dict[Term, Term]) -> Term:
+def replaced(root: CodeTerm, replacements: dict[CodeTerm, CodeTerm]) -> CodeTerm:
     new = dict(replacements)
     for each in terms_under([root]):
         if each not in new:
@@ -185,5 +185,5 @@ def replaced(root: Term, replacements: dict[Term, Term]) -> Term:
     return new[root]
 
 
-def mentions(root: Term, *wanted: Term) -> bool:
+def mentions(root: CodeTerm, *wanted: CodeTerm) -> bool:
     return not set(wanted).isdisjoint(terms_under([root]))

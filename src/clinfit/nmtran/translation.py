@@ -14,7 +14,7 @@ from clinfit.nmtran.printing import Printer
 from clinfit.nmtran.references import Factors, References
 from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, response_lines, without_noise
 from clinfit.nmtran.stream import ControlStream
-from clinfit.nmtran.terms import UNITY, Term, mentions, refusal, symbol, term
+from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, refusal, symbol, term
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 from clinfit.tables import Table
@@ -86,13 +86,13 @@ class _Translator:
         self.execution.variables["MIXNUM"] = symbol("MIXNUM")
         return "MIXNUM", term("categorical", *shares)
 
-    def _left_behind(self, key: str) -> Term:
+    def _left_behind(self, key: str) -> CodeTerm:
         value = self.execution.left_behind(key)
         if epsilons_in(value):
             return refusal(self.span.error(f"`{key}` depends on an EPS, so it cannot be carried to the next record."))
         return value
 
-    def _printer(self, *others: Term) -> Printer:
+    def _printer(self, *others: CodeTerm) -> Printer:
         roots = [*(part for line in self.responses for part in line), *(x for _, x in (*self.system, *self.latents))]
         roots += [self.predpp.concentration] if self.predpp is not None and self.predpp.pk else []
         printer = Printer([*roots, *others], self._left_behind, self.names.taken)
@@ -150,5 +150,5 @@ class _Translator:
         return None
 
 
-def _rows(condition: Term, printer: Printer) -> str:
+def _rows(condition: CodeTerm, printer: Printer) -> str:
     return "" if condition.value else f"[{printer.text(condition)}]"

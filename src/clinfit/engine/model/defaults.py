@@ -85,8 +85,9 @@ def _with_prior(
     parameter: Parameter, default: DefaultPrior, family: str, args: tuple[float, ...], remark: str = ""
 ) -> Parameter:
     shown, prior = [f"{value:.3g}" for value in args], Law(FAMILIES[family], tuple(map(as_node, args)))
-    if parameter.bounds()[0] is ZERO and prior.bounds()[0] is None:
-        shown.append("lower=0")
+    for side, bound, own in zip(("lower", "upper"), parameter.as_written().bounds(), prior.bounds(), strict=True):
+        if bound is not None and bound is not own and (bound is ZERO or getattr(parameter, side) is not None):
+            shown.append(f"{side}={bound.detail:g}")
     return replace(parameter, prior=prior, prior_text=f"{family}({', '.join(shown)}){remark}", default=default)
 
 
@@ -136,7 +137,8 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
         return "gamma", (2, 0.1)
     if parameter.role is Role.VALUE and parameter.link.name == "identity" and parameter.place in SPREADS:
         return "student_t", (3, 0, _WIDE * guess.unit)
-    if parameter.bounds()[0] is not None:
+    is_kept_positive = guess.is_magnitude and parameter.lower is not None and parameter.lower >= 0
+    if is_kept_positive or replace(parameter, lower=None).bounds()[0] is not None:
         return "lognormal", (math.log(guess.centre), _LOG_SPREAD)
     if guess.is_magnitude:
         return "student_t", (3, 0, _UNLINKED * guess.unit)

@@ -65,6 +65,8 @@ class Parameter(Named):
     default: DefaultPrior | None = None
     fixed: float | None = None
     start: float | None = None
+    lower: float | None = None  # from a `lower` line, on its natural scale
+    upper: float | None = None
 
     @property
     def symbol(self) -> Node:
@@ -108,7 +110,11 @@ class Parameter(Named):
         return replace(self, prior=None, prior_text="", default=None)
 
     def bounds(self) -> tuple[Node | None, Node | None]:
-        """The lower and upper bounds that its meaning sets, whatever the prior."""
+        """The bounds that its meaning and its `lower` and `upper` lines set, whatever the prior."""
+        stated = (None if end is None or self.is_linked else as_node(end) for end in (self.lower, self.upper))
+        return Law(FAMILIES["flat"], (), *self._bounds_by_meaning()).within(*stated).bounds()
+
+    def _bounds_by_meaning(self) -> tuple[Node | None, Node | None]:
         if self.role is Role.CORRELATION:
             return -ONE, ONE
         if self.role is Role.VALUE and self.link is not IDENTITY:
@@ -122,7 +128,8 @@ class Parameter(Named):
 
     @property
     def is_bounded_by_prior(self) -> bool:
-        return self.bounded_prior().bounds() != self.bounds()
+        """Whether a prior, or a `lower` or `upper` line, keeps it within less than its meaning allows."""
+        return self.bounded_prior().bounds() != self._bounds_by_meaning()
 
     def to_link(self, value: Node) -> Node:
         return self.link.forward(value) if self.role is Role.VALUE else value

@@ -60,6 +60,11 @@ def effect_covariance(model: Model, groupings: Sequence[Grouping], parameters: n
 
 def check_fixed_correlations(model: Model) -> None:
     for block in model.blocks:
+        own = list(block.correlations.values())
+        free = [parameter for parameter in own if parameter.fixed is None]
+        others = (list(other.correlations.values()) for other in model.blocks)
+        if len(set(free)) < len(free) or any(set(free) & set(other) and other != own for other in others):
+            raise ClinfitError(f"The block of `{free[0].name}` must share all its correlations, in order, or none.")
         factor = correlation_factor(block)
         if any(row[i].op == "constant" and not row[i].detail > 0 for i, row in enumerate(factor)):
             names = ", ".join(f"`{p.name}`" for p in block.correlations.values() if p.fixed is not None)
@@ -84,7 +89,9 @@ class Population:
         self._log_jacobian = self._matrix_priors = ZERO
         for parameter in self._in_order():
             self._transform(parameter)
-        self.correlation_factors = {block: self._correlate(block) for block in model.blocks}
+        distinct = {tuple(block.correlations.values()) or block: block for block in model.blocks}  # some share theirs
+        factors = {key: self._correlate(block) for key, block in distinct.items()}
+        self.correlation_factors = {b: factors[tuple(b.correlations.values()) or b] for b in model.blocks}
         for block in model.blocks:
             self._uncentre(block)
 

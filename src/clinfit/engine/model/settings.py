@@ -1,4 +1,4 @@
-"""`prior`, `fix` and `start` lines, matched to the parameters that they name."""
+"""`prior`, `fix`, `start`, `lower` and `upper` lines, matched to the parameters that they name."""
 
 import math
 import re
@@ -66,9 +66,13 @@ class Directory:
 def with_settings(
     parameters: Sequence[Parameter], statements: list[Statement], values: Mapping[str, float], scope: ModelScope
 ) -> dict[str, Parameter]:
-    """The parameters under their `prior`, `fix` and `start` lines. `values` act as `fix` lines, and override those."""
+    """The parameters under their settings, by name. `values` act as `fix` lines, and override those.
+
+    After `fix sd(b) = sd(a)`, the first name gives the second parameter.
+    """
     directory, settled = Directory(parameters), {parameter.name: parameter for parameter in parameters}
     ranks: dict[tuple[str, Parameter], int] = {}
+    ties: dict[Parameter, Expr] = {}
     for statement in statements:
         for target in statement.left.args:
             for parameter, rank in _targets(target, directory).items():
@@ -77,10 +81,23 @@ def with_settings(
                     raise target.error(f"`{parameter.name}` has two `{statement.kind}` lines. Keep one.")
                 if rank < earlier:
                     ranks[statement.kind, parameter] = rank
+                    if statement.kind == "fix" and statement.right.is_call("sd", "cor"):
+                        ties[parameter] = statement.right
+                        continue
+                    if statement.kind == "fix":
+                        ties.pop(parameter, None)
                     settled[parameter.name] = _with_setting(settled[parameter.name], statement, target, scope)
     for parameter, value in directory.matched(values).items():
         settled[parameter.name] = replace(settled[parameter.name], fixed=value)
-    return settled
+        ties.pop(parameter, None)
+    shared = {parameter: settled[directory.symbol(right).detail[1]] for parameter, right in ties.items()}
+    for parameter, other in shared.items():
+        if other in shared or other.role is not parameter.role or parameter.design is not other.design:
+            raise ties[parameter].error(
+                "An sd may be fixed at another sd of the same term, and a correlation at another correlation, "
+                "provided that the other is not itself fixed so."
+            )
+    return settled | {parameter.name: other for parameter, other in shared.items()}
 
 
 def named_levels(names: Iterable[str]) -> dict[str, list[str]]:
@@ -112,6 +129,10 @@ def _with_setting(parameter: Parameter, statement: Statement, target: Expr, scop
         raise statement.right.error(f"`{statement.kind}` needs a number.")
     if statement.kind == "fix":
         return replace(parameter, fixed=value.detail)
+    if statement.kind in ("lower", "upper"):
+        if parameter.role in (Role.SD, Role.CORRELATION):
+            raise target.error(f"`{statement.kind}` is not for an sd or a correlation. An sd's prior can bound it.")
+        return replace(parameter, **{statement.kind: value.detail})
     if parameter.is_linked:
         _check_inside("started at", parameter, value.detail, parameter.as_written().bounds(), may_touch=False)
     return replace(parameter, start=float(parameter.to_held(value.detail)))
@@ -159,12 +180,13 @@ def check_values(parameter: Parameter) -> None:
     parameter = parameter.as_written()
     lower, upper = parameter.bounded_prior().bounds()
     if lower is not None and upper is not None and (lower < upper) is ZERO:
-        raise ClinfitError(
-            f"The prior of `{parameter.name}`, {parameter.prior_text}, allows no value that it can take."
-        )
+        cause = f"prior of `{parameter.name}`, {parameter.prior_text}, allows"
+        cause = cause if parameter.prior is not None else f"bounds of `{parameter.name}` allow"
+        raise ClinfitError(f"The {cause} no value that it can take.")
     if parameter.fixed is not None:
         may_touch = parameter.role is Role.SD or bool(parameter.place) or (parameter.is_noise and not parameter.owner)
         may_touch |= parameter.role is Role.VALUE and parameter.link.name != "identity"
+        may_touch |= parameter.fixed in (parameter.lower, parameter.upper)
         _check_inside("fixed at", parameter, parameter.fixed, parameter.bounds(), may_touch)
     elif parameter.start is not None:
         _check_inside("started at", parameter, parameter.start, (lower, upper), may_touch=False)
