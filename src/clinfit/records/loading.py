@@ -3,11 +3,12 @@
 import numpy as np
 
 from clinfit.records.doses import refuse_unclear_doses
-from clinfit.records.records import numbers_or_zero, read_records, subjects_of
-from clinfit.records.reserved import refuse_ignored_columns, refuse_rival_columns
+from clinfit.records.nonmem_rules import as_nonmem_reads
+from clinfit.records.records import numbers_or_zero, read_records
+from clinfit.records.reserved import refuse_ignored_columns, refuse_nonmem_items, refuse_rival_columns
 from clinfit.records.routes import with_compartments
 from clinfit.records.selection import kept_records
-from clinfit.records.subjects import refuse_returning_subjects, refuse_rival_subjects, with_new_subjects
+from clinfit.records.subjects import refuse_returning_subjects, refuse_rival_subjects, runs_of_ids, with_new_subjects
 from clinfit.records.use import Use
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
@@ -29,7 +30,7 @@ def holds_records(table: Table) -> bool:
 def load_records(data: Data | Table, reading: Reading, use: Use = _NO_MODEL) -> Table:
     """Read and admit a table. A `Table`, such as a saved fit's own, has been admitted before."""
     table = read_table(data, reading)
-    if isinstance(data, Table):
+    if isinstance(data, Table) and (table.follows_nonmem or not use.follows_nonmem):
         return table if reading.where is None else table.take(kept_records(table, reading.where, use.has_records))
     return admit(table, reading, use)
 
@@ -37,8 +38,10 @@ def load_records(data: Data | Table, reading: Reading, use: Use = _NO_MODEL) -> 
 def admit(table: Table, reading: Reading, use: Use = _NO_MODEL) -> Table:
     """The rows that `where` keeps of a whole table, with the subjects and compartments that the options give them."""
     use = use.as_spelt_in(table)
-    runs = _runs(table) if use.has_records or reading.returning_ids else np.zeros(len(table), dtype=int)
-    if reading.where is not None:
+    if use.follows_nonmem:
+        return _admit_for_nonmem(table, reading, use)
+    runs = runs_of_ids(table) if use.has_records or reading.returning_ids else np.zeros(len(table), dtype=int)
+    if reading.where is not None:  # after the runs are counted, since it could bring two together
         kept = kept_records(table, reading.where, use.has_records)
         table, runs = table.take(kept), runs[kept]
     if reading.returning_ids == "new":
@@ -63,6 +66,11 @@ def admit(table: Table, reading: Reading, use: Use = _NO_MODEL) -> Table:
     return table
 
 
-def _runs(table: Table) -> np.ndarray:
-    """Numbers each run of rows with one ID. They are counted before `where`, which could bring two runs together."""
-    return np.cumsum(np.diff(subjects_of(table).codes, prepend=-2) != 0)
+def _admit_for_nonmem(table: Table, reading: Reading, use: Use) -> Table:
+    if reading.adm is not None or reading.returning_ids == "same":
+        raise ClinfitError("--adm and --returning-ids same go against NONMEM's rules, which this model follows.")
+    table = as_nonmem_reads(table, use)
+    if reading.where is not None:
+        table = table.take(kept_records(table, reading.where, use.has_records))
+    refuse_nonmem_items(table, use)
+    return table

@@ -14,7 +14,7 @@ DEFAULT_COMPARTMENTS = ("0", "(default)", "(obs)")
 _UNSUPPORTED_EVENTS = {
     5: "replaces an amount. Write a row with EVID 2 and a negative CMT, which empties the compartment, then a dose",
     6: "multiplies an amount, which clinfit cannot do",
-    7: "is a phantom dose for `transit()`, which clinfit does not have",
+    7: "is a phantom dose for `transit()`, which needs none here: give an ordinary dose to `pk(..., mtt=, n=)`",
 }
 
 
@@ -141,28 +141,42 @@ def _read(table: Table) -> Records:
 
 def with_levels_on_doses(records: Records, table: Table, measured: np.ndarray) -> Records:
     """One row can hold a dose and an observation, as in Monolix, unless EVID calls it a dose and no MDV says more."""
-    if table.roles.event and not table.roles.missing_response:
+    if table.follows_nonmem or (table.roles.event and not table.roles.missing_response):
         return records
     is_both = records.is_dose & (measured & (numbers_or_zero(table, "MDV") == 0))[records.row]
     return replace(records, is_observation=records.is_observation | is_both)
+
+
+def plain_rows(subject: np.ndarray) -> Records:
+    """Records that only take each subject's rows in their order."""
+    return _observations(np.argsort(subject, kind="stable"), subject)
+
+
+def _observations(row: np.ndarray, subject: np.ndarray) -> Records:
+    never, always = np.zeros(len(row), dtype=bool), np.ones(len(row), dtype=bool)
+    return replace(
+        Records(**dict.fromkeys((field.name for field in fields(Records)), np.zeros(len(row)))),
+        row=row,
+        subject=subject[row],
+        is_observation=always,
+        is_dose=never,
+        is_reset=never,
+        compartment=np.full(len(row), "1"),
+        reports=always,
+    )
 
 
 def single_doses(subject: np.ndarray, time: np.ndarray, delivery: Delivery) -> Records:
     """Records that make each row stand alone: a reset with a dose of 1 at time 0, and then the row."""
     row = np.repeat(np.argsort(subject, kind="stable"), 2)
     is_first = np.arange(len(row)) % 2 == 0
-    zeros = np.zeros(len(row))
-    blank = Records(**dict.fromkeys((field.name for field in fields(Records)), zeros))
     return replace(
-        blank,
-        row=row,
-        subject=subject[row],
+        _observations(row, subject),
         time=np.where(is_first, np.minimum(time[row], 0), time[row]),
         is_observation=~is_first,
         is_dose=is_first & (time[row] >= 0),
         is_reset=is_first,
-        amount=zeros + 1,
-        compartment=np.full(len(row), "1"),
+        amount=np.ones(len(row)),
         delivery=np.full(len(row), delivery),
         reports=~is_first,
     )
@@ -237,9 +251,9 @@ def _compartments(table: Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _switches(table: Table, event: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
-    if table.roles.has_first_names or not is_negative.any():
+    if table.roles.has_first_names or not table.roles.compartment or not (is_negative | (event == 2)).any():
         return np.zeros(len(table))
-    factor = table.factor(table.roles.compartment or "CMT")
+    factor = table.factor(table.roles.compartment)
     is_named = np.array([*(label not in DEFAULT_COMPARTMENTS for label in factor.levels), False])[factor.codes]
     return np.select([is_negative & (event != 3), is_named & (event == 2)], [-1.0, 1.0], 0.0)
 

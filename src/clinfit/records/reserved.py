@@ -71,7 +71,7 @@ def refuse_ignored_columns(table: Table, use: Use) -> None:
     if use.has_records:
         _refuse_roles_behind_units(table, use)
         _refuse_roles_behind_synonyms(table)
-        _refuse_nonmem_items(table, use)
+        refuse_nonmem_items(table, use)
         _refuse_desolve_methods(table)
     elif use.has_pk:
         _refuse_regimens(table, use)
@@ -104,7 +104,7 @@ def _unused_numbers(table: Table, use: Use, spelling: str) -> str | None:
     return name if name and name not in use.columns and table.frame[name].dtype.is_numeric() else None
 
 
-def _refuse_nonmem_items(table: Table, use: Use) -> None:
+def refuse_nonmem_items(table: Table, use: Use) -> None:
     for spelling, (idle, meaning) in _UNSUPPORTED.items():
         if name := _unused_numbers(table, use, spelling):
             reason = f"NONMEM {meaning}, and clinfit cannot. If the column means something else, give {_drop(name)}."
@@ -115,7 +115,7 @@ def _refuse_nonmem_items(table: Table, use: Use) -> None:
     flags = numbers_or_zero(table, "MDV")
     reason = "above 99, NONMEM skips the whole event when it estimates. Make it 1 to keep the event, or delete the row."
     refuse_rows(table, is_event & (flags >= 100), "MDV", reason)
-    if name := _unused_numbers(table, use, "PCMT"):
+    if not table.follows_nonmem and (name := _unused_numbers(table, use, "PCMT")):
         reason = (
             "it chooses the compartment that NONMEM predicts on this row, but here the formula does. "
             f"Use it in a condition, as in `DV[{name} == 2] ~ ...`, or give {_drop(name)}: no estimate depends on it."

@@ -1,17 +1,35 @@
-"""Monolix's ADM, which tells routes apart but leaves their compartments to the model."""
+"""The compartments that records leave to the model: by Monolix's ADM, by default, or as NONMEM's output."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from clinfit.records.records import numbers_or_zero, refuse_rows
+from clinfit.records.records import DEFAULT_COMPARTMENTS, Records, numbers_or_zero, refuse_rows
 from clinfit.records.use import Use
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
 from clinfit.tables.options import pairs
 
 _OTHER_NAMES_FOR_CMT = ("STATE", "VAR", "COMPARTMENT")  # rxode2 reads the first two as CMT
+_OUTPUT_NUMBERS = ("100", "1000")
+
+
+def in_compartments(records: Records, table: Table, names: Sequence[str], default: str | None) -> Records:
+    """The records, with the model's `default` compartment for doses that name none, and NONMEM's output by name."""
+    compartment, switch = records.compartment, records.switch
+    if default is not None:
+        is_unnamed = np.ones(len(table), dtype=bool)
+        if name := table.roles.compartment:
+            factor = table.factor(name)
+            is_unnamed = np.array([*(label in DEFAULT_COMPARTMENTS for label in factor.levels), True])[factor.codes]
+        compartment = np.where(is_unnamed[records.row], default, compartment)
+    if table.follows_nonmem and "output" in names:
+        compartment = np.where(np.isin(compartment, _OUTPUT_NUMBERS), "output", compartment)
+    elif table.follows_nonmem:  # NONMEM always has it, and here nothing reads it
+        switch = np.where(np.isin(compartment, (*_OUTPUT_NUMBERS, str(len(names) + 1))), 0, switch)
+    return replace(records, compartment=compartment, switch=switch)
 
 
 def with_compartments(table: Table, adm: str | Mapping[Any, Any] | None, use: Use) -> Table:

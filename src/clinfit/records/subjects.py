@@ -9,6 +9,11 @@ from clinfit.support.text import counted
 from clinfit.tables import Table
 
 
+def runs_of_ids(table: Table) -> np.ndarray:
+    """Numbers each run of rows with one ID."""
+    return np.cumsum(np.diff(subjects_of(table).codes, prepend=-2) != 0)
+
+
 def refuse_returning_subjects(table: Table, runs: np.ndarray) -> None:
     """An ID that returns to go on in time, or to a new occasion, is one subject. If it starts again it may be two."""
     subject = subjects_of(table).codes

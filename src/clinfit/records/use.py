@@ -17,6 +17,7 @@ class Use:
     has_pk: bool = False
     has_dur: bool = False  # whether a `dur` line gives some duration
     has_records: bool = True  # if not, each row stands alone
+    follows_nonmem: bool = False
 
     def as_spelt_in(self, table: Table) -> "Use":
         """The same use, with the table's own spelling of each name, and without the names that it lacks."""

@@ -37,6 +37,7 @@ class TypedCells:
     origin: str = "a frame"  # how the source was read, in words
     saved_format: int | None = None  # of the fit that first held it, which has accepted it; None for a user's table
     has_first_names: bool = False  # saved by the first release, which knew fewer roles
+    only_roles: tuple[str, ...] = ()  # under NONMEM's rules, the labels that have a role; no other name has one
     meanings: Mapping[str, Meaning] = field(default_factory=dict)
     _notes_given: set[str] = field(default_factory=set, repr=False)
 
@@ -47,7 +48,11 @@ class TypedCells:
     @cached_property
     def roles(self) -> Roles:
         """Which column is the subject, the time and so on. The names alone decide it."""
-        return Roles(self._header, self.has_first_names)
+        return Roles(self._header, self.has_first_names, self.only_roles)
+
+    @property
+    def follows_nonmem(self) -> bool:
+        return bool(self.only_roles)
 
     def __len__(self) -> int:
         return len(self.row_numbers)

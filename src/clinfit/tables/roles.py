@@ -42,6 +42,7 @@ class Roles:
 
     A role is decided when it is first asked for, so that two columns of one name are an error only where it matters.
     `has_first_names` is for a table that the first release saved, which must go on meaning what it did then.
+    With `only`, those roles alone are played, each by the column of its own label.
     """
 
     subject = _Role(
@@ -77,8 +78,8 @@ class Roles:
     regressor = _Role("REGRESSOR", is_later=True, of_records=False)
     date = _Role("DATE", "DAT1", "DAT2", "DAT3", of_records=False)
 
-    def __init__(self, header: Header, has_first_names: bool = False) -> None:
-        self._header, self.has_first_names = header, has_first_names
+    def __init__(self, header: Header, has_first_names: bool = False, only: tuple[str, ...] = ()) -> None:
+        self._header, self.has_first_names, self._only = header, has_first_names, only
         self._decided: dict[str, str | None] = {}
 
     def find(self, label: str) -> str | None:
@@ -109,6 +110,8 @@ class Roles:
         return {label: column for label, column in found.items() if (label, column) != ("DOSE", self.amount)}
 
     def _names(self, label: str) -> list[str]:
+        if self._only:
+            return [label] if label in self._only else []
         return _ROLES[label].first_names if self.has_first_names else _ROLES[label].names
 
 

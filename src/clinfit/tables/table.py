@@ -135,6 +135,7 @@ class Table(TypedCells):
             "origin": self.origin,
             "meanings": {name: asdict(meaning) for name, meaning in self.meanings.items() if name in self.names},
             "has_first_names": self.has_first_names,
+            "only_roles": self.only_roles,
         }
         buffer = io.BytesIO()
         numbered = self.frame.with_columns(pl.Series(_ROW_NUMBERS, self.row_numbers))
@@ -159,6 +160,7 @@ class Table(TypedCells):
                     about["origin"],
                     meanings=msgspec.convert(about.get("meanings", {}), dict[str, Meaning]),
                     has_first_names=about.get("has_first_names", True),
+                    only_roles=tuple(about.get("only_roles", ())),
                 )
         except (Exception, pl.exceptions.PanicException) as error:
             raise ClinfitError("The saved table is damaged.") from error

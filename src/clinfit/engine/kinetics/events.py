@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clinfit.engine.kinetics.dose_clock import LAST_DOSE, SINCE_DOSE
 from clinfit.engine.kinetics.system import System
-from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, symbol
+from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, symbol, symbols_in
 from clinfit.graph.functions import equal, floor, maximum, select
-from clinfit.language.expressions import cell_reader, is_data
+from clinfit.language.expressions import DATA_SYMBOLS, cell_reader, is_data
 from clinfit.records.records import Delivery, Records, row_error
 from clinfit.support.errors import did_you_mean
 from clinfit.tables import Table
@@ -58,9 +59,12 @@ class Events:
         self._cells = cell_reader(table)
         self._fields: dict[str, np.ndarray] = {}
         self.row = records.row
-        self._compartment = self._compartment_numbers()
-        self.switched = np.unique(self._compartment[records.switch < 0]).tolist()  # the compartments ever turned off
+        self.compartment = self._compartment_numbers()
+        starts_off = [system.compartments.index(name) for name in system.starts_off]
+        self.switched = sorted({*self.compartment[records.switch < 0].tolist(), *starts_off})  # those ever off
         self._refuse_switches_without_closed_form()
+        self._refuse_what_transit_lacks()
+        self._stated, self.at_arrival = self._dose_statements()
         self._describe_doses()
         self._unfold()
         self._time_events()
@@ -85,6 +89,10 @@ class Events:
 
     def _describe_doses(self) -> None:
         records = self.records
+        if not self.system.compartments:
+            self._fields = {name: getattr(records, name) for name in ("amount", "interval")}
+            self.dose, self._has_lag = Dose([], ZERO, ZERO, ZERO, ZERO, ZERO), records.is_dose
+            return
         # Other records borrow the latest dose's values, so that what is constant over doses is seen to be constant.
         positions = np.arange(len(records))
         latest = np.maximum.accumulate(
@@ -92,7 +100,7 @@ class Events:
         )
         following = np.minimum.accumulate(np.where(records.is_dose, positions, len(records) - 1)[::-1])[::-1]
         source = np.where((records.subject[latest] == records.subject) | ~records.is_dose[following], latest, following)
-        codes = self._compartment * records.is_dose * len(Delivery) + self._deliveries()
+        codes = self.compartment * records.is_dose * len(Delivery) + self._deliveries()
         routes, route = np.unique(codes[source], return_inverse=True)
         self._fields = {name: getattr(records, name)[source] for name in ("amount", "rate", "duration", "interval")}
         self._fields["route"] = route
@@ -132,21 +140,48 @@ class Events:
     def _refuse_switches_without_closed_form(self) -> None:
         names = self.system.compartments
         if self.system.has_closed_form and "peripheral" in names:
-            is_exchanging = (self.records.switch < 0) & (self._compartment >= names.index("central"))
+            is_exchanging = (self.records.switch < 0) & (self.compartment >= names.index("central"))
             reason = "`pk` cannot turn off a compartment that exchanges with another. Write the model with `d/dt`."
             self._refuse(is_exchanging, "CMT", reason)
+
+    def _refuse_what_transit_lacks(self) -> None:
+        if "mtt" in self.system.pk:
+            records, is_first = self.records, self.compartment == 0
+            reason = "transit absorption takes a dose all at once. Give an infusion the CMT of `central`, which is 2."
+            self._refuse(is_first & records.is_dose & (records.delivery != Delivery.BOLUS), "RATE", reason)
+            self._refuse(records.switch < 0, "CMT", "no compartment can be turned off under transit absorption.")
+
+    def _dose_statements(self) -> tuple[dict[tuple[str, str], Node], dict[Node, Node]]:
+        """The statements, with a symbol for each whose value NONMEM may take from a later row; and their meanings."""
+        records, stated = self.records, self.system.dosing
+        is_ever_late = records.repeats.any() or any(kind == "lag" for kind, _ in stated)
+        if not (self.table.follows_nonmem and is_ever_late) or "mtt" in self.system.pk:
+            return stated, {}
+        is_same_subject = np.diff(records.subject) == 0
+
+        def changes(leaf: Node) -> bool:
+            if leaf.detail[0] == "effect":
+                return not leaf.detail[1].endswith(f"|{self.table.roles.subject})")
+            return bool((np.diff(self._cells(leaf)[records.row]) != 0)[is_same_subject].any())
+
+        late = {
+            key: symbol("at arrival", key)
+            for key, node in stated.items()
+            if key[0] != "lag" and any(map(changes, symbols_in([node], "effect", *DATA_SYMBOLS)))
+        }
+        return stated | late, {leaf: stated[key] for key, leaf in late.items()}
 
     def _deliveries(self) -> np.ndarray:
         """With RATE -2 and no `dur` line, the duration is the table's."""
         records = self.records
         is_modelled = np.array([("dur", name) in self.system.dosing for name in self.system.compartments])
         is_given = (records.delivery == Delivery.MODELLED_DURATION) & (records.duration > 0)
-        is_given &= ~is_modelled[self._compartment]
+        is_given &= ~is_modelled[self.compartment]
         return np.where(is_given, Delivery.GIVEN_DURATION, records.delivery).astype(int)
 
     def _route(self, number: int, code: int, chosen: np.ndarray) -> list[Node]:
         """The lag, duration, bolus, rate and target of doses into one compartment by one kind of delivery."""
-        name, stated, delivery = self.system.compartments[number], self.system.dosing, Delivery(code)
+        name, stated, delivery = self.system.compartments[number], self._stated, Delivery(code)
         modelled = ZERO
         if delivery in MODELLED:
             statement, flag = MODELLED[delivery]
@@ -190,8 +225,9 @@ class Events:
         epoch, positions = np.cumsum(self._opens_epoch()), np.arange(len(records))
         last_repeat = records.time + records.repeats * records.interval
         for number in self.switched:
-            is_here = self._compartment == number
-            offs = np.flatnonzero(is_here & (records.switch < 0))
+            is_here = self.compartment == number
+            if not len(offs := np.flatnonzero(is_here & (records.switch < 0))):
+                continue
             off = offs[np.minimum(np.searchsorted(offs, positions), len(offs) - 1)]
             is_cut = is_here & records.is_dose & (off > positions) & (epoch[off] == epoch)
             is_pending = (records.repeats > 0) & (last_repeat >= records.time[off])
@@ -199,7 +235,7 @@ class Events:
                 "a negative CMT turns this compartment off while repeats are due. NONMEM cancels them, and rxode2 "
                 "gives them. End ADDL before that row, and put any later doses on a row after it."
             )
-            self._refuse(is_cut & is_pending, "ADDL", unclear)
+            self._refuse(is_cut & is_pending & (not self.system.follows_nonmem), "ADDL", unclear)
             horizon = np.where(is_cut, records.time[off], horizon)
         return horizon
 
@@ -227,14 +263,19 @@ class Events:
         self._refuse(np.cumsum(1 + 2 * doses) > MOST_EVENTS, "ADDL", f"a table is limited to {MOST_EVENTS:,} events.")
 
         # Each record is followed by a start and an end for each of its doses; those that do nothing are then dropped.
-        counts = 1 + 2 * doses.astype(int)
+        # The dose clock also needs the moment at which a lagged repeat is given.
+        has_clock = any(leaf.detail[1] in self.table.names for leaf in (SINCE_DOSE, LAST_DOSE))
+        phases = 3 if has_clock else 2
+        counts = 1 + phases * doses.astype(int)
         record = np.repeat(np.arange(len(records)), counts)
         place = np.arange(len(record)) - (np.cumsum(counts) - counts)[record]
         is_record = place == 0
-        number = np.where(is_record, 0, (place - 1) // 2 - earlier[record])  # of the dose; the record's own is 0
+        number = np.where(is_record, 0, (place - 1) // phases - earlier[record])  # of the dose; the record's own is 0
+        phase = np.where(is_record, -1, (place - 1) % phases)
         is_prompt = (gives & ~self._has_lag)[record]
-        starts = np.where(is_record, is_prompt, (place % 2 == 1) & ((number > 0) | ~is_prompt))
-        ends = ~is_record & (place % 2 == 0) & (records.delivery[record] != Delivery.BOLUS)
+        starts = np.where(is_record, is_prompt, (phase == 0) & ((number > 0) | ~is_prompt))
+        ends = (phase == 1) & (records.delivery[record] != Delivery.BOLUS)
+        is_given = np.where(is_prompt, starts, (is_record & gives[record]) | ((phase == 2) & (number > 0)))
         is_next_known = np.append(np.diff(records.subject) == 0, False)
         fields = {name: values[record] for name, values in self._fields.items()} | {
             "record": record,
@@ -246,6 +287,8 @@ class Events:
             "steady": is_record * records.steady[record],
             "starts": starts,
             "ends": ends,
+            "is_given": is_given,
+            "is_undelayed": is_record | ((phase == 2) & is_given),
             "number": number,
             "earlier_doses": earlier[record],
             "record_time": records.time[record],
@@ -253,19 +296,22 @@ class Events:
             "shift": shift[record],
         }
         if self.switched:
-            fields |= {"switch": is_record * records.switch[record], "compartment": self._compartment[record]}
-        kept = is_record | starts | ends
+            fields |= {"switch": is_record * records.switch[record], "compartment": self.compartment[record]}
+        kept = is_record | starts | ends | is_given
         self._fields = {name: values[kept].astype(float) for name, values in fields.items()}
         self.row, self.subject = records.row[record[kept]], records.subject[record[kept]]
         self._tie = _TIE * max(np.abs(horizon + shift).max(), np.abs(records.time).max())
 
     def _time_events(self) -> None:
         dose, number, is_record = self.dose, self.field("number"), self.field("is_record")
-        delay = select(is_record, 0, dose.lag + select(self.field("ends"), dose.duration, 0))
+        lag = select(self.field("is_undelayed"), 0, dose.lag)
+        delay = lag + select(self.field("ends"), dose.duration, 0)
         self._due = self.field("record_time") + number * dose.interval
         self.time = self._due + delay
         # At a tie, a lagged dose arrives before an observation, and a prompt repeat after it.
-        nudged = self.time + select(is_record, 0, select(dose.lag > 0, -self._tie, self._tie * (number > 0)))
+        nudge = select(lag > 0, -self._tie, self._tie * (number > 0))
+        nudged, self.arrival = self.time + nudge, self._due + lag + nudge
+        self.is_late = (number > 0) | ((lag > 0) & (number >= 0))
         is_pending = select(number < 0, -number <= dose.pending(delay), 1)
         self.happens = is_record | ((nudged <= self.field("horizon")) & is_pending)
         on_time = select(self.happens, maximum(nudged, self.field("record_time")), self.field("horizon"))

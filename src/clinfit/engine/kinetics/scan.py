@@ -1,24 +1,25 @@
 """The rules of dosing records, as one turn of a loop over events. Closed forms and ODEs both run through it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from clinfit.engine.compiler.lanes import Lanes, Reader
+from clinfit.engine.kinetics.dose_clock import DoseClock
 from clinfit.engine.kinetics.dynamics import ClosedForm, Dynamics, Integrated, added, chosen
 from clinfit.engine.kinetics.events import Dose, Events
 from clinfit.engine.kinetics.linear import fault_if_negative
-from clinfit.engine.kinetics.system import TIME, amount_in
-from clinfit.graph import ZERO, Node
+from clinfit.engine.kinetics.other_rows import Bind, CarriedValues, DosesInTransit, covariate_rows, with_values_at_arrival
+from clinfit.engine.kinetics.system import TIME, System, amount_in
+from clinfit.engine.kinetics.transit import Feed, ThroughTransit, has_transit, past_the_depot
+from clinfit.graph import ZERO, Node, as_node, symbols_in
 from clinfit.graph.functions import equal, is_finite, select
 from clinfit.graph.loops import Buffer, ranked, sort_turns
 from clinfit.graph.matrices import Vector
 from clinfit.graph.node import Loop
 
-# Gives the model's expressions their values at the item that a reader points to. States and time stay symbols.
-Bind = Callable[[Sequence[Node], Reader], list[Node]]
 # Whether each compartment is on, by its number. Those that no record turns off are left out.
 Switches = dict[int, Node]
 
@@ -33,14 +34,15 @@ class Interval:
     infusions: Vector
     start: Node
     length: Node  # 0 where the event restarts the system
+    values: Callable[[Sequence[Node]], list[Node]]  # binds expressions over it, but for the time and the amounts
 
 
 @dataclass(frozen=True)
 class Scan:
     reader: Reader  # at the current event
-    state: dict[Node, Node]  # the time and each amount, just before the event's own dose
+    state: dict[Node, Node]  # the time, each amount just before the event's own dose, and each `previous(...)`
     fault: Node  # NaN after a failed solve or an impossible parameter, else 0
-    interval: Interval
+    interval: Interval | None  # None where there are no compartments
 
 
 def scan_events(
@@ -50,71 +52,108 @@ def scan_events(
 
     With `beside`, the scan shares the loop, and so the order of events, of the scan that has this reader.
     """
-    reader = beside or _in_true_order(events, lanes, bind, parent)
-    loop, system = reader.loop, events.system
+    bind_dose = with_values_at_arrival(events, bind)
+    reader = beside or _in_true_order(events, lanes, bind_dose, parent)
+    loop, system, carried = reader.loop, events.system, CarriedValues(events, reader)
+    if not system.compartments:
+        carried.hand_on(bind, carried.values)
+        return Scan(reader, carried.values, ZERO, None)
+    observed = [*observed, *symbols_in(system.carried.values(), "state")]
 
     def field(name: str) -> Node:
         return bind([events.field(name)], reader)[0]
 
-    dose = _bound_dose(events.dose, bind, reader)
-    time, happens = bind([events.time, events.happens], reader)
+    whole_dose = _bound_dose(events.dose, bind_dose, reader)
+    transit = DosesInTransit(events, reader, bind) if has_transit(system) else None
+    dose = whole_dose if transit is None else past_the_depot(whole_dose)
+    time, happens = bind_dose([events.time, events.happens], reader)
     resets, steady, starts, ends = map(field, ("resets", "steady", "starts", "ends"))
     restarts = resets | equal(steady, 1)
-    was_on = {number: loop.carry(1) for number in events.switched}
-    is_on, stays_on = _switched(was_on, dose, field, resets, (happens & starts) | (steady > 0))
-    for number, carried in was_on.items():
-        loop.update(carried, stays_on[number])
-
-    def dynamics_at(source: Reader, switches: Switches) -> Dynamics:
-        if system.has_closed_form:
-            pk = dict(zip(system.pk, bind(list(system.pk.values()), source), strict=True))
-            return ClosedForm(system, pk, dose, loop)
-        return Integrated(system, _where_on(switches, bind(list(system.slopes.values()), source)), observed, loop)
-
-    def initial_at(source: Reader, when: Node) -> Vector:
-        values = bind([system.initial.get(name, ZERO) for name in system.compartments], source)
-        return over_interval.state_of(over_interval.at_time(values, when))
-
-    covariates = _covariate_rows(events, reader)
-    over_interval, at_record = dynamics_at(covariates, was_on), dynamics_at(reader, is_on)
-    first_time = lanes.of_subject(np.minimum(events.column("record_time")[lanes.first_item], 0))
-    before = [loop.carry(value) for value in initial_at(lanes.at_turn(lanes.blocks, ZERO), first_time)]
-    running = [ZERO if into * dose.rate is ZERO else loop.carry(0) for into in dose.into]
+    first_on = {number: as_node(system.compartments[number] not in system.starts_off) for number in events.switched}
+    was_on = {number: loop.carry(value) for number, value in first_on.items()}
+    is_on, stays_on = _switched(was_on, first_on, dose, field, (happens & starts) | (steady > 0))
+    for number, switch in was_on.items():
+        loop.update(switch, stays_on[number])
+    first_time = events.column("record_time")[lanes.first_item]
+    first_time = lanes.of_subject(first_time if system.follows_nonmem else np.minimum(first_time, 0))
     now = loop.carry(first_time)
     loop.update(now, select(happens, time, now))
+    length = select(happens & ~restarts, time - now, 0)
+    covariates, clock = covariate_rows(events, reader), DoseClock(loop, field, time, happens)
 
-    interval = Interval(covariates, over_interval, before, running, now, select(happens & ~restarts, time - now, 0))
-    state = over_interval.advance(before, running, now, interval.length, loop)
-    state, initial = _where_on(was_on, state), initial_at(reader, time)
+    def within_interval(nodes: Sequence[Node]) -> list[Node]:
+        return clock.over_interval(bind(nodes, covariates, carried.over_interval))
+
+    def at_steady_state(nodes: Sequence[Node]) -> list[Node]:
+        return clock.at_steady_state(bind(nodes, reader, carried.values))
+
+    def initial_at(source: Reader, when: Node, earlier: Mapping[Node, Node]) -> Vector:
+        values = bind([system.initial.get(name, ZERO) for name in system.compartments], source, earlier)
+        return over_interval.state_of(over_interval.at_time(values, when))
+
+    feed = None if transit is None else transit.over(now, now + length)
+    over_interval = dynamics_of(system, within_interval, dose, loop, observed, feed, was_on)
+    at_first = initial_at(lanes.at_turn(lanes.blocks, ZERO), first_time, dict.fromkeys(system.carried, ZERO))
+    before = [loop.carry(value) for value in at_first]
+    running = [ZERO if into * dose.rate is ZERO else loop.carry(0) for into in dose.into]
+
+    interval = Interval(covariates, over_interval, before, running, now, length, within_interval)
+    state = over_interval.advance(before, running, now, length, loop)
+    state, initial = _where_on(was_on, state), initial_at(reader, time, carried.values)
     state, infusions = chosen(restarts, initial, state), chosen(restarts, [ZERO] * len(running), running)
     if steady is not ZERO:
+        feed = None if transit is None else transit.at_steady_state(time)
+        at_record = dynamics_of(system, at_steady_state, dose, loop, observed, feed, is_on)
         settled, still_running = _steady_state(at_record, dose, initial, time, steady > 0)
         state = chosen(steady > 0, added(state, [a - b for a, b in zip(settled, initial, strict=True)]), state)
         infusions = added(infusions, [select(steady > 0, into * still_running, 0) for into in dose.into])
+    if transit is not None:
+        transit.move_on(now + length, restarts)
 
     state, infusions = _where_on(is_on, state), _where_on(stays_on, infusions)
-    given = over_interval.state_of([select(happens & starts & into, dose.bolus, 0) for into in dose.into])
+    dosed = added(state, over_interval.state_of([select(happens & starts & into, dose.bolus, 0) for into in dose.into]))
     change = select(happens & starts, dose.rate, select(happens & ends, -dose.rate, 0))
-    for carried, value in zip(before, _where_on(stays_on, added(state, given)), strict=True):
-        loop.update(carried, value)
-    for carried, value, into in zip(running, infusions, dose.into, strict=True):
-        if carried is not ZERO:
-            loop.update(carried, value + select(into, change, 0))
+    for amount, value in zip(before, _where_on(stays_on, dosed), strict=True):
+        loop.update(amount, value)
+    for rate, value, into in zip(running, infusions, dose.into, strict=True):
+        if rate is not ZERO:
+            loop.update(rate, value + select(into, change, 0))
 
-    amounts = dict(zip(map(amount_in, system.compartments), over_interval.amounts(state), strict=True))
-    parameter_fault = fault_if_negative(bind(list(system.pk.values()), reader))
-    fault = _dose_fault(events, dose, field, loop) + parameter_fault + over_interval.fault(state)
-    return Scan(reader, {TIME: time, **amounts}, fault, interval)
+    shown = over_interval.amounts(dosed if system.follows_nonmem else state)
+    values = {TIME: time, **dict(zip(map(amount_in, system.compartments), shown, strict=True)), **carried.values}
+    carried.hand_on(bind, values)
+    parameter_fault = fault_if_negative(bind(list(system.pk.values()), reader, carried.values))
+    fault = _dose_fault(events, whole_dose, field, loop) + parameter_fault + over_interval.fault(state)
+    return Scan(reader, values, fault, interval)
+
+
+def dynamics_of(
+    system: System,
+    bind: Callable[[Sequence[Node]], list[Node]],
+    dose: Dose,
+    loop: Loop,
+    observed: Sequence[Node],
+    feed: Feed | None,
+    switches: Switches,
+) -> Dynamics:
+    """A system's closed form or solver, with its expressions as `bind` gives them."""
+    if system.has_closed_form:
+        pk = dict(zip(system.pk, bind(list(system.pk.values())), strict=True))
+        return ClosedForm(system, pk, dose, loop) if feed is None else ThroughTransit(system, pk, dose, loop, feed)
+    slopes = bind(list(system.slopes.values()))
+    if feed is not None:
+        slopes[0] += feed.arrival_rate(loop)
+    return Integrated(system, _where_on(switches, slopes), observed, loop)
 
 
 def _switched(
-    was_on: Switches, dose: Dose, field: Callable[[str], Node], resets: Node, doses: Node
+    was_on: Switches, first_on: Switches, dose: Dose, field: Callable[[str], Node], doses: Node
 ) -> tuple[Switches, Switches]:
     """Which compartments are on at an event, and which just after it, since a row is observed before it empties one."""
     is_on, stays_on = {}, {}
     for number, before in was_on.items():
         switch = select(equal(field("compartment"), number), field("switch"), 0)
-        is_on[number] = before | resets | (doses & dose.into[number]) | (switch > 0)
+        is_on[number] = select(field("resets"), first_on[number], before) | (doses & dose.into[number]) | (switch > 0)
         stays_on[number] = is_on[number] & ~(switch < 0)
     return is_on, stays_on
 
@@ -132,20 +171,6 @@ def _in_true_order(events: Events, lanes: Lanes, bind: Bind, parent: Loop) -> Re
     slots = Buffer("slots", 2 * lanes.most_turns * lanes.width, scratch=True)
     ranking = sort_turns(first_pass.loop, bind([events.sort_key], first_pass)[0], slots)
     return lanes.at_turn(reader.loop, ranked(ranking, reader.loop.index))
-
-
-def _covariate_rows(events: Events, reader: Reader) -> Reader:
-    """Reads the record that ends the current interval, or the one that begins it if values carry forward."""
-    lanes, loop = reader.lanes, reader.loop
-    is_record = events.column("is_record") != 0
-    turn = lanes.turn_of_items()
-    following = turn.astype(float)
-    if not events.system.carry_forward:
-        is_last = events.column("is_last_record")[is_record] != 0
-        following[is_record] = np.where(is_last, turn[is_record], np.roll(turn[is_record], -1))
-    current = loop.carry(0)
-    loop.update(current, select(reader(is_record), reader(following), current))
-    return lanes.at_turn(loop, current)
 
 
 def _bound_dose(dose: Dose, bind: Bind, reader: Reader) -> Dose:

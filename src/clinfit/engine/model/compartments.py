@@ -1,14 +1,15 @@
 """The `pk(...)`, `d/dt` and dose statements of a model, gathered into one system."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from clinfit.engine.kinetics.dose_clock import LAST_DOSE, SINCE_DOSE, running
 from clinfit.engine.kinetics.linear import after_one_dose, fault_if_negative
-from clinfit.engine.kinetics.system import System, amount_in, pk_compartments
+from clinfit.engine.kinetics.system import TIME, System, amount_in, pk_compartments
 from clinfit.engine.model.outline import Outline
 from clinfit.engine.model.scope import ModelScope, PkCall, pk_arguments
-from clinfit.graph import ONE, ZERO, Node, symbols_in
-from clinfit.language.expressions import is_data
+from clinfit.graph import ONE, ZERO, Node, substitute, symbols_in
+from clinfit.language.expressions import column, is_data
 from clinfit.records.use import Use
 from clinfit.support.errors import did_you_mean
 
@@ -24,7 +25,9 @@ class Compartments:
         for call, given in zip(calls, keywords, strict=True):
             if ("dose" in given) != self.stands_alone:
                 raise call.error("Either every `pk` takes `dose=` and `time=`, or none does.")
-        self.has_state = bool(outline.slopes) or any("dose" not in given or "vmax" in given for given in keywords)
+        self.has_state = bool(outline.slopes) or any(
+            "dose" not in given or given & {"vmax", "mtt"} for given in keywords
+        )
         self.has_records = self.has_state and not self.stands_alone
         of_pk = pk_compartments(keywords[0]) if calls else []
         self.dosed = of_pk + list(outline.slopes)
@@ -46,22 +49,52 @@ class Compartments:
             has_pk=bool(outline.pk_calls()),
             has_dur=any(kind == "dur" for kind, _ in outline.of_compartments),
             has_records=self.has_records,
+            follows_nonmem=outline.follows_nonmem,
         )
 
     def system(self, scope: ModelScope, tolerance: float, carry_forward: bool) -> System:
         own_slopes = {name: scope.node(line.right) for name, line in self.outline.slopes.items()}
-        initial, dosing = {}, {}
+        initial, dosing, starts_off = {}, {}, []
         for (kind, name), line in self.outline.of_compartments.items():
             self._check_compartment(kind, name)
+            if kind == "initial" and line.right.kind == "string":
+                if line.right.text != "off" or name not in self.outline.slopes or not self.has_records:
+                    raise line.right.error('An initial value is a number, or `"off"` for a `d/dt` state on records.')
+                starts_off.append(name)
+                continue
             node = scope.node(line.right) if kind == "initial" else scope.row_by_row(scope.node(line.right))
-            if symbols_in([node], "state", "pk"):
+            if self._reads_amounts([node]):
                 raise line.right.error(f"`{line.left.label}` can use parameters and covariates, but not amounts.")
             if kind == "initial":
                 initial[name] = node
             else:
-                dosing[kind, name] = node
-        system = System({}, own_slopes, initial, dosing, tolerance, carry_forward)
+                [dosing[kind, name]] = substitute([node], {LAST_DOSE: column(scope.table.roles.amount or "AMT")})
+        scope.history.settle()
+        system = System(
+            own_slopes=dict(zip(own_slopes, running(list(own_slopes.values())), strict=True)),
+            initial=initial,
+            dosing=dosing,
+            tolerance=tolerance,
+            carry_forward=carry_forward,
+            carried=scope.history.carried,
+            starts_off=tuple(starts_off),
+            dose_into=self._dose_into(),
+            follows_nonmem=self.outline.follows_nonmem,
+        )
         return self._with_pk(system, *scope.pk_calls.values()) if self.has_state and scope.pk_calls else system
+
+    def _reads_amounts(self, nodes: Iterable[Node]) -> bool:
+        leaves = symbols_in(nodes, "state", "pk")
+        return any(leaf.detail[0] == "pk" or leaf.detail[1] in self.dosed for leaf in leaves)
+
+    def _dose_into(self) -> str | None:
+        if (stated := self.outline.words.get("dose_into")) is None:
+            return None
+        if stated.text not in self.dosed or not self.has_records:
+            raise stated.error(
+                f"`{stated.text}` is no compartment that records dose.{did_you_mean(stated.text, self.dosed)}"
+            )
+        return stated.text
 
     def _check_compartment(self, kind: str, name: str) -> None:
         left = self.outline.of_compartments[kind, name].left
@@ -81,7 +114,9 @@ class Compartments:
                 "Dosing records feed one `pk`, and this one differs from the first. "
                 "Name it once, as in `C = pk(...)`, and write further compartments with `d/dt`."
             )
-        if symbols_in(call.arguments.values(), "state", "pk", "time"):
+        if self._reads_amounts(call.arguments.values()) or {TIME, SINCE_DOSE} & set(
+            symbols_in(call.arguments.values())
+        ):
             raise call.source.error("The arguments of `pk` cannot depend on amounts or the time. Write it with `d/dt`.")
         dosing = dict(system.dosing)
         if call.dose is not None:

@@ -14,7 +14,7 @@ from clinfit.support.errors import ClinfitError
 
 def check_dosing(model: Model, is_fitting: bool) -> list[str]:
     """Returns a note on each dose statement that does nothing, and does no harm."""
-    if not model.has_records:
+    if not model.has_records or model.table.follows_nonmem:
         return []
     _refuse_unnamed_subjects(model)
     _refuse_nonlinear_superposition(model)

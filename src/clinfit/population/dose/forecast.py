@@ -10,7 +10,9 @@ from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.inference.quantities import tails
 from clinfit.engine.kinetics.system import amount_in
+from clinfit.engine.kinetics.transit import has_transit, transit_span
 from clinfit.engine.model.model import Model
+from clinfit.graph import ZERO
 from clinfit.population.dose.patient import Patient
 from clinfit.population.dose.updating import PatientDraws
 from clinfit.population.fitted.curves import chunks, row_quantiles
@@ -104,6 +106,7 @@ class Forecaster:
         """Each list of rows is a subject of its own, and all of them share the patient's effects."""
         patient = self.patient
         table = table_of([cells | {"ID": float(i)} for i, rows in enumerate(subjects) for _, cells in rows])
+        table = patient.model.history.with_named_columns(table)
         source = np.array([row for rows in subjects for row, _ in rows])
         groupings = []
         for grouping in patient.model.groupings:
@@ -136,15 +139,17 @@ class Forecaster:
         layout, records = Layout(model), model.records
         assert layout.events is not None
         dose, left = layout.events.dose, [self.patient.curve, *map(amount_in, compartments)]
-        pointwise = Pointwise(layout, [dose.lag, dose.duration, dose.bolus, dose.rate, *left])
+        system = self.patient.system
+        in_transit = dose.into[0] * transit_span(system.pk["mtt"], system.pk["n"]) if has_transit(system) else ZERO
+        pointwise = Pointwise(layout, [dose.lag, dose.duration, dose.bolus, dose.rate, in_transit, *left])
         shape = (len(regimens), len(self.parameters))
         found, pending = np.empty((len(left), *shape)), dict[tuple[int, int], np.ndarray]()
 
         def run(some: slice) -> None:
             values = pointwise.over(self.parameters[some], self._effects[some])
             values = values.reshape(*values.shape[:2], len(regimens), -1).transpose(1, 3, 2, 0)
-            found[..., some] = values[4:, -1]
-            for key, sizes in _pending_doses(records, *values[:4]):
+            found[..., some] = values[5:, -1]
+            for key, sizes in _pending_doses(records, *values[:5]):
                 pending.setdefault(key, np.zeros((4, *shape)))[..., some] = sizes
 
         run_all(run, chunks(len(self.parameters), max(len(records), _FEWEST_CELLS)), self.threads)
@@ -154,22 +159,25 @@ class Forecaster:
 
 
 def _pending_doses(
-    records: Records, lag: np.ndarray, duration: np.ndarray, bolus: np.ndarray, rate: np.ndarray
+    records: Records, lag: np.ndarray, duration: np.ndarray, bolus: np.ndarray, rate: np.ndarray, in_transit: np.ndarray
 ) -> Iterator[tuple[tuple[int, int], list[np.ndarray]]]:
     """What remains of each dose that has not all arrived by the last record, under its record and place from the end.
 
     The arrays are by record, regimen and draw. The regimens' records differ only in their times and amounts.
+    A dose stays `in_transit` so long after it sets out, and its lag is then negative.
     """
     one = records.take(np.arange(len(lag)))
     time, interval = (column.reshape(-1, len(one)).T[..., None] for column in (records.time, records.interval))
     tie = _TIE * np.abs(time).max()
     latest = time + one.repeats[:, None, None] * interval + lag - time[-1]
-    is_open = one.is_dose & ~one.is_endless & (latest + duration > tie).any(axis=(1, 2))
+    is_open = one.is_dose & ~one.is_endless & (latest + duration + in_transit > tie).any(axis=(1, 2))
     is_open[: np.flatnonzero(one.steady == 1).max(initial=0)] = False  # a steady state drops what was pending
     for row in np.flatnonzero(is_open).tolist():
         for back in count() if one.steady[row] else range(int(one.repeats[row]) + 1):
             start = latest[row] - back * interval[row]
-            if not (start + duration[row] > tie).any():
+            if not (start + duration[row] + in_transit[row] > tie).any():
                 break
             wait, end = np.maximum(start, 0), np.maximum(start + duration[row], 0)
-            yield (row, back), [wait, end - wait, np.where(start > tie, bolus[row], 0), rate[row]]
+            is_slow = in_transit[row] > 0
+            left = np.where((start > tie) | is_slow, bolus[row], 0)
+            yield (row, back), [np.where(is_slow, start, wait), end - wait, left, rate[row]]

@@ -7,6 +7,7 @@ import numpy as np
 
 from clinfit.engine.density.layout import is_nested
 from clinfit.engine.density.prepared import PreparedModel, bind_table, leave_out_empty_levels
+from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags
@@ -22,7 +23,7 @@ from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
 from clinfit.population.dose.units import check_units, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
-from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve
+from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, system_for_regimens
 from clinfit.population.fitted.sources import ModelSource, load_for_model
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.records.schedule import stretches
@@ -59,14 +60,13 @@ class Patient:
         self.identity = identity_of(table, ignored, options.where)
         self.model = model = self._bind(source.text, table := _as_records(table))
         self.unread = [name for name in unread_columns(model) if name not in self.identity]
-        assert model.system is not None
-        self.system = model.system
         self.label, self.curve = choose_curve(model, options.response)
         if not symbols_in([self.curve], "state"):
             raise ClinfitError(f"`{self.label}` does not depend on the doses. Choose a curve with --response.")
         check_complete(model, [np.zeros(len(table), dtype=bool) for _ in model.responses])
         self.history = stretches(model.records)[-1]  # a reset wipes out what went before
-        self.covariates = Covariates([self.curve, *self.system.nodes], model.table)
+        self.system = system_for_regimens(model, self.curve)
+        self.covariates = Covariates(running([self.curve, *self.system.nodes]), model.table)
         self.prepared = self._levels()
         self.units = units_of(model)
         self.warnings += check_units(model, self.units, self.study)

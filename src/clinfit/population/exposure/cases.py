@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.parameters import Grouping
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbols_in
@@ -15,7 +16,14 @@ from clinfit.graph.functions import add_up
 from clinfit.language.expressions import column, columns_in, data_values, is_data
 from clinfit.population.exposure.kernel import Case, RegimenKernel
 from clinfit.population.fitted.parts import subjects_in
-from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, compartment_named
+from clinfit.population.fitted.scenarios import (
+    Cell,
+    Covariates,
+    Given,
+    choose_curve,
+    compartment_named,
+    system_for_regimens,
+)
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.tables import Factor
 from clinfit.tables.factors import fold
@@ -34,7 +42,7 @@ class FittedCurve:
         pairs = zip(model.responses, prepared.observations.by_response, strict=True)
         self._observed = next((o.used for r, o in pairs if r.curve is curve), prepared.observations.used)
         self.is_drug = curve is model.responses[0].curve or symbols_in([curve], "state") == [amount_in("central")]
-        self.system = model.system if symbols_in([curve], "state") else None
+        self.system = system_for_regimens(model, curve) if symbols_in([curve], "state") else None
         self.time = self._time_column(curve, time)
         clock = self._clock(curve)
         self.curve = substitute([curve], {clock: TIME})[0]
@@ -43,7 +51,7 @@ class FittedCurve:
             self.time = f"pk's time, from {self.time}"
         self.scale = float(np.nanmax(np.abs(times[self._observed]))) or 1.0
         self.nodes = [self.curve, *(self.system.nodes if self.system else [])]
-        self.covariates = Covariates(self.nodes, model.table)
+        self.covariates = Covariates(running(self.nodes) if self.system else self.nodes, model.table)
         self.dose = self._dose_in_formula()
         self.subject = self._subject_factor()
         self.notes: list[str] = []

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from clinfit.engine.kinetics.dynamics import ClosedForm, Dynamics, Integrated, added
+from clinfit.engine.kinetics.dose_clock import after_dose
+from clinfit.engine.kinetics.dynamics import Dynamics, added
 from clinfit.engine.kinetics.events import Dose
 from clinfit.engine.kinetics.linear import fault_if_negative
+from clinfit.engine.kinetics.scan import dynamics_of
 from clinfit.engine.kinetics.system import TIME, System, amount_in
+from clinfit.engine.kinetics.transit import MOST_IN_AN_ODE, Feed, Train, has_transit, past_the_depot, trains_of
 from clinfit.graph import ONE, ZERO, Node, as_node, substitute, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, equal, floor, is_finite, maximum, minimum, select
@@ -116,21 +119,39 @@ class _Input:
         return [select(into, rate, 0) for into in self.dose.into]
 
 
+def _from_the_dose(nodes: Sequence[Node]) -> Vector:
+    return after_dose(nodes, ZERO, ZERO, ONE)
+
+
+def _feed(system: System, doses: Sequence[Dose], interval: Node | None) -> Feed:
+    """The doses that go through transit: given once, or every `interval` for ever."""
+    spacing, first = (ZERO, ZERO) if interval is None else (interval, as_node(-math.inf))
+    mtt, n = system.pk["mtt"], system.pk["n"]
+    trains = [Train(dose.lag, spacing, first, ZERO, dose.into[0] * dose.bolus, mtt, n) for dose in doses]
+    if interval is None:
+        return Feed(trains_of(*trains), ZERO, as_node(math.inf), len(trains))
+    return Feed(trains_of(*trains), ZERO, interval, MOST_IN_AN_ODE)
+
+
 class Compartmental(Course):
     """Amounts in closed form or by integration: after the doses once, or at steady state with an `interval`."""
 
     def __init__(
         self, curve: Node, system: System, doses: Sequence[Dose], outer: Loop, interval: Node | None = None
     ) -> None:
-        super().__init__(curve)
+        super().__init__(*_from_the_dose([curve]))
+        system, feed = system.mapped(_from_the_dose), None
+        if has_transit(system):
+            feed, doses = _feed(system, doses, interval), list(map(past_the_depot, doses))
         self.states = [amount_in(name) for name in system.compartments]
         self.is_integrated = not system.has_closed_form
         self.inputs = [_Input.of(dose, interval) for dose in doses]
         self.changes = list(dict.fromkeys(time for each in self.inputs for time in (each.start, each.end)))
         self.breaks += self.changes + _kinks(list(system.own_slopes.values()))
-        sizes = [size for dose in doses for size in (dose.lag, dose.duration, dose.bolus, dose.rate)]
+        sizes = [size for dose in doses for size in (dose.duration, dose.bolus, dose.rate)]
+        sizes += [dose.lag for dose in doses[: 1 if feed else None]]  # an earlier dose in transit set out before 0
         self.fault = fault_if_negative([*system.pk.values(), *sizes])
-        self.dynamics = self._dynamics(system, doses, outer)
+        self.dynamics = self._dynamics(system, doses, outer, feed)
         initial = [system.initial.get(name, ZERO) for name in system.compartments]
         self.start = self.dynamics.state_of(Dynamics.at_time(initial, ZERO))
         if interval is not None:
@@ -138,11 +159,12 @@ class Compartmental(Course):
                 lambda state, cycles: (self.move(state, ZERO, interval, cycles), interval), self.start, interval > 0
             )
 
-    def _dynamics(self, system: System, doses: Sequence[Dose], outer: Loop) -> Dynamics:
-        if self.is_integrated:
-            return Integrated(system, list(system.slopes.values()), symbols_in([self.curve], "state"), outer)
+    def _dynamics(self, system: System, doses: Sequence[Dose], outer: Loop, feed: Feed | None) -> Dynamics:
         dosed = [add_up(dose.into[i] for dose in doses) for i in range(len(self.states))]
-        return ClosedForm(system, system.pk, Dose(dosed, ZERO, ZERO, ONE, ZERO, ZERO), outer)
+        any_dose, observed = Dose(dosed, ZERO, ZERO, ONE, ZERO, ZERO), symbols_in([self.curve], "state")
+        off = [number for number, name in enumerate(system.compartments) if name in system.starts_off]
+        switches = {number: dosed[number] > 0 for number in off if self.states[number] not in observed}
+        return dynamics_of(system, list, any_dose, outer, observed, feed, switches)
 
     def move(self, state: Vector, begin: Node, end: Node, parent: Loop) -> Vector:
         """A bolus at `begin` is given, and one at `end` is not."""

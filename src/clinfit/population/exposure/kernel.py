@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clinfit.engine.compiler import Kernel, vector_width
+from clinfit.engine.kinetics.dose_clock import LAST_DOSE, RUNNING, SINCE_DOSE
 from clinfit.engine.kinetics.events import Dose, Events
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
@@ -50,6 +51,12 @@ class RegimenKernel:
         symbols = [*(parameter.symbol for parameter in model.free), *(effect.symbol for effect in model.effects)]
         self._of_draw = {symbol: Buffer(f"{symbol.detail}", _BATCH) for symbol in symbols}
         self.loop = Loop(1, blocks)  # what is computed outside it is seen to be constant in time
+        self._clock: dict[Node, Node] = {}
+        if system is not None and LAST_DOSE.detail[1] in model.table.names:
+            amount = self.input(np.array([case.doses[-1].amount if case.doses else 0 for case in cases]))
+            self._clock = {LAST_DOSE: amount, RUNNING[LAST_DOSE]: amount}
+        if system is not None:
+            self._clock[SINCE_DOSE] = RUNNING[SINCE_DOSE]
         [self.curve] = self.bind([curve])
         self.doses = [] if system is None else self._doses(system)
         self.system = system and replace(
@@ -70,6 +77,8 @@ class RegimenKernel:
         """The model's expressions, with each lane's covariates, parameters and effects."""
 
         def replace_leaf(node: Node) -> Node | None:
+            if node in self._clock:
+                return self._clock[node]
             if node.op == "symbol" and node.detail[0] in DATA_SYMBOLS:
                 return self.input((value_of or self.cells)(node))
             return self._of_draw[node].lanes(self._lanes) if node in self._of_draw else None

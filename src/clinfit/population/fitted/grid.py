@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clinfit.engine.model.history import ROW_TIME
 from clinfit.engine.model.model import Model
 from clinfit.graph import Node, symbols_in
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import column
 from clinfit.population.fitted.parts import Part, part_of, subjects_in, with_plain_time
 from clinfit.records.records import Records, read_records
-from clinfit.records.schedule import dose_times, stretches
+from clinfit.records.schedule import dose_times, latest_doses, stretches
 
 _TIME_NAMES = ("time", "t", "hour", "hours", "day", "days", "week", "weeks", "month", "months", "year", "years")
 _ADDED_RECORD = {"EVID": 2, "AMT": 0, "RATE": 0, "DUR": 0, "ADDL": 0, "II": 0, "SS": 0}
@@ -63,6 +64,8 @@ def axis_values(model: Model, name: str) -> np.ndarray:
 def smooth_grid(model: Model, rows: np.ndarray, axis: str, points: int = 120) -> Grid | None:
     """A fine grid over some whole subjects' rows. None if other columns change too often for a line to exist."""
     model = with_plain_time(model)
+    if model.system and model.system.carried:  # added rows would hand on values of their own
+        return None
     if model.has_records:
         source, x, series, is_added = _between_records(model, rows, points)
         blanks = {model.table.roles.find(role): value for role, value in _ADDED_RECORD.items()}
@@ -78,6 +81,8 @@ def smooth_grid(model: Model, rows: np.ndarray, axis: str, points: int = 120) ->
         (source, x, series), changes = found, {}
     part = part_of(model, source)
     table = part.model.table.with_columns({axis: x, **changes})
+    if model.has_records:
+        table = replace(model.history, named=tuple(set(model.history.named) - {ROW_TIME})).with_named_columns(table)
     return Grid(replace(part, model=replace(part.model, table=table)), x, series)
 
 
@@ -135,14 +140,4 @@ def _added_times(stretch: Records, points: int) -> np.ndarray:
 
 def time_after_dose(model: Model) -> np.ndarray:
     """The time since the latest dose by row, or 0. A level taken at the time of a dose belongs to the one before."""
-    elapsed = np.zeros(len(model.table))
-    for stretch in stretches(read_records(model.table)):
-        doses, record = dose_times(stretch)
-        if len(doses):
-            earlier, at_most = (np.searchsorted(doses, stretch.time, side) - 1 for side in ("left", "right"))
-            is_listed_above = (record[at_most] <= np.arange(len(stretch))) & (
-                stretch.time[record[at_most]] == stretch.time
-            )
-            latest = np.where(is_listed_above, at_most, earlier)
-            elapsed[stretch.row] = np.where(latest >= 0, stretch.time - doses[latest], 0)
-    return elapsed
+    return latest_doses(model.records, counts_own=True)[0]

@@ -71,6 +71,8 @@ def _role_columns(fitted: Fitted) -> list[str]:
     names += [flag_column(model, response) for response in model.responses]
     if fitted.data.rows_censored:
         names.append(roles.limit)
+    if model.history:
+        names += [model.history.subject, *roles.record_columns]
     if model.has_records:
         return [*roles.record_columns, *filter(None, [*names, roles.occasion, roles.route])]
     if dose_rows(replace(model, table=table)).any() and len(model.table) < len(table):

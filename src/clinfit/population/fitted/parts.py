@@ -72,7 +72,7 @@ def parts(model: Model, draws: int, subject: np.ndarray | None = None) -> Iterat
         yield whole(model)
         return
     if subject is None:
-        subject = subjects_of(model.table).codes if model.has_records else np.arange(count)
+        subject = np.arange(count) if model.carried_along is None else model.carried_along
     model, sizes = with_plain_time(model), np.bincount(subject)
     number = ((np.cumsum(sizes) - 1) // max(MOST_CELLS // draws, 1))[subject]
     order = np.argsort(number, kind="stable")

@@ -43,6 +43,19 @@ def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:
     return name, curves[name]
 
 
+def system_for_regimens(model: Model, curve: Node) -> System:
+    """The system under a curve. A regimen has no rows, so neither may read earlier ones."""
+    assert model.system is not None
+    system = replace(model.system, carried={})
+    for leaf in symbols_in([curve, *system.nodes]):
+        if leaf in model.system.carried or leaf in model.history.lagged:
+            raise ClinfitError(
+                f"The curve depends on `{leaf.detail[1]}`, and so on the table's rows, which a regimen does not have. "
+                "For the latest dose, write `time_since_dose` and `last_dose`; for transit, `pk(..., mtt=, n=)`."
+            )
+    return system
+
+
 class Covariates:
     """The columns that some expressions read. `cells` holds each by row: a number, a label, or None if missing."""
 
