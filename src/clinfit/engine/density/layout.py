@@ -24,7 +24,7 @@ from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
 from clinfit.language.expressions import cell_reader, data_values
-from clinfit.records.records import Delivery, Records, single_doses, subjects_of
+from clinfit.records.records import Delivery, Records, plain_rows, single_doses, subjects_of
 from clinfit.support.errors import ClinfitError
 
 # A subject's nested effects join its own in one whitened vector, whose cost grows with the cube of its length.
@@ -121,8 +121,8 @@ class Layout:
 
     def _subjects(self, most_local: int) -> np.ndarray:
         model, rows = self.model, len(self.model.table)
-        if model.has_records:
-            return subjects_of(model.table).codes
+        if (subject := model.carried_along) is not None:
+            return subject
         if not model.groupings:  # rows are independent, so any split into lanes will do
             return np.arange(rows) * min(self.width, rows) // rows
 
@@ -141,6 +141,8 @@ class Layout:
             infused = Delivery.MODELLED_RATE if "rate" in stated else Delivery.BOLUS
             delivery = Delivery.MODELLED_DURATION if "dur" in stated else infused
             return single_doses(self.subject_of_row, data_values([model.single_dose_time], model.table)[0], delivery)
+        if not model.has_records:
+            return plain_rows(self.subject_of_row)
         records = model.records
         if model.system.pk and not (model.system.initial or model.is_part or records.is_dose.any()):
             raise ClinfitError(

@@ -22,6 +22,7 @@ from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.regressions import refuse_known_means
 from clinfit.engine.model.risk_windows import doubts_of_follow_up
 from clinfit.language import Coding, data_values
+from clinfit.records.nonmem_rules import with_items
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import counted
@@ -89,6 +90,9 @@ def bind_table(
 ) -> Model:
     """Bind the model, after filling each subject's missing covariates in dosing records where that is unambiguous."""
     outline = outline_of(text)
+    if outline.follows_nonmem:
+        use = Compartments(outline).use
+        table = with_items(table, use.columns) if use.has_records else table
     if Compartments(outline).has_records:
         responses = {table.find(name.text) for line in outline.responses for name in line.left.names()[:1]}
         mentioned = {table.find(name) for name in outline.names_used() if not outline.declares(name)}
@@ -119,14 +123,15 @@ def _filled(table: Table, names: list[str]) -> Table:
 def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | None = None) -> PreparedModel:
     model = bind_table(text, table, options, coding)
     refuse_known_means(model)
-    is_new = coding is None and table.saved_format is None
+    is_new = coding is None and table.saved_format is None and not table.follows_nonmem
     if is_new:
         refuse_strange_codes(model)
     observations = observe(model, options.lloq)
     if is_new:
         refuse_doubtful_flags(model, observations, options.lloq)
         observations.notes += doubts_of_follow_up(model)
-    if not model.has_records and not observations.used.all():  # rows left out must not shape factors or splines
+    stands_alone = not (model.has_records or model.history)
+    if stands_alone and not observations.used.all():  # rows left out must not shape factors or splines
         model = bind(text, table.take(observations.used), options, coding)
         observations = replace(observations, by_response=observe(model, options.lloq).by_response)
     notes = [*check_dosing(model, is_fitting=coding is None), *observations.notes]

@@ -11,7 +11,13 @@ from clinfit.engine.kinetics.dose_clock import DoseClock
 from clinfit.engine.kinetics.dynamics import ClosedForm, Dynamics, Integrated, added, chosen
 from clinfit.engine.kinetics.events import Dose, Events
 from clinfit.engine.kinetics.linear import fault_if_negative
-from clinfit.engine.kinetics.other_rows import Bind, CarriedValues, DosesInTransit, covariate_rows, with_values_at_arrival
+from clinfit.engine.kinetics.other_rows import Bind as Bind
+from clinfit.engine.kinetics.other_rows import (
+    CarriedValues,
+    DosesInTransit,
+    covariate_rows,
+    with_values_at_arrival,
+)
 from clinfit.engine.kinetics.system import TIME, System, amount_in
 from clinfit.engine.kinetics.transit import Feed, ThroughTransit, has_transit, past_the_depot
 from clinfit.graph import ZERO, Node, as_node, symbols_in

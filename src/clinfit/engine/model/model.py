@@ -1,20 +1,22 @@
 """A model bound to a table: every name resolved, and every expression a graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from clinfit.engine.kinetics.system import System
+from clinfit.engine.model.history import RowHistory
 from clinfit.engine.model.latents import Imputed, Latent
 from clinfit.engine.model.parameters import Block, Effect, Grouping, Parameter, Parameters, Predictor
 from clinfit.engine.model.responses import Response
 from clinfit.engine.model.scope import PkCall
 from clinfit.graph import Node
 from clinfit.language import Coding
-from clinfit.records.records import Records, read_records
+from clinfit.records.records import Records, read_records, subjects_of
+from clinfit.records.routes import in_compartments
 from clinfit.tables import Table
 
 
@@ -50,6 +52,7 @@ class Model:
     latents: Sequence[Latent] = ()
     imputed: Sequence[Imputed] = ()
     labelled_like: Mapping[str, float] | None = None  # values that say which class is which, in place of the starts
+    history: RowHistory = field(default_factory=RowHistory)
     notes: tuple[str, ...] = ()
     is_part: bool = False  # of a larger table, so it may lack what the whole has, such as doses
 
@@ -76,11 +79,19 @@ class Model:
 
     @property
     def has_records(self) -> bool:
-        return self.system is not None and self.single_dose_time is None
+        return bool(self.system and self.system.compartments) and self.single_dose_time is None
+
+    @property
+    def carried_along(self) -> np.ndarray | None:
+        """Each row's subject, if amounts or other values pass from one of its rows to the next."""
+        if self.has_records:
+            return subjects_of(self.table).codes
+        return self.history.subjects(self.table) if self.system and self.system.carried else None
 
     @cached_property
     def records(self) -> Records:
-        return read_records(self.table)
+        system = self.system or System()
+        return in_compartments(read_records(self.table), self.table, system.compartments, system.dose_into)
 
     @property
     def blocks(self) -> list[Block]:

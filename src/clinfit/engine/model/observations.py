@@ -153,7 +153,7 @@ def _column(model: Model, response: Response, lloq: float | None) -> tuple[np.nd
 def _dose_row_notes(model: Model, is_unused: np.ndarray) -> list[str]:
     table = model.table
     rows = np.flatnonzero(is_unused & dose_rows(model))
-    if not len(rows):
+    if not len(rows) or table.follows_nonmem:
         return []
     return [
         f"Left out {counted(len(rows), 'value')} on the rows of doses, the first in {table.row_name(rows[0])}, since "
@@ -174,7 +174,7 @@ def _flag_notes(model: Model, is_unused: np.ndarray) -> list[str]:
 def _refuse_pooling(model: Model, response: Response, used: np.ndarray) -> None:
     table = model.table
     name = kind_column(table, model.has_records)
-    if name is None or name in columns_in(response.law.nodes):
+    if name is None or name in columns_in(response.law.nodes) or table.follows_nonmem:
         return
     if mixed := mixed_kinds(table, name, used, subjects_of(table).codes):
         row, kinds = mixed

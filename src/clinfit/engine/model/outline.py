@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from clinfit.engine.kinetics.system import DOSE_STATEMENTS
 from clinfit.engine.model.families import FAMILIES
+from clinfit.engine.model.history import names_on_this_row
 from clinfit.engine.model.links import IDENTITY, LINKS, Link
 from clinfit.language import Expr, Statement, parse_model
 from clinfit.support.errors import ClinfitError
@@ -22,6 +23,11 @@ class Outline:
     weights: list[Statement] = field(default_factory=list)
     latents: list[Statement] = field(default_factory=list)  # `latent` and `missing` lines
     statements: list[Statement] = field(default_factory=list)  # all but `censor` lines
+    words: dict[str, Expr] = field(default_factory=dict)  # from lines such as `rules = "nonmem"`
+
+    @property
+    def follows_nonmem(self) -> bool:
+        return "rules" in self.words
 
     def declares(self, name: str) -> bool:
         is_latent = any(line.kind == "latent" and line.left.text == name for line in self.latents)
@@ -37,7 +43,7 @@ class Outline:
     def definitions_in_order(self) -> list[Statement]:
         """The definitions, each after those that it uses."""
         uses = {
-            name: [n.text for n in line.right.names() if n.text in self.definitions]
+            name: [n.text for n in names_on_this_row(line.right) if n.text in self.definitions]
             for name, line in self.definitions.items()
         }
         try:
@@ -45,7 +51,7 @@ class Outline:
         except CycleError as error:
             cycle = error.args[1]
             raise self.definitions[cycle[0]].left.error(
-                f"A definition goes in a circle: {' -> '.join(cycle)}."
+                f"A definition goes in a circle: {' -> '.join(cycle)}. For the row above, write `previous({cycle[0]})`."
             ) from None
 
 
@@ -93,7 +99,12 @@ def _add_tilde(outline: Outline, statement: Statement) -> None:
 
 def _add_equals(outline: Outline, statement: Statement) -> None:
     left = statement.left
-    if left.kind == "name":
+    if left.kind == "name" and left.text in ("rules", "dose_into") and statement.right.kind == "string":
+        if outline.words.setdefault(left.text, statement.right) is not statement.right:
+            raise left.error(f"`{left.text}` is given twice. Keep one of the two lines.")
+        if left.text == "rules" and statement.right.text.casefold() != "nonmem":
+            raise statement.right.error('The only other rules are NONMEM\'s: `rules = "nonmem"`.')
+    elif left.kind == "name":
         outline.definitions[_new_name(outline, left)] = statement
     elif left.is_call("weight") and [arg.kind for arg in left.args] == ["name"]:
         outline.weights.append(statement)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from clinfit.engine.kinetics.system import PK_ARGUMENTS, TIME
 from clinfit.engine.model.families import FAMILIES
+from clinfit.engine.model.history import HistoryBuilder
+from clinfit.engine.model.outline import Outline
 from clinfit.graph import Node, substitute, symbol, symbols_in
 from clinfit.graph.functions import exp, frozen, log, power
 from clinfit.graph.traversal import nodes_under
@@ -14,7 +16,7 @@ from clinfit.language.terms import TERM_FUNCTIONS
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.tables import Table
 
-_PAIRS = (("q", "vp"), ("q2", "vp2"), ("vmax", "km"), ("dose", "time"))
+_PAIRS = (("q", "vp"), ("q2", "vp2"), ("vmax", "km"), ("mtt", "n"), ("dose", "time"))
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ def pk_arguments(call: Expr) -> dict[str, Expr]:
     for first, second in _PAIRS:
         if (first in named) != (second in named):
             raise call.error(f"`{first}=` and `{second}=` go together.")
+    if "mtt" in named and "ka" not in named:
+        raise call.error("Transit ends in a depot, which needs `ka=`. For the chain's rate, write `ka=(n + 1)/mtt`.")
     if "q2" in named and "q" not in named:
         raise call.error("`q2=` is for a third compartment. The second is `q=, vp=`.")
     return named
@@ -66,8 +70,10 @@ def uses_coefficient(expr: Expr) -> bool:
 class ModelScope(Scope):
     """The names of a model and of its table. One that the model declares wins over a column."""
 
-    def __init__(self, table: Table, training: bool, has_state: bool) -> None:
+    def __init__(self, table: Table, training: bool, has_state: bool, outline: Outline | None = None) -> None:
         super().__init__(table, training)
+        outline = outline or Outline()
+        self.history = HistoryBuilder(self, outline.statements, outline.responses)
         self.declared: dict[str, Node] = {}
         self.pk_calls: dict[Node, PkCall] = {}  # by the symbol that stands for the concentration
         self.has_state = has_state
@@ -86,7 +92,8 @@ class ModelScope(Scope):
                 return TIME
         if expr.text == "t" and (clock := self.clock) is not None:
             return clock
-        return super().name(expr)
+        own = self.history.name(expr)
+        return super().name(expr) if own is None else own
 
     @property
     def clock(self) -> Node | None:
@@ -133,6 +140,8 @@ class ModelScope(Scope):
             raise expr.error(
                 f"`{expr.text}` belongs among a parameter's terms: `y ~ mu`, then `mu ~ 1 + {expr.label}`."
             )
+        if expr.text == "previous":
+            return self.history.previous(expr)
         if expr.text != "pk":
             return super().call(expr)
         arguments = {name: self.node(value) for name, value in pk_arguments(expr).items()}
