@@ -2,10 +2,15 @@
 
 A subject whose curve can be explained in two ways has two modes. A search that begins where the last one ended stays
 in whichever it met first, so its answer depends on its history.
+
+Where a subject's lag passes a sample, its information jumps. Each smooth piece between such kinks has a mode of its
+own, at one of its ends if not inside, and the best of these is a continuous function of the parameters.
 """
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +18,9 @@ from clinfit.engine.density.subjects import ModeSearch
 
 _FIRST_STARTS, _ALL_STARTS = 7, 33  # the rest run only if the first show that some subject has several modes
 _SPREAD = 1.7  # of the starts, in sds of the effects
-_TOLERANCE = 1e-5
+_TOLERANCE, _ACROSS_KINKS = 1e-5, 1e-2
+_MOST_CROSSINGS = 4
+_TIE_BREAK = 1e-3
 _APART = 0.05  # the squared distance between distinct modes, in the subject's own standard errors
 _WITHIN_REACH = 10.0  # in log-likelihood, below a subject's best
 
@@ -31,6 +38,15 @@ class BestModes:
         return bool((self.losses < _WITHIN_REACH).any())
 
 
+class _End(NamedTuple):
+    """Where one search ended. The lanes are the last axis."""
+
+    heights: np.ndarray
+    modes: np.ndarray
+    information: np.ndarray
+    pieces: np.ndarray
+
+
 @cache
 def _standard_starts(count: int) -> np.ndarray:
     """Zero and then mirrored pairs, which are the same in every fit."""
@@ -46,36 +62,63 @@ def best_modes(search: ModeSearch, point: np.ndarray) -> BestModes:
     """
     root = np.nan_to_num(search.subjects.covariance_root(point), posinf=0, neginf=0)
     starts = _starts(root)
-    ends = [_end_from(search, point, start) for start in starts[:_FIRST_STARTS]]
+    ends = [_end_from(search, point, start, root) for start in starts[:_FIRST_STARTS]]
     found = _ranked(search, ends, root)
-    if found.has_rivals or not np.isfinite([end[0] for end in ends]).any(axis=0).all():
-        found = _ranked(search, ends + [_end_from(search, point, start) for start in starts[_FIRST_STARTS:]], root)
-    return found
+    if found.has_rivals or not np.isfinite([end.heights for end in ends]).any(axis=0).all():
+        ends += [_end_from(search, point, start, root) for start in starts[_FIRST_STARTS:]]
+    elif not search.subjects.delays:
+        return found
+    return _ranked(search, _with_neighbours(search, point, ends, root), root)
 
 
 def better_modes(search: ModeSearch, point: np.ndarray, known: np.ndarray) -> np.ndarray:
     """A quick look for modes that are better than the known ones."""
     root = np.nan_to_num(search.subjects.covariance_root(point), posinf=0, neginf=0)
-    ends = [_end_from(search, point, start) for start in (known, *_starts(root)[:_FIRST_STARTS])]
-    return _ranked(search, ends, root).best
+    ends = [_end_from(search, point, start, root) for start in (known, *_starts(root)[:_FIRST_STARTS])]
+    return _ranked(search, _with_neighbours(search, point, ends, root), root).best
 
 
 def _starts(root: np.ndarray) -> np.ndarray:
     return (_standard_starts(len(root)) @ root.T)[:, :, None]
 
 
-def _end_from(search: ModeSearch, point: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, ...]:
+def _end_from(
+    search: ModeSearch, point: np.ndarray, start: np.ndarray, root: np.ndarray, pieces: np.ndarray | None = None
+) -> _End:
+    """The end of a search within these pieces, or else within those that a free search comes to."""
     search.start[:] = start
+    if search.subjects.delays:
+        if pieces is None:
+            search.confine(None)
+            search.run(point, _ACROSS_KINKS)
+            search.start[:], pieces = search.modes, search.pieces()
+        search.confine(pieces)
     search.run(point, _TOLERANCE)
-    return search.laplace.copy(), search.modes.copy(), search.reference[: search.coordinates.linear_fields[0]].copy()
+    heights, information = search.laplace.copy(), search.reference[: search.coordinates.linear_fields[0]].copy()
+    if search.subjects.exact_curvature:  # the two sides of a kink have one density, and then the approximation decides
+        heights += (1 - _TIE_BREAK) * _log_sharpness(information.T[:, search.coordinates.information_fields], root)
+    return _End(np.where(np.isfinite(heights), heights, -np.inf), search.modes.copy(), information, search.pieces())
 
 
-def _ranked(search: ModeSearch, ends: list[tuple[np.ndarray, ...]], root: np.ndarray) -> BestModes:
-    heights, modes, information = (np.array(part) for part in zip(*ends, strict=True))
-    if search.subjects.exact_curvature:
-        heights += _log_sharpness(information.swapaxes(1, 2)[..., search.coordinates.information_fields], root)
-    heights, lanes = np.where(np.isfinite(heights), heights, -np.inf), np.arange(heights.shape[1])
-    highest = heights.argmax(axis=0)
+def _with_neighbours(search: ModeSearch, point: np.ndarray, ends: list[_End], root: np.ndarray) -> list[_End]:
+    """The ends, and those in the pieces on either side of each subject's best, for as long as they are better."""
+    count, lanes = len(search.subjects.delays), np.arange(len(search.laplace))
+    for _ in range(_MOST_CROSSINGS if count else 0):
+        heights, modes, _, pieces = (np.array(part) for part in zip(*ends, strict=True))
+        best = heights.argmax(axis=0)
+        beside = [
+            _end_from(search, point, modes[best, :, lanes].T, root, pieces[best, :, lanes].T + side * axis[:, None])
+            for axis, side in product(np.eye(count, dtype=int), (-1, 1))
+        ]
+        ends = ends + beside
+        if not any((end.heights > heights.max(axis=0) + _TIE_BREAK).any() for end in beside):
+            break
+    return ends
+
+
+def _ranked(search: ModeSearch, ends: list[_End], root: np.ndarray) -> BestModes:
+    heights, modes, information, pieces = (np.array(part) for part in zip(*ends, strict=True))
+    highest, lanes = heights.argmax(axis=0), np.arange(heights.shape[1])
     gaps = modes - modes[highest, :, lanes].T
     matrices = information[highest, :, lanes][:, search.coordinates.information_fields]
     with np.errstate(all="ignore"):
@@ -85,7 +128,8 @@ def _ranked(search: ModeSearch, ends: list[tuple[np.ndarray, ...]], root: np.nda
         others = np.where(is_apart, heights, -np.inf)
         losses = np.nan_to_num(heights.max(axis=0) - others.max(axis=0), nan=np.inf, posinf=np.inf)
     # The first start that reached the best mode stands for it, so an effect without data stays at exactly 0.
-    best = np.nan_to_num(modes[is_apart.argmin(axis=0), :, lanes].T)
+    is_elsewhere = is_apart | (pieces != pieces[highest, :, lanes].T).any(axis=1)
+    best = np.nan_to_num(modes[is_elsewhere.argmin(axis=0), :, lanes].T)
     return BestModes(best, np.where(np.isfinite(losses), modes[others.argmax(axis=0), :, lanes].T, best), losses)
 
 

@@ -14,6 +14,8 @@ from clinfit.engine.density.classes import (
     summed_over_classes,
     weighed,
 )
+from clinfit.engine.density.confinement import Confinement
+from clinfit.engine.density.delays import Delay
 from clinfit.engine.density.likelihood import Likelihood, score
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.whitening import log_determinant, solve_transposed
@@ -30,7 +32,7 @@ NO_WEIGHT = -1e300  # a log weight of 0 that can still be subtracted
 _TRUSTED_SDS = 2.0  # a step may go this far beyond the effects' present size, in units of their prior
 
 
-def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool) -> Kernel:
+def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool, delays: list[Delay]) -> Kernel:
     """A kernel that finds the `modes` from `start`, and writes the density's `reference` and `noise_weights`.
 
     `by_subject` gets each subject's Laplace approximation, then its anchors. The search ends once a step promises less
@@ -43,16 +45,19 @@ def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature
 
     classes, first = classes_of(nodes), nodes.per_subject(start)
     views: Sequence[PositionNodes] = classes or [nodes]
-    peaks = [_peak(each, likelihood, first, tolerance.scalar(0), exact_curvature) for each in views]
+    confinement = Confinement(nodes, delays)
+    peaks = [_peak(each, likelihood, confinement, first, tolerance.scalar(0), exact_curvature) for each in views]
     peak, stores, of_classes = _over_classes(nodes, classes, peaks) if classes else (peaks[0], [], [])
 
     stores += nodes.stores(modes, peak.effects) + nodes.stores(nodes.reference, peak.reference)
     stores += nodes.stores(by_subject, [peak.laplace, *nodes.anchor_values()])
+    stores += nodes.stores(confinement.values, confinement.delays_at(peak.effects))
     shares = [noise_shares.scalar(i) for i in range(noise_shares.size)]
     weights = [share / nodes.parameters[p.symbol] ** 2 for share, p in zip(shares, coordinates.noise, strict=True)]
     stores += [nodes.noise_weights.store(address(i), node) for i, node in enumerate([1 - add_up(shares), *weights])]
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
-    return Kernel(stores, [*common, start, modes, by_subject, noise_shares, tolerance, *of_classes], layout.width)
+    own = [start, modes, by_subject, noise_shares, tolerance, confinement.bounds, confinement.values]
+    return Kernel(stores, [*common, *own, *of_classes], layout.width)
 
 
 class _Peak(NamedTuple):
@@ -61,11 +66,18 @@ class _Peak(NamedTuple):
     laplace: Node
 
 
-def _peak(nodes: PositionNodes, likelihood: Likelihood, first: Vector, tolerance: Node, exact_curvature: bool) -> _Peak:
+def _peak(
+    nodes: PositionNodes,
+    likelihood: Likelihood,
+    confinement: Confinement,
+    first: Vector,
+    tolerance: Node,
+    exact_curvature: bool,
+) -> _Peak:
     choosers = [latent.effect for latent in nodes.layout.model.latents]
     entries = nodes.coordinates.entries
     first = [ZERO if effect in choosers else value for (*_, effect), value in zip(entries, first, strict=True)]
-    effects, objective, information = _scoring(nodes, likelihood, first, tolerance)
+    effects, objective, information = _scoring(nodes, likelihood, confinement, first, tolerance)
     if exact_curvature:
         information = _observed_information(nodes, likelihood, effects)
     prior = nodes.local_prior
@@ -105,7 +117,7 @@ def _observed_information(nodes: PositionNodes, likelihood: Likelihood, effects:
 
 
 def _scoring(
-    nodes: PositionNodes, likelihood: Likelihood, first: Vector, tolerance: Node
+    nodes: PositionNodes, likelihood: Likelihood, confinement: Confinement, first: Vector, tolerance: Node
 ) -> tuple[Vector, Node, Matrix]:
     """The mode, the log joint density there, and the information there."""
     prior, count = nodes.local_prior, len(first)
@@ -115,13 +127,14 @@ def _scoring(
     is_first = loop.index < 1
     loop.condition = is_first | ((step * step * promise > tolerance) & is_finite(height))
 
-    trial = [value + step * move for value, move in zip(best, direction, strict=True)]
+    trial = confinement.inside([value + step * move for value, move in zip(best, direction, strict=True)], loop)
     rows = nodes.rows(loop, trial)
     log_likelihood, slopes, information = score(rows, likelihood.log_density(rows), likelihood.information(rows), trial)
     slopes = [slope - pull for slope, pull in zip(slopes, prior.pull(trial), strict=True)]
     factor = prior.posterior_factor(information)
     half_solved = solve_lower(factor, slopes)
-    newton, new_promise = solve_transposed(factor, half_solved), dot(half_solved, half_solved)
+    allowed = confinement.limited(half_solved, trial, factor, loop)
+    newton, new_promise = solve_transposed(factor, allowed), dot(half_solved, allowed)
     new_height = log_likelihood + prior.log_density(trial)
 
     # Next to the mode the heights differ by rounding alone, and the gradient is the better judge.

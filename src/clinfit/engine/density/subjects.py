@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from clinfit.engine.compiler import Kernel
+from clinfit.engine.density.delays import delays_of
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import Coordinates, PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
@@ -37,6 +38,7 @@ class SubjectEffects:
     def __init__(self, prepared: PreparedModel, layout: Layout, exact_curvature: bool = False) -> None:
         self.prepared, self.model, self.layout, self.exact_curvature = prepared, prepared.model, layout, exact_curvature
         self.population, self.coordinates = Population(prepared.model, prepared.guesses), Coordinates(layout)
+        self.delays = delays_of(layout)
         self._lane_of = np.argsort(layout.lanes.order)
 
     def nodes(self, is_nudged: bool = False) -> PositionNodes:
@@ -45,7 +47,7 @@ class SubjectEffects:
 
     @cached_property
     def search_kernel(self) -> Kernel:
-        return compile_search(self.nodes(is_nudged=True), self.prepared.likelihood, self.exact_curvature)
+        return compile_search(self.nodes(is_nudged=True), self.prepared.likelihood, self.exact_curvature, self.delays)
 
     @cached_property
     def derivatives_kernel(self) -> Kernel:
@@ -181,6 +183,8 @@ class ModeSearch:
             for name in ("start", "modes", "reference", "by_subject")
         )
         self.laplace, self.anchors = by_subject[0], by_subject[1:]
+        self._bounds = self.arrays["bounds"].reshape(-1, 2, len(self.laplace))
+        self.confine(None)
         self.arrays["noise_shares"][:] = 1 / max(len(self.coordinates.noise), 1)
         self.set_tolerance(ROUGH)
 
@@ -191,6 +195,26 @@ class ModeSearch:
         self.arrays["position"][: len(point)] = point
         self.set_tolerance(tolerance)
         self.call()
+
+    def confine(self, pieces: np.ndarray | None) -> None:
+        """Keep later searches in these smooth pieces, by delay and lane, or with None let them cross any kink."""
+        self._bounds[:] = [[-np.inf], [np.inf]]
+        for number, delay in enumerate([] if pieces is None else self.subjects.delays):
+            self._bounds[number] = delay.bounds(np.asarray(pieces)[number])
+
+    def pieces(self) -> np.ndarray:
+        """The pieces in which the last search ended."""
+        values = self.arrays["delays"].reshape(-1, len(self.laplace))
+        pieces = [delay.piece_of(row) for delay, row in zip(self.subjects.delays, values, strict=True)]
+        return np.reshape(pieces, values.shape).astype(int)
+
+    def stay_with(self, point: np.ndarray, effects: np.ndarray) -> None:
+        """Keep later searches in the pieces where these effects lie at this point."""
+        if self.subjects.delays:
+            self.confine(None)
+            self.start[:] = effects
+            self.run(point, np.inf)
+            self.confine(self.pieces())
 
     def settle(self, point: np.ndarray, tolerance: float) -> None:
         """Search from 0 as well as from `start`, and keep each subject's better mode as its start."""

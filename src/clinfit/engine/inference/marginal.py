@@ -5,9 +5,11 @@ information fixed but for its dependence on the noise, which is near enough to c
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
+from clinfit.engine.compiler import Call, Kernel
 from clinfit.engine.density.density import compile_density
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import PositionNodes
@@ -27,7 +29,8 @@ class Marginal(SubjectEffects):
     """The subjects' kernels and the density's. Each thread evaluates them through a `Climber` of its own.
 
     With `priors_from`, the density has that model's priors, which must have the same bounds. `population` keeps the
-    user's own, which still say which twin of a mode is worth a search.
+    user's own, which still say which twin of a mode is worth a search. Such a density only guides a search that may not
+    be needed, so it is compiled on first use.
     """
 
     def __init__(
@@ -39,10 +42,17 @@ class Marginal(SubjectEffects):
         priors_from: Model | None = None,
     ) -> None:
         super().__init__(prepared, layout or prepared.layout, exact_curvature)
+        self._with_data, self._priors_from = with_data, priors_from
+        if priors_from is None:
+            _ = self.density
+        self.search = self.search_kernel if with_data and self.coordinates.local else None
+
+    @cached_property
+    def density(self) -> Kernel:
+        prepared, priors_from = self.prepared, self._priors_from
         population = self.population if priors_from is None else Population(priors_from, prepared.guesses)
         nodes = PositionNodes(self.layout, population, self.coordinates)
-        self.density = compile_density(nodes, prepared.likelihood if with_data else None)
-        self.search = self.search_kernel if with_data and self.coordinates.local else None
+        return compile_density(nodes, prepared.likelihood if self._with_data else None)
 
 
 class Climber:
@@ -50,13 +60,19 @@ class Climber:
 
     def __init__(self, marginal: Marginal, like: "Climber | None" = None) -> None:
         self.marginal, self.coordinates = marginal, marginal.coordinates
-        self.density = marginal.density.bind()
-        self.search = None if marginal.search is None else ModeSearch(marginal, **self.density.arrays)
-        self.arrays = self.density.arrays | ({} if self.search is None else self.search.arrays)
+        self.search = None if marginal.search is None else ModeSearch(marginal)
+        self.arrays: dict[str, np.ndarray] = {}  # of the search, and of the density once it is used
+        self.arrays |= self.density.arrays if self.search is None else self.search.arrays
         self.arrays["noise_weights"][0] = 1
         for name in ("shared_reference", "noise_shares", "start"):
             if like is not None and name in self.arrays:
                 self.arrays[name][:] = like.arrays[name]
+
+    @cached_property
+    def density(self) -> Call:
+        call = self.marginal.density.bind(**self.arrays)
+        self.arrays |= call.arrays
+        return call
 
     def height(self, point: np.ndarray, tolerance: float = ROUGH) -> float:
         """The log marginal density. Its gradient, and the subjects' modes and information, are left in `arrays`."""
@@ -125,7 +141,8 @@ class Climber:
 
     def whitening(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The density's fixed arguments for sampling around a mode, with h following the anchors."""
-        self.settle(point)
+        if self.search is not None:
+            self.search.settle(point, FINE)
         arguments = {name: self.arrays[name].copy() for name in ("reference", "shared_reference", "noise_weights")}
         if self.search is not None:
             by_class = [self._reference_of(number, point) for number in range(self.coordinates.classes, 0, -1)]

@@ -8,13 +8,14 @@ import numpy as np
 from clinfit.engine.density.density import compile_density
 from clinfit.engine.density.layout import Expansion
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.density.subjects import FINE
 from clinfit.engine.inference.estimation import Estimation, affordable_draws
 from clinfit.engine.inference.focei.approximations import FOCE, FOCEI, Approximation, compile_focei
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.objective import FOR_RESAMPLES, Maximum, Objective
 from clinfit.engine.inference.focei.search import maxima
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.inference.modes import Mode, find_modes
+from clinfit.engine.inference.modes import Mode
 from clinfit.engine.inference.point.bootstrap import EXAMINING, NOT_SETTLED, Refit, Resampler, bootstrap, strata_of
 from clinfit.engine.inference.point.edges import may_have_kinks
 from clinfit.engine.inference.point.evaluation import evaluated_at, given_point
@@ -69,7 +70,9 @@ def _at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mod
             for effect in grouping.effects
             for level in grouping.factor.levels
         ]
-    return Mode(point, climber.settle(point), True, climber, starts=0, curvature=np.eye(len(point)))
+    assert climber.search is not None
+    climber.search.settle(point, FINE)
+    return Mode(point, float(climber.search.laplace.sum()), True, climber, starts=0, curvature=np.eye(len(point)))
 
 
 def _searched(
@@ -77,14 +80,9 @@ def _searched(
 ) -> tuple[Optimum, Objective]:
     model = marginal.model
     strata = strata_of(model.table, marginal.layout.subject_of_row, settings) if settings.bootstrap else []
-    with stopwatch.phase("modes"):
-        modes = find_modes(marginal, settings, may_go_on=False)  # `maxima` goes on, by the objective itself
-        if settings.from_ is not None and np.isfinite((given := _at_given_values(marginal, settings.from_)).height):
-            # It is climbed on the objective itself, so the fit can be no worse than the earlier one.
-            curvature = given.climber.curvature(given.point, len(given.point))
-            modes.insert(1, replace(given, height=modes[0].height, curvature=curvature))
+    given = None if settings.from_ is None else _at_given_values(marginal, settings.from_)
+    found, rule, starts = maxima(marginal, given, settings, stopwatch)
     with stopwatch.phase("search"):
-        found, rule, starts = maxima(modes, settings)
         maximum = found[0] = _finished(found[0])
     solutions = [
         Solution(by_name(model, top.values), float(-2 * top.log_likelihood), top.mode.starts / starts) for top in found
@@ -112,6 +110,8 @@ def _finished(maximum: Maximum) -> Maximum:
 
 def _examined(maximum: Maximum) -> Optimum:
     objective = maximum.objective
+    if may_have_kinks(objective.climber.marginal.model):  # a solver's looser search would pass for a kink
+        objective.tolerance = FINE
     optimum = examined(ConditionalLikelihood(objective), maximum.point, objective.curvature, maximum.is_pinned)
     is_rough = optimum.is_rough or (maximum.is_rough and not optimum.uncertainty.has_kink.any())
     return replace(optimum, is_settled=maximum.converged, is_rough=is_rough)
@@ -182,6 +182,6 @@ def _resampler_anew(
     prepared: PreparedModel,
 ) -> Resampler:
     climber = Climber(compile_focei(prepared, approximation))
-    for name, values in arrays.items():
-        climber.arrays[name][:] = values
+    for name, values in climber.arrays.items():
+        values[:] = arrays[name]
     return _resampler(Mode(start, np.nan, True, climber, curvature=curvature), start, strata, seed)

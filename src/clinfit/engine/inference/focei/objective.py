@@ -102,10 +102,14 @@ class Objective:
         self._best_at = lru_cache(maxsize=2)(lambda point: best_modes(search, np.array(point)))
 
     def __call__(self, point: np.ndarray) -> float:
-        self._followed = _Followed(self._inside(point), self._best(point).best)
+        self._follow(self._inside(point), self._best(point).best)
         height = self.near(point)
         self.search.start[:] = self.search.modes
         return height
+
+    def _follow(self, point: np.ndarray, modes: np.ndarray) -> None:
+        self._followed = _Followed(point, modes)
+        self.search.stay_with(point, modes)
 
     def _best(self, point: np.ndarray) -> BestModes:
         return self._best_at(tuple(self._inside(point)))
@@ -184,9 +188,11 @@ class Objective:
 
     def _look_for_better_modes(self, point: np.ndarray) -> None:
         point = self._inside(point)
-        self._followed = _Followed(point, better_modes(self.search, point, self._followed.modes_at(point)))
+        self._follow(point, better_modes(self.search, point, self._followed.modes_at(point)))
 
     def maximise(self, point: np.ndarray, flat_enough: float = FLAT_ENOUGH) -> Maximum:
+        if self.search.subjects.delays:  # a climb needs each subject in a smooth piece
+            self._look_for_better_modes(point)
         top = self._top_from(point, np.zeros(len(point), dtype=bool), flat_enough)
         while top.is_smooth and (higher := self._with_a_subject_switched(top, flat_enough)) is not None:
             top = higher
@@ -233,14 +239,15 @@ class Objective:
             return None
 
         def scores_in(modes: np.ndarray) -> np.ndarray:
-            self._height_from(modes, top.point)
+            self._follow(top.point, modes)
+            self.near(top.point)
             return self._scores_along(top.point, basis)
 
         pulls = (scores_in(best.runners_up) - scores_in(best.best)) * self.weights
         gains = (pulls**2).sum(axis=0) - np.minimum(best.losses, _OUT_OF_REACH) * self.weights  # twice a Newton step's
         gains[(best.losses >= _OUT_OF_REACH) | (self.weights == 0)] = -math.inf
         for lane in np.argsort(-gains)[: min(_MOST_SWITCHES, (gains > _WORTH_TRYING).sum())]:
-            self._followed = _Followed(top.point, np.where(np.arange(len(gains)) == lane, best.runners_up, best.best))
+            self._follow(top.point, np.where(np.arange(len(gains)) == lane, best.runners_up, best.best))
             point, _ = self.climb(top.point, basis, FOR_RESAMPLES)
             if self.near(point) > top.log_likelihood + _NO_LOSS:
                 found = self._top_from(point, top.is_pinned, flat_enough)

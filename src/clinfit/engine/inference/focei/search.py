@@ -1,9 +1,11 @@
 """First-order conditional estimation with interaction, and Laplace's approximation for other responses.
 
 The sampler's search for modes brings the parameters close, and the objective itself is maximised from each. If the
-starts disagree, more are made until they stop finding anything new.
+starts disagree, more are made until they stop finding anything new. An earlier fit's estimates need no other start if
+the maximum is close to them.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -13,13 +15,14 @@ import numpy as np
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.focei.objective import Maximum, Objective
 from clinfit.engine.inference.focei.scores import exact_scores_pay
-from clinfit.engine.inference.marginal import Climber
-from clinfit.engine.inference.modes import Mode, default_starts
+from clinfit.engine.inference.marginal import Climber, Marginal
+from clinfit.engine.inference.modes import Mode, default_starts, find_modes
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.starts import scattered_starts
 from clinfit.engine.inference.twins import AS_GOOD, are_twins, choose_twin, twin_starts
-from clinfit.engine.model.parameters import Role
+from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.support.parallel import run_all
+from clinfit.support.stopwatch import Stopwatch
 
 # Heights are in log-likelihood.
 _WORTH_FINISHING = 15.0  # below the highest mode
@@ -32,7 +35,8 @@ _QUIET_ROUNDS, _MOST_STARTS = 3, 160
 _DECISIVE = 300.0  # magnifies twins' heights, so that between equally fast absorptions only a true tie goes by a rule
 _LEADERS = 3
 _MANY_PARAMETERS = 5
-_MAJORITY = 0.55
+_WITNESSES = 4  # starts that agree, where a climb is slow
+_UNMOVED = 0.5  # as a coordinate, which for most parameters is a log
 _WIDER, _FAR_WIDER = 0.5, 1.3  # than the widest sd, in its log
 _PROMISING = 1.0  # below the last of the leaders
 _CLIMBS_IN_DOUBT = 12
@@ -47,23 +51,56 @@ class Maxima(NamedTuple):
     starts: int
 
 
-def maxima(modes: list[Mode], settings: FitSettings) -> Maxima:
-    search = _Exploration(modes, settings)
-    if settings.starts is None and search.is_in_doubt():
-        search.keep_starting()
-    return Maxima(*_reported(search.marginal.prepared, search.tops), search.starts)
+def maxima(marginal: Marginal, given: Mode | None, settings: FitSettings, stopwatch: Stopwatch) -> Maxima:
+    """`given` holds an earlier fit's estimates. It is climbed on the objective itself, so no fit is worse than it."""
+    with stopwatch.phase("search"):
+        known = [] if given is None or not np.isfinite(given.height) else [_climbed_from(given)]
+        if known and settings.starts in (None, 1) and _has_stayed(known[0]):
+            known[0].mode.starts = 1
+            return Maxima(known, "", 1)
+    with stopwatch.phase("compile"):
+        _ = marginal.density
+    with stopwatch.phase("modes"):
+        modes = find_modes(marginal, settings, may_go_on=False)  # the exploration goes on, by the objective itself
+    with stopwatch.phase("search"):
+        search = _Exploration(modes, known, settings)
+        if settings.starts is None:
+            search.settle_doubts()
+        return Maxima(*_reported(marginal.prepared, search.tops), search.starts)
+
+
+def _climbed_from(given: Mode) -> Maximum:
+    objective = Objective(given)
+    objective(given.point)
+    scores = np.nan_to_num(objective.scores(given.point))
+    scores -= scores.mean(axis=1, keepdims=True)
+    given.curvature = given.curvature + scores @ scores.T
+    return objective.maximise(given.point)
+
+
+def _has_stayed(top: Maximum) -> bool:
+    """Whether every parameter of the curve was given, and a plain maximum lies close by."""
+    free = top.mode.climber.marginal.model.free
+    is_given, shapes_curve = np.array([parameter.start is not None for parameter in free]), _shapes_curve(free)
+    is_close = is_given & (np.abs(top.point - top.mode.point) < _UNMOVED)
+    return top.is_smooth and not top.is_rugged and is_close[shapes_curve].all() and not top.is_pinned[is_given].any()
+
+
+def _shapes_curve(free: Sequence[Parameter]) -> np.ndarray:
+    return np.array([parameter.role is Role.VALUE and not parameter.is_noise for parameter in free])
 
 
 class _Exploration:
-    def __init__(self, modes: list[Mode], settings: FitSettings) -> None:
+    def __init__(self, modes: list[Mode], known: list[Maximum], settings: FitSettings) -> None:
         self.marginal, self.threads = modes[0].climber.marginal, settings.threads
         self.starts = max(settings.starts or default_starts(self.marginal), sum(mode.starts for mode in modes))
         self.rng, self.signals = np.random.default_rng([settings.seed, 4]), np.zeros(2, dtype=np.int64)
         self.modes = list(modes)  # the highest first
-        self.tops: list[Maximum] = []  # likewise
+        self.tops = known  # likewise
         free = self.marginal.model.free
         self.sds = [place for place, parameter in enumerate(free) if parameter.role is Role.SD]
-        self.shapes_curve = np.array([parameter.role is Role.VALUE and not parameter.is_noise for parameter in free])
+        self.shapes_curve, system = _shapes_curve(free), self.marginal.model.system
+        self.is_quick = not (system and system.own_slopes) and not exact_scores_pay(self.marginal, _QUICK_CLIMBS)
         self.merged: dict[Mode, Mode] = {}  # a mode that led to a known maximum, and that maximum's own
         self.left: list[float] = []  # the heights of the maxima whose neighbours have been visited
         worthy = list(filter(self._is_worth_finishing, modes))
@@ -80,27 +117,41 @@ class _Exploration:
     def _are_twins(self, first: np.ndarray, second: np.ndarray) -> bool:
         return are_twins(self.marginal.prepared, first, second)
 
-    def is_in_doubt(self) -> bool:
-        """Whether the best maximum has a rival, looks like a dead end, or was missed by too many starts.
+    def settle_doubts(self) -> None:
+        """Where a climb is slow, an odd maximum that the starts agree on has only its neighbours visited."""
+        first = self.tops[0]
+        if self._is_odd() and not (self.is_quick or self._is_disputed()):
+            self._visit_neighbours()
+        if self._is_in_doubt() or self._is_above(first):
+            self._keep_starting()
+        if self._is_above(first):
+            self._climb_from(twin_starts(self.marginal.population, self.tops[0].point))
 
-        Where a climb is quick, one is too many, and a curve with many parameters is always in doubt.
-        """
-        is_quick = not exact_scores_pay(self.marginal, _QUICK_CLIMBS)
-        if is_quick and self.shapes_curve.sum() >= _MANY_PARAMETERS:
-            return True
+    def _is_above(self, other: Maximum) -> bool:
+        return self.tops[0].log_likelihood > other.log_likelihood + _SAME_HEIGHT
+
+    def _is_odd(self) -> bool:
+        best = self.tops[0]
+        return not best.is_smooth or bool(best.is_pinned.any()) or best.is_rugged
+
+    def _is_disputed(self) -> bool:
+        """Whether the best maximum has a rival or was missed by too many starts. With quick climbs, one is too many."""
         best = self.tops[0]
         agreeing = [
             top
             for top in self.tops
             if best.log_likelihood - top.log_likelihood < _SAME_HEIGHT or self._are_twins(best.values, top.values)
         ]
-        has_rival = any(top not in agreeing for top in self._leaders())
-        enough = 1 if is_quick else _MAJORITY
-        is_missed = sum(top.mode.starts for top in agreeing) < enough * self.starts
-        return has_rival or is_missed or not best.is_smooth or bool(best.is_pinned.any()) or best.is_rugged
+        is_missed = sum(top.mode.starts for top in agreeing) < (self.starts if self.is_quick else _WITNESSES)
+        return is_missed or not best.converged or any(top not in agreeing for top in self._leaders())
 
-    def keep_starting(self) -> None:
-        quiet_rounds, first = 0, self.tops[0]
+    def _is_in_doubt(self) -> bool:
+        if self.is_quick and (self.shapes_curve.sum() >= _MANY_PARAMETERS or self._is_odd()):
+            return True
+        return self._is_disputed()
+
+    def _keep_starting(self) -> None:
+        quiet_rounds = 0
         while quiet_rounds < _QUIET_ROUNDS and self.starts < _MOST_STARTS:
             known = self._leading_heights()
             self._climb_from([(point, []) for point in self._scattered()])
@@ -109,8 +160,8 @@ class _Exploration:
             self._visit_neighbours()
             is_new = not all(self._is_among(height, known) for height in self._leading_heights())
             quiet_rounds = 0 if is_new else quiet_rounds + 1
-        if self.tops[0].log_likelihood > first.log_likelihood + _SAME_HEIGHT:
-            self._climb_from(twin_starts(self.marginal.population, self.tops[0].point))
+            if quiet_rounds and not (self.is_quick or self._is_disputed()):
+                return
 
     def _leaders(self) -> list[Maximum]:
         """The best few maxima, one for each height."""

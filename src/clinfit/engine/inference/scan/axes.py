@@ -30,7 +30,7 @@ class Axes:
         def value_of(leaf: Node) -> np.ndarray:
             if values is not None and leaf in self._places:
                 return values[:, self._places[leaf]]
-            if leaf.detail[0] == "effect":
+            if leaf.detail[0] in ("effect", "event"):
                 return np.zeros(1)
             return self._clock(leaf) if leaf.detail[0] == "time" else self._cells(leaf)
 

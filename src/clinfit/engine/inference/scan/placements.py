@@ -163,8 +163,10 @@ class _Placer:
             curves = np.zeros((len(model.responses), len(model.table)))
             for rows, values in zip(self.rows, best, strict=True):
                 curves[:, rows] = self.prepared.curves.at(values)[:, rows]
-        for observed, curve in zip(self.prepared.observations.by_response, curves, strict=True):
-            rows = observed.used & (np.abs(curve) < 1e100)
+        for response, observed, curve in zip(
+            model.responses, self.prepared.observations.by_response, curves, strict=True
+        ):
+            rows = observed.used & (np.abs(curve) < 1e100) & (response.follow_up is None)
             gaps = observed.measured[rows] - curve[rows]
             residuals[rows] = gaps / (gaps.std() or 1) if rows.any() else 0
         return residuals
