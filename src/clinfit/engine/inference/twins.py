@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.inference.class_labels import are_relabelled, has_wanted_labels, relabelled_starts
 from clinfit.engine.inference.scan.landmarks import aliases_in
 from clinfit.engine.inference.symmetry import are_images
 from clinfit.engine.model.model import Model
@@ -19,6 +20,7 @@ AS_GOOD = 2.0  # optima this close in -2 log-likelihood are all listed
 PRIORS_CHOOSE = math.log(19)  # between twins, in log density
 
 _FASTER_ABSORPTION = "the faster absorption"
+_FIRST_LABELS = "its classes labelled as by the starts, or else by size,"
 _BETTER_FIT = "the better fit"
 _DATA_CHOOSE = math.log(1000)
 _DIFFERENT = 0.2
@@ -30,6 +32,11 @@ _NAMED_LIKE_ABSORPTION = re.compile(r"(l|log|tv)?_?k_?(a|abs|01)", re.IGNORECASE
 
 
 def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
+    """Points from which to climb to a mode's twins, each with the coordinates to hold at first."""
+    return [*_absorption_starts(population, point), *((start, []) for start in relabelled_starts(population, point))]
+
+
+def _absorption_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
     """Points with the absorption rate much slower and much faster than at a mode, and the coordinates to hold.
 
     A twin's hill is narrow, so scattered starts miss it. With absorption held on its other side, the rest swap over,
@@ -59,6 +66,8 @@ def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndar
 def are_twins(prepared: PreparedModel, first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two solutions lie far apart, and an exact symmetry of each subject's curve takes one to the other."""
     model = prepared.model
+    if model.latents and are_relabelled(model, first, second):
+        return True
     shapes_curve = [parameter.role in (Role.VALUE, Role.SLOPE) and not parameter.is_noise for parameter in model.free]
     if not (np.abs(first - second) > _APART * np.maximum(np.abs(first), np.abs(second)))[shapes_curve].any():
         return False
@@ -95,6 +104,8 @@ def preferred(model: Model, solutions: np.ndarray) -> tuple[np.ndarray, str]:
         "the fewest negative values": 0.5 ** (solutions < 0)[..., is_value].sum(axis=-1),
         **{f"the larger `{parameter.name}`": solutions[..., place] for place, parameter in enumerate(model.free)},
     }
+    if model.latents:
+        ranks = {_FIRST_LABELS: 1.0 + np.array([has_wanted_labels(model, x) for x in solutions]), **ranks}
     if (absorption := _absorption(model)) is not None:
         ranks = {_FASTER_ABSORPTION: at_parameters([absorption], model, solutions)[..., 0], **ranks}
     is_left, rules = ~np.isnan(solutions).any(axis=-1), []

@@ -59,12 +59,13 @@ def plain_focei(observed):
 @pytest.mark.parametrize("name", ["records", *FORMULAS])
 def test_each_subject_counts_in_its_best_piece(name):
     observed = levels(12)
+    observed[0] = [-0.02, *curve(30, 0.23)[1:]]  # its first sample says that the lag is longer than the rest do
     plain = {"ID": np.repeat(range(12), len(TIMES)), "T": np.tile(TIMES, 12), "DV": observed.ravel()}
     objective = objective_of(
         f"{FORMULAS.get(name, RECORDS)}\n{EFFECTS}", plain if name in FORMULAS else records(observed)
     )
     assert objective(point_at(objective, **VALUES)) == pytest.approx(sum(map(plain_focei, observed)), abs=1e-3)
-    assert np.isclose(objective.search.arrays["delays"][:, None], TIMES).any()  # some subject is held at a kink
+    assert np.isclose(objective.search.arrays["delays"][0], 0.25)
 
 
 @pytest.mark.parametrize(
