@@ -17,6 +17,7 @@ from clinfit.graph.functions import (
     minimum,
     multiply_out,
     select,
+    softplus,
     sqrt,
 )
 from clinfit.graph.node import FUNCTIONS, Function, Loop, Node, Value, apply, as_node, innermost, symbol
@@ -58,6 +59,12 @@ def log_beta(a: Node, b: Node) -> Node:
 def log1m_exp(x: Node) -> Node:
     """log(1 - exp(x)) for x <= 0."""
     return select(x > -math.log(2), log(-expm1(x)), log1p(-exp(x)))
+
+
+def log_add(a: Node, b: Node) -> Node:
+    """log(exp(a) + exp(b)). One condition orders the two, so that the derivatives hold at a tie."""
+    high, low = select(a > b, a, b), select(a > b, b, a)
+    return high + select(equal(low, -math.inf), 0, softplus(low - high))
 
 
 def log_normal_cdf(z: Node) -> Node:

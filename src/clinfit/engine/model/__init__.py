@@ -1,5 +1,6 @@
 """A model bound to a table: its parameters, responses, families and priors."""
 
-from clinfit.engine.model import counts, distributions, lifetimes, own_density
+from clinfit.engine.model import counts, distributions, lifetimes, mixtures, ordinal, own_density
 
-__all__ = ["counts", "distributions", "lifetimes", "own_density"]  # importing them fills the table of families
+# Importing them fills the table of families.
+__all__ = ["counts", "distributions", "lifetimes", "mixtures", "ordinal", "own_density"]

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE, TIME, System, amount_in
+from clinfit.engine.model.categories import CategoryScale, absorbed_intercepts, ordinal_lines, scale_of
 from clinfit.engine.model.censor_lines import with_censoring
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.families import FAMILIES, SCALE_PLACES
 from clinfit.engine.model.infinities import with_bounded_exponents
 from clinfit.engine.model.latent_lines import LatentLines, declare_implied
-from clinfit.engine.model.laws import spelled_arguments
+from clinfit.engine.model.laws import spelled_places
 from clinfit.engine.model.model import Model, Sketch
+from clinfit.engine.model.orders import check_orders
 from clinfit.engine.model.outline import Outline, outline_of
 from clinfit.engine.model.parameters import Grouping, Parameter, Predictor, Role
 from clinfit.engine.model.places import classified_parameters
@@ -25,7 +27,7 @@ from clinfit.engine.model.surv_lines import clock_of, event_response_of, expande
 from clinfit.engine.model.weights import with_weights
 from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 from clinfit.graph.traversal import in_order, nodes_under
-from clinfit.language import Coding, Expr
+from clinfit.language import Coding, Expr, Statement
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.tables import Table
 
@@ -62,6 +64,7 @@ class _Binder:
         declare_implied(self.outline, self.scope, self.coding)
         self.unknown = LatentLines(self.outline, self.scope, self.coding)
         self.predictors: dict[str, Predictor] = {}
+        self.scales: dict[Statement, CategoryScale] = {}  # of the ordered responses
         self.plain: dict[str, Parameter] = {}
         self.parameters: dict[str, Parameter] = {}  # all, with their settings
         self.lapsed: set[Parameter] = set()  # the correlations of effects whose sd is fixed at 0
@@ -71,16 +74,20 @@ class _Binder:
     def model(self) -> Model:
         self.scope.hazard_stop = clock_of(self.outline.responses)
         self._declare()
+        fixed = [name.text for line in self.outline.settings if line.kind == "fix" for name in line.left.args]
+        given = [] if self.needs_response else [*fixed, *self.options.values]
         if not self.needs_response:
-            fixed = [name.text for line in self.outline.settings if line.kind == "fix" for name in line.left.args]
-            self.scope.given_levels = named_levels([*fixed, *self.options.values])
-        builder = PredictorBuilder(self.scope, self.coding)
+            self.scope.given_levels = named_levels(given)
+        for name, line in ordinal_lines(self.outline).items():
+            self.scales[line] = scale_of(name, line, self.scope, self.coding, given)
+        builder = PredictorBuilder(self.scope, self.coding, absorbed_intercepts(self.outline, self.options.values))
         self.predictors = {name: builder.predictor(*line) for name, line in self.outline.predictors.items()}
         self._declare_rest(builder.groupings())
         responses = [
             (event_response_of if is_surv_line(line) else response_of)(line, self.scope, self.needs_response)
             for line in sorted(self.outline.responses, key=is_surv_line)  # options are about the first measurement
         ]
+        responses = [self.scales[r.source].completed(r) if r.source in self.scales else r for r in responses]
         responses = with_censoring(responses, self.outline.censoring, self.scope, self.needs_response)
         responses = with_weights(responses, self.outline.weights, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
@@ -113,6 +120,7 @@ class _Binder:
         ).with_parameters(kept)
         _refuse_depth(model)
         check_fixed_correlations(model)
+        check_orders(model)
         self._refuse_unused(sketch)
         return model.with_parameters(classified_parameters(model, self.outline))
 
@@ -137,7 +145,7 @@ class _Binder:
         declared |= {name: symbol("predictor", name) for name in self.outline.predictors}
         declared |= {name: amount_in(name) for name in self.compartments.names}
         targets = [target for line in self.outline.settings for target in line.left.args if is_simple_name(target)]
-        for target in targets:
+        for target in (target for target in targets if target.text not in ordinal_lines(self.outline)):
             if target.text in self.outline.definitions or target.text in self.compartments.names:
                 raise target.error(f"`{target.text}` is computed by the model, so it is not a parameter.")
             self._declare_plain(target.text, target)
@@ -169,7 +177,7 @@ class _Binder:
         if not right.is_call(*FAMILIES):
             self._declare_plain(IMPLIED_SCALE, right)
             return
-        for place, expr in spelled_arguments(right).items():
+        for place, expr in spelled_places(right):
             for name in expr.names() if place in SCALE_PLACES else []:
                 if self.outline.declares(name.text) or name.text in self.scope.declared:
                     continue
@@ -184,7 +192,11 @@ class _Binder:
 
     def _declared_parameters(self, groupings: list[Grouping]) -> list[Parameter]:
         coefficients = [p for line in self.predictors.values() for p in (line.intercept, *line.slopes) if p is not None]
-        parameters = [*coefficients, *self.plain.values()]
+        parameters = [
+            *coefficients,
+            *(cut for scale in self.scales.values() for cut in scale.cuts),
+            *self.plain.values(),
+        ]
         for grouping in groupings:
             parameters += [effect.sd for effect in grouping.effects]
             parameters += [correlation for block in grouping.blocks for correlation in block.correlations.values()]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from clinfit.engine.model.categories import category_values
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate
@@ -46,6 +47,8 @@ def values_and_sides(model: Model, response: Response, lloq: float | None) -> tu
     table = model.table
     if is_data(response.transform):  # a comparison with text
         return data_values([response.transform], table)[0], np.zeros(len(table))
+    if response.law.distribution.categories:
+        return category_values(response, table, model.has_records), np.zeros(len(table))
     values, side = table.censored_numbers(response.column, lloq)
     if response.law.distribution.is_discrete:
         advice = f"write a count's limit as a number, and mark its rows with `censor {response.column} below ...`."

@@ -25,6 +25,7 @@ _LOG_SPREAD = 2.5  # 95% within a factor of 130 of the guess
 _WIDE = 2.5
 _UNLINKED = 10  # a guess at a magnitude can be well short
 _NEAR_THE_ENDS = 0.3  # with strong covariates, the mean of a logit lies far out even where the outcome is common
+_NARROWEST = 0.1  # of its guess: a mixture's component that is far narrower has settled on tied values
 
 # Saved fits hold these names.
 _CENTRED = "centred "  # before a family's name
@@ -133,6 +134,8 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
         return "student_t", (3, 0, math.hypot(guess.unit, reach))
     if parameter.link.is_for_chances and parameter.role is Role.VALUE:
         return "beta", (1, 1) if guess.centring is None else (_NEAR_THE_ENDS, _NEAR_THE_ENDS)
+    if guess.may_collapse:
+        return "inv_gamma", (0.5, _NARROWEST * guess.centre)
     if parameter.role is Role.VALUE and parameter.place == "df":
         return "gamma", (2, 0.1)
     if parameter.role is Role.VALUE and parameter.link.name == "identity" and parameter.place in SPREADS:

@@ -105,6 +105,9 @@ class LogNormal(Positive):
     def curve(self) -> Node:
         return self.log_median.args[0] if self.log_median.op == "log" else exp(self.log_median)
 
+    def expected(self) -> Node:
+        return self.curve() * exp(0.5 * self.sd**2)
+
     def log_density(self, y: Node) -> Node:
         return self.of_log.log_density(log(y)) - log(y)
 

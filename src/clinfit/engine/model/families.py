@@ -11,13 +11,14 @@ from numpy.random import Generator
 from clinfit.graph import ZERO, Node, Value
 
 Tails = tuple[Node, Node]
+Categories = tuple[tuple[int, str], ...]
 Information = Sequence[tuple[Node, Value]]
 
 # An argument's name says whether it must be positive, and so sets the first guess and default prior of its parameter.
 SPREADS = ("sd", "scale", "add", "prop")
 SCALE_PLACES = (*SPREADS, "df", "shape", "rate", "a", "b", "eta")
 # Of the arguments that have no unit.
-USUAL_VALUES = {"prop": 0.3, "df": 10.0, "shape": 3.0, "a": 3.0, "b": 3.0, "value": 1.0}
+USUAL_VALUES = {"prop": 0.3, "df": 10.0, "shape": 3.0, "a": 3.0, "b": 3.0, "value": 1.0, "chance": 0.4}
 
 
 @dataclass
@@ -35,9 +36,15 @@ class Distribution:
     is_multiplicative = False  # its noise vanishes with its curve
     is_for_correlations = False
     is_only_a_density = False  # it has no curve, no tails and no draws
+    has_quantiles = True  # from `in_scipy`; without them it cannot be truncated
     has_open_ends = False  # it cannot give the ends of its support
     spreads: ClassVar[tuple[str, ...]] = ("sd", "scale", "add")  # the arguments about as large as the response's sd
     signed: ClassVar[tuple[str, ...]] = ()  # the arguments that may be negative, though their names say otherwise
+
+    @property
+    def categories(self) -> Categories:
+        """Each ordered category's value and label; none for any other distribution."""
+        return ()
 
     @property
     def is_binary(self) -> bool:
@@ -58,6 +65,10 @@ class Distribution:
         """What predictions show: the mean, or the median of a skewed or meanless distribution."""
         return self.args[0]
 
+    def expected(self) -> Node:
+        """The mean, or the median of a distribution that has none."""
+        return self.curve()
+
     def location(self) -> Node:
         """Where a model puts its predictors."""
         return self.curve()
@@ -76,6 +87,10 @@ class Distribution:
     def information(self) -> Information:
         """Fisher's information as the sum of weight * gradient * gradient' over (node, weight) pairs."""
         return []
+
+    def misuse(self) -> str:
+        """Why it cannot be made of the distributions that it holds, if it cannot."""
+        return ""
 
     def refusals(self, y: Node) -> Iterator[tuple[Node, str]]:
         """Conditions on the data under which a value inside the support is refused, each with its reason."""
@@ -97,11 +112,13 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Family:
-    """How a model spells a distribution. The arguments are flat, whatever `build` makes of them."""
+    """How a model spells a distribution. Its last arguments may be distributions, and its options are no numbers."""
 
     name: str
     build: Callable[..., Distribution]
     arguments: tuple[str, ...]
+    parts: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
 
 
 FAMILIES: dict[str, Family] = {}  # filled by the modules that `__init__.py` imports
@@ -109,11 +126,14 @@ FAMILIES: dict[str, Family] = {}  # filled by the modules that `__init__.py` imp
 Build = TypeVar("Build", bound=Callable[..., Distribution])
 
 
-def family(name: str) -> Callable[[Build], Build]:
+def family(name: str, parts: int = 0) -> Callable[[Build], Build]:
     """Lets models name a class of distribution, or a function that builds one, with its signature's arguments."""
 
     def register(build: Build) -> Build:
-        FAMILIES[name] = Family(name, build, tuple(inspect.signature(build).parameters))
+        signature = inspect.signature(build).parameters.values()
+        names = tuple(each.name for each in signature if each.kind is not each.KEYWORD_ONLY)
+        options = tuple(each.name for each in signature if each.kind is each.KEYWORD_ONLY)
+        FAMILIES[name] = Family(name, build, names[: len(names) - parts], names[len(names) - parts :], options)
         return build
 
     return register

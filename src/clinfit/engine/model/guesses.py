@@ -11,14 +11,26 @@ from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.centred_effects import CentredEffects, centre_effects
 from clinfit.engine.model.centring import Centring, centre
 from clinfit.engine.model.event_guesses import match_events
-from clinfit.engine.model.families import USUAL_VALUES
+from clinfit.engine.model.families import SPREADS, USUAL_VALUES
+from clinfit.engine.model.family_guesses import (
+    added_predictors,
+    clearest_order,
+    component_centres,
+    cut_shift,
+    cut_values,
+    cutpoints,
+    moved_apart,
+)
 from clinfit.engine.model.latents import with_blanks_borrowed
+from clinfit.engine.model.laws import Law
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.magnitudes import FIRM, Magnitudes, Size, signed_terms, size_of, typical
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import Observations
+from clinfit.engine.model.observations import Observations, Observed
+from clinfit.engine.model.orders import orders
 from clinfit.engine.model.parameters import Block, Parameter, Predictor, Role
 from clinfit.engine.model.priors import sample_prior
+from clinfit.engine.model.responses import Response
 from clinfit.engine.model.scope import PkCall
 from clinfit.engine.model.written_lines import written_lines
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
@@ -44,6 +56,8 @@ class Guess:
     predictor_unit: float = 1.0  # a change that matters in the predictor of a slope or an sd
     centred_effects: CentredEffects | None = None  # of an sd's or a correlation's block
     centred_unit: float = 1.0  # of the centred effect's sd
+    order: tuple[Parameter, ...] = ()  # that it is kept in, from the lowest
+    may_collapse: bool = False  # whether it is the spread of a mixture's component
 
 
 def guess_parameters(model: Model, observations: Observations) -> dict[Parameter, Guess]:
@@ -97,7 +111,7 @@ class _Guesser:
         return kind == "predictor" if parameter is None else not parameter.place
 
     def _stand_in(self, parameter: Parameter) -> Node:
-        return self.owners[parameter.owner].symbol if parameter.owner else parameter.symbol
+        return self.owners[parameter.owner].symbol if parameter.owner in self.owners else parameter.symbol
 
     def guesses(self) -> dict[Parameter, Guess]:
         self._match_responses()
@@ -126,7 +140,29 @@ class _Guesser:
             guesses |= {slope: Guess(0, unit / spread, predictor_unit=unit) for slope, spread in spreads.items()}
         for block in self.model.blocks:
             guesses |= self._for_centred_effects(block, guesses)
-        return self._placed(guesses)
+        return self._placed(self._in_order(guesses | self._for_families(guesses)))
+
+    def _for_families(self, guesses: dict[Parameter, Guess]) -> dict[Parameter, Guess]:
+        found: dict[Parameter, Guess] = {}
+        for response, observed in zip(self.sketch.responses, self.observations.by_response, strict=True):
+            if cuts := cutpoints(self.model, response):
+                found |= {p: Guess(x, 1, centre=x) for p, x in zip(cuts, cut_values(response, observed), strict=True)}
+            for parameter, (value, mean, sd) in component_centres(self.model, response, observed).items():
+                found[parameter] = Guess(value, sd, centre=mean)
+            for law in response.law.components if len(response.law.components) > 1 else []:
+                names = [node.detail[1] for node in symbols_in(law.nodes, "parameter", "predictor")]
+                spreads = [p for p in guesses if p.name in names and p.place in SPREADS]
+                found |= {parameter: replace(guesses[parameter], may_collapse=True) for parameter in spreads}
+        return {parameter: guess for parameter, guess in found.items() if parameter in guesses}
+
+    def _in_order(self, guesses: dict[Parameter, Guess]) -> dict[Parameter, Guess]:
+        for nominal in orders(self.model):
+            order = clearest_order(self.model, self.observations.by_response, nominal)
+            if free := [parameter for parameter in order if parameter in guesses]:
+                values = moved_apart(free, [guesses[p].value for p in free], guesses[free[0]].unit / 2)
+                for parameter, value in zip(free, values, strict=True):
+                    guesses[parameter] = replace(guesses[parameter], value=value, order=tuple(order))
+        return guesses
 
     def _for_centred_effects(self, block: Block, guesses: dict[Parameter, Guess]) -> dict[Parameter, Guess]:
         """A block is centred unless the user has said something of it, which is in its own terms."""
@@ -172,6 +208,10 @@ class _Guesser:
             assert line.intercept is not None
             centring = centre(line, [line.intercept], ZERO, self._values)
             centrings |= {parameter.owner: centring for parameter in (line.intercept, *line.slopes)}
+        for response in self.sketch.responses:
+            if cuts := cutpoints(self.model, response):
+                shift = cut_shift(response, centrings, self._values)
+                centrings[cuts[0].owner] = Centring(dict.fromkeys(cuts, shift), [])
         return centrings
 
     @cached_property
@@ -190,15 +230,23 @@ class _Guesser:
             if response.follow_up is not None:
                 match_events(self.magnitudes, self.model, response, whole)
                 continue
-            self.match(response.curve, size_of(typical(observed.measured[observed.used])), 2)
-            values, distribution = observed.value[observed.used], response.law.distribution
-            with np.errstate(all="ignore"):
-                values = np.log(values) if distribution.is_logged else values
-            values = values[np.isfinite(values)]
-            spread = (values.std() if values.size else 0) or typical(values)
-            for place, node in response.law.named_args.items():
-                if place in (*distribution.spreads, *USUAL_VALUES) and place not in distribution.signed:
-                    self.match(node, size_of(USUAL_VALUES.get(place, spread)))
+            for law in response.law.with_parts:
+                self._match_law(response, law, observed)
+
+    def _match_law(self, response: Response, law: Law, observed: Observed) -> None:
+        values, distribution = observed.value[observed.used], law.distribution
+        if distribution.categories:
+            self.magnitudes.value(distribution.location())  # it is on a link's scale
+        elif not law.parts:
+            size = size_of(typical(observed.measured[observed.used]))
+            self.match(response.untransformed(distribution.curve()), size, 2)
+        with np.errstate(all="ignore"):
+            values = np.log(values) if distribution.is_logged else values
+        values = values[np.isfinite(values)]
+        spread = ((values.std() if values.size else 0) or typical(values)) / len(response.law.components)
+        for place, node in law.named_args.items():
+            if place in (*distribution.spreads, *USUAL_VALUES) and place not in distribution.signed:
+                self.match(node, size_of(USUAL_VALUES.get(place, spread)))
 
     def _match_imputed(self) -> None:
         for each in self.sketch.imputed:
@@ -310,9 +358,11 @@ class _Guesser:
 
     @cached_property
     def _intercepts(self) -> dict[str, list[Parameter]]:
-        """Each predictor's intercept, or the levels that stand for it."""
+        """Each predictor's intercept, or the levels that stand for it. Where cutpoints do, it has a notional one."""
+        added = [name for response in self.sketch.responses for name in added_predictors(response)]
+        notional = {name: [Parameter(name, Role.VALUE, None)] for name in added}
         return {
-            name: self._all_levels(owner) if owner.intercept is None else [owner.intercept]
+            name: [owner.intercept] if owner.intercept else notional.get(name) or self._all_levels(owner)
             for name, owner in self.owners.items()
         }
 

@@ -1,7 +1,7 @@
 """A distribution as a model spells it: a family, its arguments, and any truncation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,10 +23,21 @@ class Law:
     args: tuple[Node, ...]
     lower: Node | None = None
     upper: Node | None = None
+    parts: tuple["Law", ...] = ()  # the laws that it is made of, as a mixture is
 
     @property
     def distribution(self) -> Distribution:
-        return self.family.build(*self.args)
+        return self.family.build(*self.args, *(part.distribution for part in self.parts))
+
+    @property
+    def with_parts(self) -> list["Law"]:
+        """Itself, and every law inside it."""
+        return [self, *(law for part in self.parts for law in part.with_parts)]
+
+    @property
+    def components(self) -> list["Law"]:
+        """The laws that a mixture, or a mixture of mixtures, chooses among; any other law's is itself."""
+        return [law for part in self.parts for law in part.components] if len(self.parts) > 1 else [self]
 
     @property
     def is_truncated(self) -> bool:
@@ -38,13 +49,18 @@ class Law:
 
     @property
     def nodes(self) -> list[Node]:
-        return [*self.args, *(bound for bound in (self.lower, self.upper) if bound is not None)]
+        return [*self.args, *(node for part in self.parts for node in part.nodes), *self.truncation]
+
+    @property
+    def truncation(self) -> list[Node]:
+        return [bound for bound in (self.lower, self.upper) if bound is not None]
 
     def mapped(self, convert: Callable[[list[Node]], Sequence[Node]]) -> "Law":
         nodes = iter(convert(self.nodes))
         args = tuple(next(nodes) for _ in self.args)
+        parts = tuple(part.mapped(lambda own: [next(nodes) for _ in own]) for part in self.parts)
         lower, upper = (None if bound is None else next(nodes) for bound in (self.lower, self.upper))
-        return Law(self.family, args, lower, upper)
+        return Law(self.family, args, lower, upper, parts)
 
     def within(self, lower: Node | None, upper: Node | None) -> "Law":
         return replace(self, lower=_tighter(maximum, self.lower, lower), upper=_tighter(minimum, self.upper, upper))
@@ -108,26 +124,43 @@ def spelled_arguments(call: Expr) -> dict[str, Expr]:
         name = call.text if call.kind == "call" else call.label
         advice = spelling_here(name) or did_you_mean(name, FAMILIES)
         raise call.error(f"`{name}` is not a distribution, such as `normal(0, 1)`.{advice}")
-    names = FAMILIES[call.text].arguments
-    positional, named = call.arguments(*names, "lower", "upper")
-    if len(positional) > len(names) or set(names[len(positional) :]) != named.keys() - {"lower", "upper"}:
-        raise call.error(f"Write `{call.text}({', '.join(names)})`, with `lower=` or `upper=` to truncate it.")
+    family = FAMILIES[call.text]
+    names, optional = (*family.arguments, *family.parts), ("lower", "upper", *family.options)
+    positional, named = call.arguments(*names, *optional)
+    if len(positional) > len(names) or set(names[len(positional) :]) != named.keys() - optional:
+        truncation = "" if family.parts or family.options else ", with `lower=` or `upper=` to truncate it"
+        raise call.error(f"Write `{call.text}({', '.join(names)})`{truncation}.")
     return dict(zip(names, positional, strict=False)) | named
 
 
+def spelled_places(call: Expr) -> Iterator[tuple[str, Expr]]:
+    """The arguments by name, of a distribution and of any inside it."""
+    for name, expr in spelled_arguments(call).items():
+        yield from spelled_places(expr) if name in FAMILIES[call.text].parts else [(name, expr)]
+
+
 def law_of(call: Expr, scope: Scope) -> Law:
-    spelled = spelled_arguments(call)
-    nodes = {name: scope.node(expr) for name, expr in spelled.items()}
-    family = FAMILIES[call.text]
-    law = Law(family, tuple(nodes[name] for name in family.arguments))
+    spelled, family = spelled_arguments(call), FAMILIES[call.text]
+    nodes = {name: scope.node(expr) for name, expr in spelled.items() if name not in family.parts + family.options}
+    parts = tuple(_part(spelled[name], scope) for name in family.parts)
+    law = Law(family, tuple(nodes[name] for name in family.arguments), parts=parts)
+    if misuse := law.distribution.misuse():
+        raise call.error(misuse)
     positive = set(SCALE_PLACES) - set(law.distribution.signed)
     for name, node in nodes.items():
         if node.op == "constant" and (not math.isfinite(node.detail) or (name in positive and node.detail < 0)):
             raise spelled[name].error(f"`{name}` cannot be {node.detail:g}.")
     law = law.within(nodes.get("lower"), nodes.get("upper"))
-    if law.is_truncated and law.distribution.is_only_a_density:
-        raise call.error(f"`{family.name}` cannot be truncated. Subtract the log of the share that is kept, inside it.")
+    if law.is_truncated and not law.distribution.has_quantiles:
+        raise call.error(f"`{family.name}` cannot be truncated. Write the truncated likelihood out, in `log_density`.")
     lower, upper = law.bounds()
     if lower is not None and upper is not None and (lower < upper) is ZERO:
         raise call.error("This leaves no values: its lower end is not below its upper end.")
+    return law
+
+
+def _part(call: Expr, scope: Scope) -> Law:
+    law = law_of(call, scope)
+    if law.is_truncated or not (law.parts or (law.distribution.has_quantiles and law.distribution.is_proper)):
+        raise call.error("Inside another distribution, only a plain one can stand, such as `normal`, and untruncated.")
     return law

@@ -16,6 +16,7 @@ class OwnDensity(Distribution):
 
     value: Any
     is_only_a_density = True
+    has_quantiles = False
 
     def curve(self) -> Node:
         return as_node(math.nan)

@@ -21,10 +21,11 @@ def classified_parameters(model: Model, outline: Outline) -> list[Parameter]:
     ]
     for response in model.sketch.responses:
         refuse_unlogged(response)
-        for place, node in response.law.named_args.items():
-            if place in SCALE_PLACES and place not in response.law.distribution.signed:
+        named = [(part, *item) for part in response.law.with_parts for item in part.named_args.items()]
+        for law, place, node in named:
+            if place in SCALE_PLACES and place not in law.distribution.signed:
                 _refuse_unlinked_scale(place, predictors.get(node), response, outline)
-                is_size = place == "scale" and place not in response.law.distribution.spreads  # as a Weibull's is
+                is_size = place == "scale" and place not in law.distribution.spreads  # as a Weibull's is
                 place = "size" if is_size else place
                 places += [(place, factor) for factor in (_factors(node) if place in SPREADS else [node])]
     curves = [node for response in model.responses for node in response.law.distribution.signal()]

@@ -83,6 +83,7 @@ class Population:
         self.values: dict[Node, Node] = {}  # by parameter symbol
         self._bounds = {p: p.bounded_prior().bounds() for p in model.free if p.role is not Role.CORRELATION}
         self._shifts, self._steps = self._centred()
+        self._neighbours = {p: self._between(p) for p in self._bounds if self.guesses[p].order}
         self._shifted: dict[Node, Node] = {}  # by a centred expression, which this gives more exactly than its parts
         self._inverse: dict[Parameter, Node] = {}
         self._log_slopes: dict[Parameter, Node] = {}
@@ -111,11 +112,43 @@ class Population:
         fixed = {p.symbol: p.given for p in self.model.parameters.values() if p.fixed is not None}  # since the guesses
         return dict(zip(shifts, substitute(list(shifts.values()), fixed), strict=True)), steps
 
+    def _between(self, parameter: Parameter) -> tuple[Node | None, Node | None]:
+        """The bounds that its order sets, at the rows' mean: the one before it, and the next one that is fixed."""
+        order = [self.model.parameters[each.name] for each in self.guesses[parameter].order]
+        place = order.index(parameter)
+        fixed = {p.symbol: p.given for p in self.model.parameters.values() if p.fixed is not None}
+
+        def shift_of(each: Parameter) -> Node:
+            centring = self.guesses.get(each, self.guesses[parameter]).centring
+            return ZERO if centring is None else centring.shifts.get(each, ZERO)
+
+        def level_with(other: Parameter | None) -> Node | None:
+            if other is None or shift_of(other) is shift_of(parameter):
+                return None if other is None else other.given
+            return substitute([other.given + shift_of(other) - shift_of(parameter)], fixed)[0]
+
+        after = next((each for each in order[place + 1 :] if each.fixed is not None), None)
+        return level_with(order[place - 1] if place else None), level_with(after)
+
+    def _ends(self, parameter: Parameter) -> tuple[Node | None, Node | None]:
+        if parameter not in self._neighbours:
+            return self._bounds[parameter]
+        return parameter.bounded_prior().within(*self._neighbours[parameter]).bounds()
+
+    def _size(self, parameter: Parameter) -> float:
+        """A usual distance from its one bound."""
+        guess = self.guesses[parameter]
+        if self._neighbours.get(parameter, (None, None)) == (None, None):
+            return abs(guess.value) or guess.unit
+        before = self.guesses.get(guess.order[guess.order.index(parameter) - 1], guess)
+        return guess.value - before.value if guess.value > before.value else guess.unit
+
     def _in_order(self) -> list[Parameter]:
         """The parameters other than correlations, each after those that its bounds or its shift depend on."""
         uses = {}
-        for parameter, bounds in self._bounds.items():
-            leaves = symbols_in(node for node in (*bounds, self._shifts.get(parameter)) if node is not None)
+        for parameter in self._bounds:
+            nodes = (*self._ends(parameter), self._shifts.get(parameter))
+            leaves = symbols_in(node for node in nodes if node is not None)
             uses[parameter] = [self.model.parameters[leaf.detail[1]] for leaf in leaves]
         try:
             return list(TopologicalSorter(uses).static_order())
@@ -125,10 +158,10 @@ class Population:
             ) from None
 
     def _transform(self, parameter: Parameter) -> None:
-        guess, (lower, upper) = self.guesses[parameter], self._bounds[parameter]
+        guess, (lower, upper) = self.guesses[parameter], self._ends(parameter)
         u, x = guess.stride * self.coordinates[parameter], parameter.symbol
         is_centred = self._centred_effects(parameter) is not None
-        size = math.log(FIRST_SD * guess.centred_unit if is_centred else abs(guess.value) or guess.unit)
+        size = math.log(FIRST_SD * guess.centred_unit if is_centred else self._size(parameter))
         if lower is not None and upper is not None:
             value, inverse = lower + (upper - lower) * inv_logit(u), log((x - lower) / (upper - x))
             log_slope = log(upper - lower) - softplus(u) - softplus(-u)
@@ -238,7 +271,8 @@ class Population:
     @property
     def is_bounded(self) -> np.ndarray:
         """For each coordinate, whether it is a log or a logit, which runs to infinity at a bound."""
-        return np.array([p.is_linked or self._bounds.get(p) != (None, None) for p in self.model.free], dtype=bool)
+        is_open = [p in self._bounds and self._ends(p) == (None, None) and not p.is_linked for p in self.model.free]
+        return ~np.array(is_open, dtype=bool)
 
     def unconstrained(self, natural: np.ndarray) -> np.ndarray:
         """The inverse of `natural`; NaN where a value is out of bounds."""

@@ -1,5 +1,6 @@
 """Linear predictors: their coefficients, their group effects, and the sds and correlations of those."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -21,14 +22,16 @@ MAX_EFFECTS_OF_A_GROUP = 30
 class PredictorBuilder:
     """Gathers the groupings that several predictors share."""
 
-    def __init__(self, scope: ModelScope, coding: Coding) -> None:
-        self.scope, self.coding = scope, coding
+    def __init__(self, scope: ModelScope, coding: Coding, absorbed: Collection[str] = ()) -> None:
+        """`absorbed` names the predictors whose intercepts an ordered response's cutpoints stand for."""
+        self.scope, self.coding, self.absorbed = scope, coding, absorbed
         self._groupings: dict[frozenset[str], Grouping] = {}
         self._blocks: dict[Grouping, list[list[Effect]]] = {}
         self._labelled: dict[tuple[Grouping, str], list[Effect]] = {}
 
     def predictor(self, link: Link, line: Statement) -> Predictor:
         terms, name = expand_terms(line.right), line.left.text
+        terms.intercept |= name in self.absorbed  # so that a factor drops its reference level
         intercept = Parameter(name, Role.VALUE, line.left, name, link)
         slopes = tuple(
             replace(intercept, name=coefficient, role=Role.SLOPE, design=design, aliases=(whole,), level=level)
@@ -38,7 +41,8 @@ class PredictorBuilder:
         effects = tuple(effect for group in terms.groups for effect in self._add_effects(intercept, group))
         if has_covariates(terms):
             intercept = replace(intercept, link=IDENTITY, natural_link=link)
-        return Predictor(name, link, line.left, intercept if terms.intercept else None, slopes, offset, effects)
+        is_kept = terms.intercept and name not in self.absorbed
+        return Predictor(name, link, line.left, intercept if is_kept else None, slopes, offset, effects)
 
     def groupings(self) -> list[Grouping]:
         """The groupings of all the predictors so far."""

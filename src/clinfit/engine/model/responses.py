@@ -170,7 +170,11 @@ def _law(right: Expr, scope: ModelScope) -> Law:
 
 def refuse_unlogged(response: Response) -> None:
     """Refuse `lognormal(pk(...), s)` and its like, which would fit exp(concentration)."""
-    law = response.law
+    for law in response.law.with_parts:
+        _refuse_unlogged_part(response, law)
+
+
+def _refuse_unlogged_part(response: Response, law: Law) -> None:
     if not law.distribution.is_logged and not _is_logged(response.transform):
         return
     node = law.named_args.get("mean", law.args[0])

@@ -144,7 +144,7 @@ def _prior(call: Expr, target: Expr, parameter: Parameter, scope: ModelScope) ->
     is_misplaced = is_matrix != law.distribution.is_for_correlations
     if is_misplaced or (is_matrix and ("," in target.text or law.args[0].op != "constant")):
         raise call.error("A grouping's correlations share one prior, written `prior cor(ID) ~ lkj(2)`.")
-    if law.distribution.is_only_a_density:
+    if not law.distribution.has_quantiles:
         raise call.error(f"`{law.family.name}` is for a response, and cannot be a prior.")
     if law.distribution.is_discrete:
         raise call.error(f"Parameters are continuous, so `{law.family.name}` cannot be a prior.")

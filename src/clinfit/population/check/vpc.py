@@ -122,7 +122,8 @@ def _binned(data: Measurements, x: np.ndarray, strata: Strata, bins: Bins, perce
     groups = []
     for response in range(len(data.model.responses)):
         is_own, is_binary = data.cells.response == response, data.is_binary(response)
-        names = ["mean"] if is_binary else [f"{percentile:g}%" for percentile in percentiles]
+        is_ordered = bool(data.model.responses[response].law.distribution.categories)
+        names = ["mean"] if is_binary or is_ordered else [f"{percentile:g}%" for percentile in percentiles]
         if data.side[is_own].any():
             names.append("censored")
         for code, label in enumerate(labels):

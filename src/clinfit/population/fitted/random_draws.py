@@ -32,7 +32,7 @@ def noise_nodes(response: Response) -> list[Node]:
             f"`{law.family.name}` says how likely a value is, but not how to draw one, so `{response.label}` cannot be "
             "simulated. Name a distribution in its place."
         )
-    return [*law.distribution.args, *law.nodes[len(law.args) :]]
+    return [*law.distribution.args, *law.truncation]
 
 
 def draw_response(

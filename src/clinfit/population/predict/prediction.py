@@ -23,6 +23,7 @@ from clinfit.population.fitted.curves import (
 )
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import Cells, subjects_in
+from clinfit.population.predict.chances import with_chances
 from clinfit.population.predict.options import PredictOptions, Subjects
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
@@ -111,6 +112,7 @@ def _loose_key(label: str) -> tuple[str, ...]:
 
 def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -> pl.DataFrame:
     model = bind_rows(fitted, table)
+    model = model if options.noise else with_chances(model)
     if options.typical:
         sources = np.full(model.effect_count, NONE)
     else:

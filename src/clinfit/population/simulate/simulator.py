@@ -7,6 +7,7 @@ import polars as pl
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
+from clinfit.engine.model.categories import are_numbered
 from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import check_complete, observation_rows, response_rows
@@ -149,7 +150,16 @@ class Simulator:
         for response, own in censored.items():
             name = _simulated_name(response)
             simulated[name] = np.where(self._rows_of(response), own, simulated.get(name, np.nan))
-        return [*columns, *(pl.Series(name, own, nan_to_null=True) for name, own in simulated.items()), *flags]
+        return [*columns, *(self._as_written(name, own) for name, own in simulated.items()), *flags]
+
+    def _as_written(self, name: str, values: np.ndarray) -> pl.Series:
+        """A simulated column, with ordered categories under their labels."""
+        cells = pl.Series(name, values, nan_to_null=True)
+        scales = {each.law.distribution.categories for each in self.noisy if _simulated_name(each) == name}
+        labels = [label for scale in scales for _, label in scale]
+        if len(scales) > 1 or are_numbered(labels):
+            return cells
+        return pl.Series(name, labels, pl.Enum(labels)).gather(cells.cast(pl.Int64) - 1)
 
 
 def _simulated_name(response: Response) -> str:

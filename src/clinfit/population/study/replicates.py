@@ -97,7 +97,7 @@ class Replicator:
         curve, *columns = self.simulator.columns_of(values, rng, self.plan.options.lloq)
         drawn = {column.name: column for column in columns[len(self.simulator.individual) :]}
         for response, rows in zip(self.model.responses, self.simulator.rows, strict=True):
-            is_lost = ~np.isfinite(drawn[response.column].to_numpy()) & (curve.to_numpy() != 0)
+            is_lost = ~np.isfinite(drawn[response.column].to_physical().to_numpy()) & (curve.to_numpy() != 0)
             if (is_lost := is_lost & rows & self.simulator.is_observation).any():
                 row = self.design.row_name(is_lost.argmax())
                 raise ClinfitError(

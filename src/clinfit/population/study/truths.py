@@ -7,12 +7,15 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.orders import is_in_order, orders
 from clinfit.engine.model.parameters import Block, Parameter, Role
 from clinfit.engine.model.priors import draw_prior
 from clinfit.engine.model.settings import Directory, check_values
-from clinfit.graph import symbols_in
+from clinfit.graph import Node, symbols_in
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
+
+_MOST_DRAWS = 1000  # until one is in order
 
 
 class Truths:
@@ -27,6 +30,8 @@ class Truths:
             )
         self._order = _in_order([p for p in self.drawn if p.role is not Role.CORRELATION], model)
         self._blocks = [block for g in model.groupings for block in g.blocks if self._is_drawn(block)]
+        self._orders = orders(model)
+        self.draw(np.random.default_rng(0))  # truths that are out of order must not wait for a replicate
 
     def _is_drawn(self, block: Block) -> bool:
         """Whether a correlation matrix is drawn. Its entries constrain each other, so all are drawn or none."""
@@ -44,7 +49,16 @@ class Truths:
         return False
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """One replicate's true parameters, in the order of `model.free`."""
+        """One replicate's true parameters, as `model.free` lists them. Those that a fit keeps in order are so."""
+        for _ in range(_MOST_DRAWS if self.drawn else 1):
+            values = self._draw(rng)
+            broken = [order for order in self._orders if not is_in_order(self.model, order, values)]
+            if not broken:
+                return np.array([values[parameter.symbol] for parameter in self.model.free])
+        names = listed([parameter.name for parameter in broken[0]])
+        raise ClinfitError(f"A fit keeps {names} in rising order, so their true values must rise too.")
+
+    def _draw(self, rng: np.random.Generator) -> dict[Node, float]:
         values = {parameter.symbol: value for parameter, value in self.given.items()}
         for parameter in self._order:
             values[parameter.symbol] = float(draw_prior(parameter, values, rng))
@@ -53,7 +67,10 @@ class Truths:
             assert prior is not None
             matrix = draw_correlations(len(block.effects), prior.args[0].detail, rng)
             values |= {parameter.symbol: matrix[place] for place, parameter in block.correlations.items()}
-        return np.array([values[parameter.symbol] for parameter in self.model.free])
+        for order in self._orders:
+            if all(p in self.drawn and p.prior == order[0].prior and not p.is_linked for p in order):
+                values |= zip([p.symbol for p in order], sorted(values[p.symbol] for p in order), strict=True)
+        return values
 
 
 def _given(model: Model, values: Mapping[str, float]) -> dict[Parameter, float]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clinfit.engine.density.collapse import COLLAPSED, Collapses
 from clinfit.engine.inference.least_squares.marquardt import FAILED, RUNNING, SETTLED, Rules, climb_all
 from clinfit.engine.inference.least_squares.scoring import Scorer, Scoring
 from clinfit.engine.inference.scan.placements import GAIN, Best, Placed, scan
@@ -160,10 +161,9 @@ def search(scoring: Scoring, counts: np.ndarray, settings: FitSettings, use_simp
         if (is_rare := searcher.witnesses() < _WITNESSES).any():
             searcher.scatter(count, is_rare)
     if (searcher.ends.status == FAILED).all():
-        raise no_start_error(scoring.prepared)
+        raise ClinfitError(COLLAPSED) if searcher.has_collapsed else no_start_error(scoring.prepared)
     if count > 1:
-        fit_of_subject = scoring.fit_of_lane[np.argsort(scoring.layout.lanes.order)]
-        fit_of_row = fit_of_subject[scoring.layout.subject_of_row]
+        fit_of_row = searcher.fit_of_row()
         scan(scoring.prepared, searcher.best(), searcher.from_placed, searcher.witnesses() < count / 2, fit_of_row)
     return searcher.ends
 
@@ -172,6 +172,7 @@ class _Searcher:
     def __init__(self, scoring: Scoring, counts: np.ndarray, settings: FitSettings, use_simplex: bool) -> None:
         self.scoring, self.counts, self.threads, self.use_simplex = scoring, counts, settings.threads, use_simplex
         self.rng, self.signals = np.random.default_rng([settings.seed, 0]), np.zeros(2, dtype=np.int64)
+        self.collapses, self.has_collapsed = Collapses(scoring.prepared), False
         shape = (scoring.fits, 0)
         self.ends = Ends(np.zeros((*shape, len(scoring.searched))), np.zeros(shape), np.zeros(shape, dtype=np.int64))
 
@@ -207,7 +208,23 @@ class _Searcher:
             by_batch = run_all(from_batch, batches, self.threads, show, lambda: self.signals.fill(1))
         by_field = zip(*(ends for batch in by_batch for ends in batch), strict=True)
         new = (np.stack(part, axis=1) for part in by_field)
-        self.ends = Ends(*(np.concatenate(pair, axis=1) for pair in zip(self.ends, new, strict=True)))
+        sound = self._without_collapses(Ends(*new))
+        self.ends = Ends(*(np.concatenate(pair, axis=1) for pair in zip(self.ends, sound, strict=True)))
+
+    def _without_collapses(self, ends: Ends) -> Ends:
+        """A search that has shrunk a mixture's component onto a few values has found no maximum."""
+        scoring = self.scoring
+        if self.collapses.are_possible:
+            values, fit_of_row = scoring.population.natural(ends.points), self.fit_of_row()
+            for fit, (own, status) in enumerate(zip(values, ends.status, strict=True)):
+                is_lost = self.collapses.at(own, rows=fit_of_row == fit) & (status != FAILED)
+                ends.heights[fit, is_lost], status[is_lost] = -np.inf, FAILED
+                self.has_collapsed |= bool(is_lost.any())
+        return ends
+
+    def fit_of_row(self) -> np.ndarray:
+        layout = self.scoring.layout
+        return self.scoring.fit_of_lane[np.argsort(layout.lanes.order)][layout.subject_of_row]
 
     def witnesses(self) -> np.ndarray:
         """How many starts have reached each fit's best height."""
