@@ -117,6 +117,14 @@ def test_a_hazard_follows_lagged_doses_and_changing_covariates(kinetics):
     Density(prepared_model(model + PRIORS, RECORDS)).check_gradient(rtol=2e-4, step=1e-4)
 
 
+def test_the_time_since_a_dose_runs_within_a_hazard():
+    got = log_likelihood(
+        "Surv(TIME, died) ~ hazard(a*time_since_dose + b*(time_since_dose < 1))\nC = pk(cl=1, v=1)", RECORDS
+    )
+    assert got[6] == pytest.approx(-A * (4**2 + 3**2) / 2 - 2 * B)
+    assert got[3] == pytest.approx(np.log(3 * A) - A * (2**2 - 1 + 2**2 + 3**2) / 2 - 2 * B)
+
+
 def test_repeated_events_and_late_entry_on_records():
     data = RECORDS | {"died": [None, 1, 1, 0, None, None, 1], "entry": [1, 1, 1, 1, 2, 2, 2]}
     got = log_likelihood("Surv(entry, TIME, died) ~ hazard(a*t + 0*b*pk(cl=1, v=1) + b)", data)

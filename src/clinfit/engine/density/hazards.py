@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.engine.compiler.lanes import Reader
+from clinfit.engine.kinetics.other_rows import Bind
 from clinfit.engine.kinetics.quadrature import (
     NO_MOTION,
     Integrand,
@@ -17,8 +18,8 @@ from clinfit.engine.kinetics.quadrature import (
     time_to_reach,
     turning_points,
 )
-from clinfit.engine.kinetics.scan import Bind, Interval
-from clinfit.engine.kinetics.system import amount_in
+from clinfit.engine.kinetics.scan import Interval
+from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.follow_up import RUNNING_TIME, AtRisk, Quantity
 from clinfit.engine.model.laws import log_between
 from clinfit.engine.model.model import Model
@@ -49,7 +50,7 @@ class Hazard(ABC):
     def __init__(self, at_risk: AtRisk, place: Place) -> None:
         self.at_risk, self.place, self.loop = at_risk, place, place.reader.loop
         self.windows = windows = windows_of(place.model, at_risk.follow_up)
-        self.is_own = place.bind([place.reports], place.reader)[0] & (self._read(windows.rows) > 0)
+        self.is_own = place.bind([place.reports], place.reader, {})[0] & (self._read(windows.rows) > 0)
         self.entry, self.left, self.stop = map(self._read, (windows.entry, windows.left, windows.stop))
         self.is_interval = self._read(windows.left < windows.stop)
         self.happened = self._read(windows.event == 1)
@@ -94,9 +95,9 @@ class Hazard(ABC):
     def _log_hazard(self) -> Node:
         return self.log_hazard()
 
-    def time_at(self, thresholds: Buffer, first: int) -> Node:
-        """When a row's cumulative hazard reaches its threshold, or infinity. Those lie by row from `first` on."""
-        wanted = thresholds.gather(first + self._read(np.arange(len(self.windows.rows))), self.loop)
+    def time_at(self, thresholds: Buffer) -> Node:
+        """When a row's cumulative hazard reaches its threshold; infinite if it does not."""
+        wanted = thresholds.gather(self._read(np.arange(len(self.windows.rows))), self.loop)
         return self._crossing(wanted, self.entry, self.stop, self.value(Quantity.EXPOSED))
 
     def _crossing(self, wanted: Node, low: Node, high: Node, whole: Node) -> Node:
@@ -112,7 +113,7 @@ class _OfLifetime(Hazard):
     def _within(self, condition: Node, parent: Loop, build: Callable[..., Sequence[Node]], *times: Node) -> list[Node]:
         """What `build` makes of the distribution and some times, skipped where no lane needs it."""
         once = branch(condition, parent)
-        args = map(once.pin, self.place.bind(self.at_risk.args, self.place.reader))
+        args = map(once.pin, self.place.bind(self.at_risk.args, self.place.reader, self.place.state))
         lifetime = self.at_risk.follow_up(*args).lifetime
         return [once.total(node) for node in build(lifetime, *map(once.pin, times))]
 
@@ -135,9 +136,10 @@ class _OfLifetime(Hazard):
 class _Written(Hazard):
     """`hazard(...)` on a row that stands alone."""
 
-    @property
-    def covariates(self) -> Reader:
-        return self.place.reader
+    @cached_property
+    def _bound(self) -> Node:
+        """The hazard, with only the time and the amounts left as symbols."""
+        return self.place.bind(self.at_risk.args, self.place.reader, self.place.state)[0]
 
     @property
     def motion(self) -> Motion:
@@ -146,20 +148,15 @@ class _Written(Hazard):
     def amounts(self, state: Vector) -> dict[Node, Node]:
         return {}
 
-    @cached_property
-    def _bound(self) -> list[Node]:
-        [hazard] = self.at_risk.args
-        return self.place.bind([hazard, *turning_points(hazard, RUNNING_TIME)], self.covariates)
-
     def rate(self, time: Node, amounts: dict[Node, Node]) -> Node:
-        return substitute(self._bound[:1], {RUNNING_TIME: time, **amounts})[0]
+        return substitute([self._bound], {RUNNING_TIME: time, **amounts})[0]
 
     def between(self, low: Node, middle: Node | None, high: Node, parent: Loop) -> tuple[Node, Node]:
         integrand = Integrand(
             lambda time, state: self.rate(time, self.amounts(state)),
             self.motion,
-            self._bound[1:],
-            may_be_singular(self.at_risk.args[0], RUNNING_TIME),
+            turning_points(self._bound, RUNNING_TIME),
+            may_be_singular(self._bound, RUNNING_TIME),
             self.place.model.sketch.system.tolerance,
         )
         return integrand.integrals(low, middle, high, parent)
@@ -180,14 +177,14 @@ class _AlongRecords(_Written):
         self.low = maximum(self.interval.start, self._of_pending_row(self.windows.entry))
         self.high = self.interval.start + self.interval.length
 
-    @property
-    def covariates(self) -> Reader:
-        return self.interval.reader
+    @cached_property
+    def _bound(self) -> Node:
+        return substitute(self.interval.values(self.at_risk.args), {TIME: RUNNING_TIME})[0]
 
     @property
     def motion(self) -> Motion:
         interval = self.interval
-        if not symbols_in(self.at_risk.args, "state"):
+        if not symbols_in([self._bound], "state"):
             return NO_MOTION
 
         def advance(state: Vector, start: Node, length: Node, loop: Loop) -> Vector:
@@ -238,9 +235,9 @@ class _AlongRecords(_Written):
         starts_anew = self._of_next_row(self.windows.start, 0) > self._read(self.windows.start)
         return self._summed(self._over_interval[0] + self._over_interval[1], self.is_own & starts_anew)
 
-    def time_at(self, thresholds: Buffer, first: int) -> Node:
+    def time_at(self, thresholds: Buffer) -> Node:
         row = self._of_pending_row(np.arange(len(self.windows.rows)))
-        wanted = thresholds.gather(first + select(row < math.inf, row, 0), self.loop)
+        wanted = thresholds.gather(select(row < math.inf, row, 0), self.loop)
         whole = self._over_interval[0] + self._over_interval[1]
         before, so_far = self.loop.carry(0), self.loop.carry(math.inf)
         crossing = self._crossing(wanted - before, self.low, self.high, whole)

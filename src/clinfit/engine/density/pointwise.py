@@ -16,10 +16,13 @@ from clinfit.graph.loops import Buffer
 class Pointwise:
     """Compiles `outputs`: a model's expressions, or a function that builds nodes within a pass over the rows.
 
-    Parameters are natural values in the order of `model.free`. Effects lie as `model.effect_slices` says.
+    Parameters are natural values in the order of `model.free`. Effects lie as `model.effect_slices` says. Such a
+    function may also read `given`, which each call fills.
     """
 
-    def __init__(self, layout: Layout, outputs: Sequence[Node] | Callable[[RowPass], list[Node]]) -> None:
+    def __init__(
+        self, layout: Layout, outputs: Sequence[Node] | Callable[[RowPass], list[Node]], given: Buffer | None = None
+    ) -> None:
         model = layout.model
         parameters, effects = Buffer("parameters", len(model.free)), Buffer("effects", model.effect_count)
 
@@ -37,16 +40,19 @@ class Pointwise:
             result.scatter_add(row + i * self.shape[1], select(reports, node, 0), rows.loop)
             for i, node in enumerate(nodes)
         ]
-        self._kernel = Kernel([result.clear(0, result.size), *stores], [parameters, effects, result], layout.width)
+        arguments = [parameters, effects, result, *([] if given is None else [given])]
+        self._kernel = Kernel([result.clear(0, result.size), *stores], arguments, layout.width)
 
     def at(self, parameters: np.ndarray, effects: np.ndarray | None = None) -> np.ndarray:
         """The values by output and row. Without effects, they are the typical subject's."""
         return self.over(parameters[None], None if effects is None else effects[None])[0]
 
-    def over(self, parameters: np.ndarray, effects: np.ndarray | None = None) -> np.ndarray:
+    def over(
+        self, parameters: np.ndarray, effects: np.ndarray | None = None, given: np.ndarray | None = None
+    ) -> np.ndarray:
         """The values by draw, output and row."""
         results = np.empty((len(parameters), *self.shape))
-        call = self._kernel.bind()
+        call = self._kernel.bind() if given is None else self._kernel.bind(given=given)
         first = results.ctypes.data
         for draw, values in enumerate(parameters):
             call.arrays["parameters"][:] = values

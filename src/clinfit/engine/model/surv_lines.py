@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import TIME
 from clinfit.engine.model.families import FAMILIES, Family
 from clinfit.engine.model.follow_up import RUNNING_TIME, FollowUp
@@ -109,19 +110,22 @@ def expanded_response(response: Response, expand: Callable[[list[Node]], list[No
     if follow_up is None:
         _refuse_borrowed_clock(response, scope)
         return response
+    args = running(law.args)
+    has_states = bool(set(symbols_in(args, "state", "dose clock")) - scope.history.carried.keys())
     if follow_up.lifetime is not None:
-        if symbols_in(law.args, "state", "time") or scope.clock in nodes_under(law.args):
+        if has_states or symbols_in(args, "time") or scope.clock in nodes_under(law.args):
             raise right.error(
                 f"The arguments of `{law.family.name}` hold for a whole lifetime, but these change with time. "
                 "Write the hazard itself, as in `hazard(h0*shape*t^(shape - 1)*exp(b*C))`."
             )
         return response
-    has_states = bool(symbols_in(law.args, "state"))
     if has_states and not scope.has_state:
-        raise right.error("A hazard can use a saturable `pk` or a `d/dt` state only with dosing records.")
+        raise right.error(
+            "This hazard needs dosing records, and a model that reads them: `pk` without `dose=`, or `d/dt`."
+        )
     is_along_records = has_states or follow_up.stop is scope.time_column
     family = replace(law.family, build=replace(follow_up, is_along_records=is_along_records))
-    return replace(response, law=Law(family, (_over_running_time(law.args[0], follow_up, scope),)))
+    return replace(response, law=Law(family, (_over_running_time(args[0], follow_up, scope),)))
 
 
 def _over_running_time(hazard: Node, follow_up: FollowUp, scope: ModelScope) -> Node:

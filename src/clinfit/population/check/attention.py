@@ -13,6 +13,7 @@ from clinfit.engine.inference.link_advice import link_advice
 from clinfit.engine.model.model import Model
 from clinfit.population.check.examination import PREDICTION, Examination
 from clinfit.population.check.findings import FEW_UNRELIABLE, CheckFindings, PredictiveCheck
+from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LeftOut
 from clinfit.population.check.priors import SENSITIVE, PriorWeight
 from clinfit.population.check.vpc import bin_numbers
@@ -39,13 +40,16 @@ def attention(examination: Examination, found: CheckFindings) -> Iterator[str]:
         yield NOT_CONVERGED
     if predictive := found.predictive:
         yield from _about_replicates(examination.model, predictive, found.prior_only)
-    if found.prior_only:
+    for events in [] if found.prior_only else found.survival or []:
+        yield from _about_events(events)
+    if found.prior_only and examination.has_residuals:
         yield from _about_prior_curve(examination)
     if found.residuals:
-        for response in range(len(examination.model.responses)):
+        for response in range(len(examination.data.labels)):
             yield from _about_npde(examination, response)
             yield from _about_runs(examination, response)
         yield from _about_outliers(examination)
+    if found.shrinkage is not None:
         yield from _about_effects(examination)
     yield from _about_leaving_out(examination, found)
     if found.priors:
@@ -66,11 +70,21 @@ def _about_replicates(model: Model, predictive: PredictiveCheck, is_prior: bool)
         )
 
 
+def _about_events(events: SurvivalCheck) -> Iterator[str]:
+    if events.p_count < _RARE_P:
+        yield f"`{events.response}` has {events.events:,} events, where the model expects {events.expected:,.0f}."
+    if events.p_timing < _RARE_P:
+        yield (
+            f"The events of `{events.response}` come at other times than the model expects. Let its hazard change "
+            "with time in another way."
+        )
+
+
 def _about_prior_curve(examination: Examination) -> Iterator[str]:
     """A wide prior on the noise can hold the data while the curve itself cannot reach them."""
     data, draws = examination.data, examination.replicates.draws
     typical = replace(draws, sources=np.full(len(draws.sources), NONE))
-    found = table_bands(examination.model, data.cells, typical, 0.95, False, examination.seed, examination.threads)
+    found = table_bands(data.model, data.cells, typical, 0.95, False, examination.seed, examination.threads)
     for response in np.unique(data.cells.response[~data.is_discrete]):
         own = data.cells.response == response
         for word, is_beyond in (("above", data.value > found.upper), ("below", data.value < found.lower)):
@@ -176,7 +190,7 @@ def _heavy(left_out: LeftOut) -> np.ndarray:
 
 def _about_leaving_out(examination: Examination, found: CheckFindings) -> Iterator[str]:
     """Where subjects have effects of their own, it is usual for many single observations to weigh heavily."""
-    data = examination.data
+    data = examination.scored
     if found.loo and len(rows := _heavy(examination.loo)):
         is_usual = examination.model.groupings and found.loo.unreliable + found.loo.refitted > FEW_UNRELIABLE
         if not is_usual:

@@ -43,7 +43,7 @@ class _Column:
 
 def targets(model: Model) -> dict[str, Node]:
     """Each response that is a plain formula; where amounts are carried along, the parameters that depend on columns."""
-    named = {predicted_name(response): response.curve for response in model.responses}
+    named = {predicted_name(response): response.curve for response in model.responses if not response.follow_up}
     named = {name: node for name, node in named.items() if not symbols_in([node], "state", "time")}
     return named | {
         predictor.name: node

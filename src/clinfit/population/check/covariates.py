@@ -7,6 +7,7 @@ import numpy as np
 
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Effect, Grouping
+from clinfit.engine.model.responses import split_rows
 from clinfit.language import columns_in
 from clinfit.population.fitted.grid import curve_nodes
 from clinfit.support.errors import ClinfitError
@@ -41,6 +42,8 @@ def covariate_trends(model: Model, effects: np.ndarray, names: list[str] | None 
 def _candidates(model: Model) -> list[str]:
     table = model.table
     others = {*table.roles.record_columns, *(response.column for response in model.responses), *table.repeated_names}
+    outcomes = [split_rows(response.source.left)[0] for response in model.responses if response.follow_up]
+    others |= {table.find(name.text) or "" for outcome in outcomes for name in outcome.names()}
     others |= {table.find(name) or name for grouping in model.groupings for name in grouping.name.split(":")}
     return [name for name in table.names if name not in others]
 

@@ -11,7 +11,9 @@ from clinfit.language import Scope, parse_expression
 from clinfit.language.expressions import categories
 from clinfit.population.check import vpc
 from clinfit.population.check.covariates import CovariateTrend, covariate_trends
+from clinfit.population.check.dropout import given_the_events
 from clinfit.population.check.integration import Subjects
+from clinfit.population.check.kaplan_meier import EventHistory
 from clinfit.population.check.loo import LeftOut, leave_observations_out, leave_subjects_out
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.options import REPLICATES
@@ -22,6 +24,7 @@ from clinfit.population.check.residuals import Centre, PredictionErrors, Replica
 from clinfit.population.fitted.curves import FRESH, Draws, spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.grid import axis_of, axis_values, time_after_dose
+from clinfit.population.fitted.spans import event_lines, reads_earlier_rows
 from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import choose_seed, thread_count
 
@@ -31,7 +34,7 @@ _MOST_STRATA = 6  # a number with more values is split at its median
 
 
 class Examination:
-    """A fit with the settings of its checks. `data` are the observations that it scored."""
+    """A fit with the settings of its checks. `scored` are all its observations, and `data` those with residuals."""
 
     def __init__(
         self,
@@ -44,12 +47,26 @@ class Examination:
         self.fitted, self.model, self.count, self.threads = fitted, fitted.model, replicates, thread_count(threads)
         self.seed = choose_seed(fitted.seed if seed is None else seed)
         self.refit = refit
-        self.data = Measurements.of(fitted.prepared)
-        self._refitter = Refitter(fitted, self.data, self.seed, self.threads) if refit else None
+        self.scored = Measurements.of(fitted.prepared)
+        self.has_residuals = any(response.can_be_checked for response in self.model.responses)
+        self._refitter = Refitter(fitted, self.scored, self.seed, self.threads) if refit else None
+
+    @cached_property
+    def data(self) -> Measurements:
+        if all(response.can_be_checked for response in self.model.responses):
+            return self.scored
+        if (found := Measurements.to_check(self.fitted.prepared)) is None:
+            raise ClinfitError(f"That needs values to set beside a curve, and `{self.scored.labels[0]}` has none.")
+        return found
+
+    @cached_property
+    def event_histories(self) -> list[EventHistory]:
+        lines = [line for line in event_lines(self.model) if not reads_earlier_rows(self.model, line)]
+        return [EventHistory(self.fitted, line, self.count, self.seed, self.threads) for line in lines]
 
     @cached_property
     def subjects(self) -> Subjects | None:
-        return Subjects(self.fitted.prepared, self.data.subject_of_row) if self.data.subject_name else None
+        return Subjects(self.fitted.prepared, self.scored.subject_of_row) if self.scored.subject_name else None
 
     @cached_property
     def effects(self) -> np.ndarray:
@@ -79,6 +96,7 @@ class Examination:
             for effect in grouping.effects if is_nested(grouping, self.data.subject_of_row) else []:
                 sources[model.effect_slices[effect]] = FRESH
         draws = Draws(fitted, spread_evenly(len(fitted.flat()[0]), self.count), sources, not fitted.is_posterior)
+        draws = given_the_events(draws, self.data.subject_of_row, self.seed, self.threads)
         return Replicates(self.data, draws, self.seed, self.threads)
 
     @cached_property
@@ -93,7 +111,7 @@ class Examination:
     def _left_out(self) -> tuple[LeftOut, np.ndarray]:
         self.require_chains("Leave-one-out")
         self.require_data("Leave-one-out")
-        return leave_observations_out(self.fitted, self.data, self.threads)
+        return leave_observations_out(self.fitted, self.scored, self.threads)
 
     @cached_property
     def loo(self) -> LeftOut:
@@ -104,12 +122,12 @@ class Examination:
     def subject_loo(self) -> LeftOut | None:
         self.require_chains("Leave-one-out")
         self.require_data("Leave-one-out")
-        if self.subjects is None or len(np.unique(self.data.subject)) < 2:
+        if self.subjects is None or len(np.unique(self.scored.subject)) < 2:
             return None
         return self.leave_out(self.subjects)
 
     def leave_out(self, subjects: Subjects) -> LeftOut:
-        left_out = leave_subjects_out(self.fitted, self.data, subjects, self.effects, self.seed, self.threads)
+        left_out = leave_subjects_out(self.fitted, self.scored, subjects, self.effects, self.seed, self.threads)
         return self._refitter.subjects(left_out, subjects, self.effects) if self._refitter else left_out
 
     @cached_property
@@ -125,19 +143,19 @@ class Examination:
         """The percentage by which the effects, and the individual residuals, spread less than the model says."""
         model, found = self.model, {}
         for grouping in model.groupings:
-            observed = np.unique(grouping.factor.codes[self.data.cells.row])
+            observed = np.unique(grouping.factor.codes[self.scored.cells.row])
             for effect in grouping.shown_effects:
                 if len(observed) > 1 and (sd := self.sd_of(effect)) > 0:
                     spread = self.effects[model.effect_slices[effect]][observed].std(ddof=1)
                     found[effect.sd.name] = float(100 * (1 - spread / sd))
-        iwres = self.centre.iwres[np.isfinite(self.centre.iwres)]
+        iwres = self.centre.iwres[np.isfinite(self.centre.iwres)] if self.has_residuals else np.zeros(0)
         if found and len(iwres) > 1:
             found["residuals"] = float(100 * (1 - iwres.std(ddof=1)))
         return found
 
     def sd_of(self, effect: Effect) -> float:
         fixed = effect.sd.fixed
-        return float(self.centre.parameters[self.model.free.index(effect.sd)]) if fixed is None else fixed
+        return float(self.fitted.typical_parameters[self.model.free.index(effect.sd)]) if fixed is None else fixed
 
     @property
     def can_leave_out(self) -> bool:
@@ -153,7 +171,7 @@ class Examination:
 
     @cached_property
     def default_axis(self) -> str:
-        return axis_of(self.model) or PREDICTION
+        return (axis_of(self.data.model) if self.has_residuals else None) or PREDICTION
 
     def axis(self, name: str | None) -> tuple[str, np.ndarray]:
         """A column, PREDICTION or AFTER_DOSE: its name, and its value at each observation."""
@@ -166,9 +184,9 @@ class Examination:
             return AFTER_DOSE, time_after_dose(self.model)[rows]
         return table.require(name), axis_values(self.model, table.require(name))[rows]
 
-    def strata(self, by: str | None) -> tuple[np.ndarray, list[str]]:
-        """Each observation's category of a column or an expression, and their labels."""
-        table, rows = self.model.table, self.data.cells.row
+    def strata(self, by: str | None, rows: np.ndarray | None = None) -> tuple[np.ndarray, list[str]]:
+        """Each observation's, or each of some rows', category of a column or an expression, and their labels."""
+        table, rows = self.model.table, self.data.cells.row if rows is None else rows
         if not by:
             return np.zeros(len(rows), dtype=int), [""]
         name = table.find(by)

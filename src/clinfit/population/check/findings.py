@@ -9,6 +9,7 @@ import numpy as np
 from clinfit.engine.inference.summaries import PointSummary
 from clinfit.pages.page import Section
 from clinfit.population.check.examination import Examination
+from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LooSummary
 from clinfit.population.check.options import CHECKS
 from clinfit.population.check.priors import PriorWeight
@@ -124,6 +125,7 @@ class CheckFindings:
     subject_loo: LooSummary | None
     residuals: ResidualCheck | None
     predictive: PredictiveCheck | None
+    survival: list[SurvivalCheck] | None
     shrinkage: dict[str, float] | None
     priors: dict[str, PriorWeight] | None
     notes: list[str]  # the limits of the checks themselves, which say little about the model
@@ -134,6 +136,7 @@ class CheckFindings:
         loo = examination.loo.summary() if "loo" in wanted else None
         by_subject = examination.subject_loo.summary() if "subjects" in wanted and examination.subject_loo else None
         units = {"observation": loo, "subject": by_subject}
+        histories = examination.event_histories if "predictive" in wanted else []
         return cls(
             fitted.provenance.method,
             fitted.data.rows,
@@ -142,11 +145,12 @@ class CheckFindings:
             fitted.prior_only,
             fitted.converged,
             examination.seed,
-            examination.data.subject_name,
+            examination.scored.subject_name,
             loo,
             by_subject,
-            ResidualCheck.of(examination) if "residuals" in wanted else None,
-            PredictiveCheck.of(examination) if "predictive" in wanted else None,
+            ResidualCheck.of(examination) if "residuals" in wanted and examination.has_residuals else None,
+            PredictiveCheck.of(examination) if "predictive" in wanted and examination.has_residuals else None,
+            [history.check() for history in histories] or None,
             examination.shrinkage if "residuals" in wanted else None,
             examination.priors if "priors" in wanted else None,
             [_unreliable(examination, unit, each) for unit, each in units.items() if each and each.unreliable],
@@ -161,6 +165,8 @@ class CheckFindings:
             yield self._leaving_out_section(full)
         if self.predictive:
             yield self.predictive.section(self.prior_only)
+        if self.survival:
+            yield _survival_section(self.survival)
         if self.residuals:
             yield self.residuals.section()
         if self.shrinkage:
@@ -185,6 +191,15 @@ class CheckFindings:
                 "something only beside another model's. p is the effective number of parameters."
             )
         return section
+
+
+def _survival_section(checks: list[SurvivalCheck]) -> Section:
+    rows = [
+        [each.response, f"{each.events:,}", f"{each.lower:,.0f} to {each.upper:,.0f}", f"{each.p_timing:.1%}"]
+        for each in checks
+    ]
+    header = ["Events", "observed", "95% of replicates", "replicates timed as badly"]
+    return Section(Topic.PREDICTIVE).table(header, rows, grouped=True)
 
 
 def _priors_section(priors: dict[str, PriorWeight], full: bool) -> Section:

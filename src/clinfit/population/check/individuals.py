@@ -78,7 +78,7 @@ def _named(data: Measurements, labels: list[object], observed: np.ndarray) -> np
 def individuals(
     examination: Examination, codes: np.ndarray, response: int, axis: str, level: float, noise: bool
 ) -> list[Individual]:
-    model, fitted, data = examination.model, examination.fitted, examination.data
+    model, fitted, data = examination.data.model, examination.fitted, examination.data
     owner, is_own = _owners(data), data.cells.response == response
     rows = np.flatnonzero(np.isin(owner, codes)) if model.has_records else data.cells.row[is_own]
     rows = rows[np.isin(owner[rows], codes)]

@@ -1,7 +1,8 @@
 """The observations that a fit scored, one after another in the table's order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -45,6 +46,17 @@ class Measurements:
         if (found := subjects_in(model)) is None:
             return cls(model, cells, value, side, floor, ceiling, None, (), np.arange(len(model.table)))
         return cls(model, cells, value, side, floor, ceiling, found[0], found[1].levels, found[1].codes)
+
+    @classmethod
+    def to_check(cls, prepared: PreparedModel) -> "Measurements | None":
+        """Only those of the responses that can be set beside simulated ones, under a model that has no others."""
+        model, observations = prepared.model, prepared.observations
+        if not any(kept := [response.can_be_checked for response in model.responses]):
+            return None
+        sketch = replace(model.sketch, responses=list(compress(model.sketch.responses, kept)))
+        model = replace(model, responses=list(compress(model.responses, kept)), sketch=sketch)
+        observations = replace(observations, by_response=list(compress(observations.by_response, kept)))
+        return cls.of(replace(prepared, model=model, observations=observations))
 
     @property
     def subject(self) -> np.ndarray:

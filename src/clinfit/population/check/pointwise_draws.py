@@ -26,7 +26,10 @@ def pointwise_draws(fitted: Fitted) -> list[ObservationDraws]:
         )
     draws = Draws(fitted, np.arange(shape[0] * shape[1]), np.arange(fitted.model.effect_count))
     densities = log_likelihoods(whole(fitted.model), data.cells, draws, None) + log_jacobians(fitted.prepared, data)
-    simulated = np.concatenate(list(Replicates(data, draws, fitted.seed, None).by_replicate()))
+    simulated = np.full(densities.shape, np.nan)
+    if (drawable := Measurements.to_check(fitted.prepared)) is not None:
+        is_drawn = np.array([response.can_be_checked for response in fitted.model.responses])[data.cells.response]
+        simulated[:, is_drawn] = np.concatenate(list(Replicates(drawable, draws, fitted.seed, None).by_replicate()))
     found = []
     for number, label in enumerate(data.labels):
         own = data.cells.response == number

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from clinfit.pages.page import Page, Terminal, Tone
@@ -51,7 +52,9 @@ class Checks(Result):
         columns = {"PRED": centre.pred, "IPRED": centre.ipred, "IWRES": centre.iwres}
         columns |= {"CWRES": examination.cwres, "NPDE": examination.npde}
         if self._found.loo:
-            columns |= {"elpd": examination.loo.elpd, "pareto_k": examination.loo.pareto_k}
+            is_checked = np.array([response.can_be_checked for response in examination.model.responses])
+            loo = examination.loo.take(is_checked[examination.scored.cells.response])
+            columns |= {"elpd": loo.elpd, "pareto_k": loo.pareto_k}
         added = [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]
         if len(data.labels) > 1:
             added.insert(0, pl.Series("response", data.labels).gather(data.cells.response))
@@ -61,7 +64,7 @@ class Checks(Result):
         """Each subject's elpd and Pareto shape when it is left out."""
         if (left_out := self._examination.subject_loo) is None:
             raise ClinfitError("This model does not have several subjects.")
-        labels = self._examination.data.observed_subjects
+        labels = self._examination.scored.observed_subjects
         return pl.DataFrame({"subject": labels, "elpd": left_out.elpd, "pareto_k": left_out.pareto_k})
 
     def _document(self) -> object:

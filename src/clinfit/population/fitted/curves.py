@@ -29,7 +29,7 @@ def is_undone(response: Response) -> bool:
 
 def predicted_name(response: Response) -> str:
     """What a response's predictions are values of."""
-    if not is_undone(response):
+    if not is_undone(response) or response.follow_up is not None:
         return response.label
     condition = split_rows(response.source.left)[1]
     return response.column if condition is None else f"{response.column}[{condition.span.text}]"

@@ -4,17 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clinfit.engine.model.history import ROW_TIME
 from clinfit.engine.model.model import Model
 from clinfit.graph import Node, symbols_in
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import column
+from clinfit.population.fitted.added_records import with_added_records
 from clinfit.population.fitted.parts import Part, part_of, subjects_in, with_plain_time
 from clinfit.records.records import Records, read_records
 from clinfit.records.schedule import dose_times, latest_doses, stretches
 
 _TIME_NAMES = ("time", "t", "hour", "hours", "day", "days", "week", "weeks", "month", "months", "year", "years")
-_ADDED_RECORD = {"EVID": 2, "AMT": 0, "RATE": 0, "DUR": 0, "ADDL": 0, "II": 0, "SS": 0}
 _MOST_DOSES = 400  # of one stretch, whose peaks and troughs get rows of their own
 _MOST_SERIES = 6  # of one subject
 _AFTER_A_DOSE = np.array([1e-6, 0.01, 0.025, 0.05, 0.1, 0.17, 0.25, 0.4, 0.6, 0.8])  # shares of the time to the next
@@ -68,31 +67,12 @@ def smooth_grid(model: Model, rows: np.ndarray, axis: str, points: int = 120) ->
         return None
     if model.has_records:
         source, x, series, is_added = _between_records(model, rows, points)
-        blanks = {model.table.roles.find(role): value for role, value in _ADDED_RECORD.items()}
-        changes = {
-            name: np.where(is_added, value, model.table.hours(name)[source])
-            for name, value in blanks.items()
-            if name is not None
-        }
-        changes |= _without_added_switches(model, source, is_added)
-    else:
-        if (found := _along_series(model, rows, axis, points)) is None:
-            return None
-        (source, x, series), changes = found, {}
+        return Grid(with_added_records(model, source, x, is_added), x, series)
+    if (found := _along_series(model, rows, axis, points)) is None:
+        return None
+    source, x, series = found
     part = part_of(model, source)
-    table = part.model.table.with_columns({axis: x, **changes})
-    if model.has_records:
-        table = replace(model.history, named=tuple(set(model.history.named) - {ROW_TIME})).with_named_columns(table)
-    return Grid(replace(part, model=replace(part.model, table=table)), x, series)
-
-
-def _without_added_switches(model: Model, source: np.ndarray, is_added: np.ndarray) -> dict[str, np.ndarray]:
-    """The CMT column, since a copy of a row that turns a compartment off or on would do so too soon."""
-    records, name = model.records, model.table.roles.compartment
-    if name is None or not records.switch.any():
-        return {}
-    factor, is_switch = model.table.factor(name), np.isin(source, records.row[records.switch != 0])
-    return {name: np.where(is_added & is_switch, "0", np.array([*factor.levels, ""])[factor.codes[source]])}
+    return Grid(replace(part, model=replace(part.model, table=part.model.table.with_columns({axis: x}))), x, series)
 
 
 def _along_series(model: Model, rows: np.ndarray, axis: str, points: int) -> tuple[np.ndarray, ...] | None:

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.findings import Topic
+from clinfit.population.check.measurements import Measurements
 from clinfit.support.keywords import Public
 from clinfit.support.options import Names
 
@@ -31,7 +32,11 @@ def in_report(topic: Topic) -> Callable[[Illustrator], Illustrator]:
 class PlotGroup(Public):
     def __init__(self, examination: Examination) -> None:
         self._examination, self._fitted = examination, examination.fitted
-        self._model, self._data = examination.model, examination.data
+        self._model = examination.model
+
+    @property
+    def _data(self) -> Measurements:
+        return self._examination.data
 
 
 def as_list(names: Names) -> list[str] | None:

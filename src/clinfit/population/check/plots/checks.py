@@ -46,6 +46,8 @@ class CheckPlots(PlotGroup):
 
     @in_report(Topic.RESIDUALS)
     def _residuals_in_report(self) -> Captioned:
+        if not self._examination.has_residuals:
+            return
         caption = (
             "NPDE ranks each observation among its simulations, and should be standard normal everywhere. A trend in "
             "the mean points to the curve's shape, and a trend in the spread to the error model."
@@ -120,7 +122,8 @@ class CheckPlots(PlotGroup):
 
     def influence(self) -> Figure:
         """The Pareto shapes of leave-one-out, by observation and by subject."""
-        data, rows = self._data, self._model.table.row_numbers[self._data.cells.row]
+        data = self._examination.scored
+        rows = self._model.table.row_numbers[data.cells.row]
         shown = [("row", self._examination.loo, rows, list(map(str, rows)))]
         if (by_subject := self._examination.subject_loo) is not None:
             labels = data.observed_subjects

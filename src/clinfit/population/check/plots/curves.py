@@ -90,8 +90,10 @@ class CurvePlots(PlotGroup):
 
     @in_report(Topic.CURVES)
     def _individuals_in_report(self) -> Captioned:
+        if not self._has_curves():
+            return
         data = self._data
-        for response, label in enumerate(data.labels if self._has_curves() else []):
+        for response, label in enumerate(data.labels):
             count = len(np.unique(data.subject[data.cells.response == response])) if data.subject_name else 1
             caption = f"{'Each subject' if count > 1 else 'The model'}'s curve of {label}."
             if count > SUBJECTS_A_PAGE:
@@ -111,7 +113,7 @@ class CurvePlots(PlotGroup):
         data, centre, model = self._data, self._examination.centre, self._model
         kinds = {"typical prediction (PRED)": centre.pred, "individual prediction (IPRED)": centre.ipred}
         kinds = kinds if model.groupings else {"prediction": centre.pred}
-        shown = [(response, kind) for response in range(len(model.responses)) for kind in kinds]
+        shown = [(response, kind) for response in range(len(data.labels)) for kind in kinds]
         with canvas.panels(len(shown), 2, 2.7, narrow=True, has_legend=True, gaps=(0.75, 0.6)) as (figure, every):
             for axes, (response, kind) in zip(every, shown, strict=True):
                 is_own = data.cells.response == response
@@ -133,7 +135,7 @@ class CurvePlots(PlotGroup):
         caption = "Observed against predicted. The points, and their means in bins, should follow the line of equality."
         if self._model.groupings:
             caption += " Between-subject spread and shrinkage can bend them a little."
-        if not self._fitted.prior_only:
+        if self._examination.has_residuals and not self._fitted.prior_only:
             yield self.observed(log=self._data.spans_decades()), caption
 
     def conditional_effects(self, columns: Names = None, *, level: float = 0.95) -> Figure:

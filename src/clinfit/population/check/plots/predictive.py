@@ -60,6 +60,8 @@ class PredictivePlots(PlotGroup):
 
     @in_report(Topic.PREDICTIVE)
     def _vpc_in_report(self) -> Captioned:
+        if not self._examination.has_residuals:
+            return
         examination, log = self._examination, self._data.spans_decades() and not self._fitted.prior_only
         source, aim = "the fit", "If the model is right, each dark line stays inside its band at about 19 points in 20."
         if self._fitted.prior_only:
