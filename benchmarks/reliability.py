@@ -1,7 +1,8 @@
 """Whether FOCEI finds the same optimum from any seed, and whether a model is ever beaten by one nested in it.
 
-Each numbered study is simulated from its number, and fitted from five seeds with no starting values. Results are
-appended to a file as they come, so a run that is stopped goes on from where it was.
+Each numbered study is simulated from its number, and fitted from five seeds with no starting values. One more fit
+starts from the true values, and must be no better. Results are appended to a file as they come, so a run that is
+stopped goes on from where it was.
 """
 
 import argparse
@@ -73,6 +74,7 @@ class Outcome:
     effects: list[str]
     objectives: list[float]
     nested_objective: float
+    objective_from_truth: float
     seconds: float
 
     @property
@@ -82,6 +84,10 @@ class Outcome:
     @property
     def beats_nested(self) -> bool:
         return max(self.objectives) <= self.nested_objective + AGREEMENT
+
+    @property
+    def matches_truth(self) -> bool:
+        return max(self.objectives) <= self.objective_from_truth + AGREEMENT
 
 
 def concentrations(times: np.ndarray, dose: float, subject: dict[str, float]) -> np.ndarray:
@@ -101,8 +107,8 @@ def concentrations(times: np.ndarray, dose: float, subject: dict[str, float]) ->
     return odeint(change, initial, [0, *np.maximum(times - subject.get("tlag", 0), 0)])[1:, 1] / subject["V"]
 
 
-def simulated(number: int) -> tuple[str, Model, Model, pl.DataFrame]:
-    """A study's structure, its model, a model nested in that, and its table."""
+def simulated(number: int) -> tuple[str, Model, Model, pl.DataFrame, dict[str, float]]:
+    """A study's structure, its model, a model nested in that, its table and its true values."""
     random = np.random.default_rng([7, number])
     structure, names = list(STRUCTURES.items())[number % len(STRUCTURES)]
     others = random.permutation(names[2:]).tolist()
@@ -115,7 +121,8 @@ def simulated(number: int) -> tuple[str, Model, Model, pl.DataFrame]:
     times = planned * random.lognormal(0, 0.03, (count, len(planned)))
     subjects = [{name: typical[name] * random.lognormal(0, sds[name]) for name in names} for _ in range(count)]
     curves = np.array([concentrations(*each) for each in zip(times, doses, subjects, strict=True)])
-    levels = random.normal(curves, np.hypot(0.03, random.uniform(0.08, 0.2) * curves))
+    noise = {"add": 0.03, "prop": random.uniform(0.08, 0.2)}
+    levels = random.normal(curves, np.hypot(noise["add"], noise["prop"] * curves))
     is_dose = np.arange(len(planned) + 1) == 0
     table = long_table(
         TIME=np.insert(times, 0, 0, axis=1),
@@ -125,26 +132,31 @@ def simulated(number: int) -> tuple[str, Model, Model, pl.DataFrame]:
         Z=random.standard_normal((count, 1)),
     )
     is_taken = is_dose | (random.random((count, len(is_dose))) < random.uniform(0.65, 1))
-    return structure, model, model.nested(random), table.filter(is_taken.ravel())
+    truth = typical | noise | {"V[Z]": 0} | {f"sd({name}|ID)": sds[name] for name in model.effects}
+    return structure, model, model.nested(random), table.filter(is_taken.ravel()), truth
 
 
-def objective(model: Model, table: pl.DataFrame, seed: int) -> float:
+def objective(text: str, table: pl.DataFrame, seed: int, starts: int | None = None) -> float:
     with warnings.catch_warnings(action="ignore"):
-        return clinfit.fit(model.text, table, method="focei", seed=seed, threads=1).to_dict()["objective"]
+        return clinfit.fit(text, table, method="focei", seed=seed, starts=starts, threads=1).to_dict()["objective"]
 
 
 def run(number: int) -> Outcome:
-    structure, model, nested, table = simulated(number)
+    structure, model, nested, table, truth = simulated(number)
     start = time.process_time()
-    objectives, of_nested = [objective(model, table, seed) for seed in SEEDS], objective(nested, table, SEEDS[0])
-    return Outcome(number, structure, list(model.effects), objectives, of_nested, time.process_time() - start)
+    objectives = [objective(model.text, table, seed) for seed in SEEDS]
+    of_nested, seconds = objective(nested.text, table, SEEDS[0]), time.process_time() - start
+    started = "\n".join([model.text, *(f"start {name} = {value}" for name, value in truth.items())])
+    from_truth = objective(started, table, SEEDS[0], starts=1)
+    return Outcome(number, structure, list(model.effects), objectives, of_nested, from_truth, seconds)
 
 
 def summary(label: str, outcomes: list[Outcome]) -> list[object]:
-    checks = np.array([(each.agrees, each.beats_nested, each.agrees and each.beats_nested) for each in outcomes])
-    failed = [str(each.number) for each, passed in zip(outcomes, checks[:, 2], strict=True) if not passed]
+    checks = np.array([(each.agrees, each.beats_nested, each.matches_truth) for each in outcomes])
+    passes = checks.all(axis=1)
+    failed = [str(each.number) for each, passed in zip(outcomes, passes, strict=True) if not passed]
     seconds = np.mean([each.seconds for each in outcomes]) / (len(SEEDS) + 1)
-    return [label, len(outcomes), *checks.sum(axis=0), f"{seconds:.2f}", ", ".join(failed)]
+    return [label, len(outcomes), *checks.sum(axis=0), passes.sum(), f"{seconds:.2f}", ", ".join(failed)]
 
 
 def main() -> None:
@@ -163,7 +175,8 @@ def main() -> None:
                 print(json.dumps(asdict(done[number])), file=file)
     outcomes = sorted((done[number] for number in numbers), key=lambda each: each.structure)
     rows = [summary(name, list(group)) for name, group in groupby(outcomes, key=lambda each: each.structure)]
-    header = ["Structure", "Studies", "Seeds agree", "No nested model wins", "Both", "CPU s a fit", "Failed"]
+    checks = ["Seeds agree", "No nested model wins", "As good as from the truth", "All three"]
+    header = ["Structure", "Studies", *checks, "CPU s a fit", "Failed"]
     timing.print_table(header, [*rows, summary("All", outcomes)])
 
 
