@@ -68,6 +68,7 @@ class _Binder:
         self.plain: dict[str, Parameter] = {}
         self.parameters: dict[str, Parameter] = {}  # all, with their settings
         self.lapsed: set[Parameter] = set()  # the correlations of effects whose sd is fixed at 0
+        self.ties: dict[Node, Node] = {}  # the sds and correlations that are fixed at others
         self.notes = self.scope.notes
         self.meanings: dict[Node, Node] = {}
 
@@ -92,8 +93,8 @@ class _Binder:
         responses = with_weights(responses, self.outline.weights, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
         system = replace(system, has_relative_noise=any(response.is_multiplicative for response in responses))
-        sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
         groupings = self.unknown.read(self._settle_parameters(builder.groupings()))
+        sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
         sketch = replace(sketch, imputed=self.unknown.written_imputed)
         self._resolve(self.compartments.concentrations(self.scope, system))
         self.unknown.check(responses, groupings, self.outline)
@@ -209,8 +210,13 @@ class _Binder:
             raise ClinfitError(
                 f"The model has {len(parameters):,} population parameters; the limit is {MAX_PARAMETERS:,}."
             )
-        self.parameters = with_settings(parameters, self.outline.settings, self.options.values, self.scope)
-        groupings = [without_zero_sds(grouping, self.parameters) for grouping in groupings]
+        settled = with_settings(parameters, self.outline.settings, self.options.values, self.scope)
+        self.parameters = {name: parameter for name, parameter in settled.items() if name == parameter.name}
+        self.ties = {p.symbol: settled[p.name].given for p in parameters if p.name not in self.parameters}
+        groupings = [without_zero_sds(grouping, settled).with_parameters(settled) for grouping in groupings]
+        for name, predictor in self.predictors.items():
+            effects = tuple(effect.with_parameters(settled) for effect in predictor.effects)
+            self.predictors[name] = replace(predictor, effects=effects)
         correlated = {p for grouping in groupings for block in grouping.blocks for p in block.correlations.values()}
         self.lapsed = {p for p in parameters if p.role is Role.CORRELATION} - correlated
         return [grouping for grouping in groupings if grouping.blocks]
@@ -235,7 +241,7 @@ class _Binder:
 
     def _fixed_values(self) -> dict[Node, Node]:
         fixed = {p.symbol: p.given for p in self.parameters.values() if p.fixed is not None}
-        return fixed | {correlation.symbol: ZERO for correlation in self.lapsed}
+        return fixed | {correlation.symbol: ZERO for correlation in self.lapsed} | self.ties
 
     def _at_intercepts(self, nodes: list[Node]) -> list[Node]:
         typical = {p.symbol: p.intercept.natural for p in self.predictors.values() if p.intercept is not None}
