@@ -8,7 +8,7 @@ import numpy as np
 from clinfit.engine.compiler.instructions import INSERT_SORTED, INSTRUCTIONS, INTRINSICS, Kind
 from clinfit.engine.compiler.outline import outline
 from clinfit.engine.compiler.schedule import EndOfCondition, Schedule
-from clinfit.engine.compiler.values import Register, Values, types
+from clinfit.engine.compiler.values import CLOSING, OPENING, Register, Values, types
 from clinfit.graph.loops import Buffer, LateBranch
 from clinfit.graph.node import ONE, Loop, Node
 
@@ -65,7 +65,7 @@ class _Renderer:
         return self._function("\n".join([*self.frames, *pointers, *self.values.lines[None]]))
 
     def _function(self, body: str) -> str:
-        return f"{self._preamble()}\ndefine void @kernel(ptr %buffers) nounwind {{\n{body}\nret void\n}}\n"
+        return f"{self._preamble()}\ndefine void @kernel(ptr %buffers) nounwind {{\n{OPENING}\n{body}\n{CLOSING}\n}}\n"
 
     def _preamble(self) -> str:
         scalar, vector = types(self.values.width, False), types(self.values.width, True)
@@ -250,6 +250,13 @@ class _Renderer:
             template = "{r}.one = load double, ptr {0}\n{r} = insertelement {F} {1}, double {r}.one, i64 {2}"
             gathered = self.emit(node.loop, template, pointer, gathered, lane)
         return gathered
+
+    def _table(self, node: Node) -> str:
+        """Scalars laid out in memory, for lanes to gather."""
+        template = "{r} = getelementptr double, ptr {0}, i64 {1}\nstore double {2}, ptr {r}"
+        for place, entry in enumerate(node.args):
+            self.emit(None, template, self._base(node.detail), place, self._scalar(entry, Kind.NUMBER))
+        return "table"  # it only orders the reads that follow
 
     def _scatter_add(self, node: Node) -> str:
         terms = self._where_live(node.loop, self.operand(node.args[1]), "zeroinitializer")

@@ -10,6 +10,10 @@ from typing import NamedTuple
 from clinfit.engine.compiler.instructions import Kind
 from clinfit.graph.node import Loop, Node
 
+# LLVM's work grows as the square of a block's length, so long runs of lines are cut by a branch that is always taken.
+_LONGEST_RUN = 400
+OPENING, CLOSING = "%goes_on = icmp ne ptr %buffers, null", "br label %leave\nleave:\nret void"
+
 
 class Register(NamedTuple):
     name: str
@@ -58,7 +62,10 @@ class Values:
         is_vector = loop is not None if vector is None else vector
         name = self.fresh()
         text = _with_integers(template, is_vector).format(*operands, r=name, **types(self.width, is_vector))
-        self.lines[loop].append(text)
+        lines = self.lines[loop]
+        if len(lines) % _LONGEST_RUN == _LONGEST_RUN - 1:
+            lines.append(f"br i1 %goes_on, label {name}.onward, label %leave\n{name[1:]}.onward:")
+        lines.append(text)
         return name
 
     def splat(self, loop: Loop | None, scalar: str, scalar_type: str = "double") -> str:
