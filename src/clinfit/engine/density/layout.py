@@ -144,7 +144,8 @@ class Layout:
         if not model.has_records:
             return plain_rows(self.subject_of_row)
         records = model.records
-        if model.system.pk and not (model.system.initial or model.is_part or records.is_dose.any()):
+        may_lack_doses = model.system.initial or model.is_part or model.table.follows_nonmem
+        if model.system.pk and not (may_lack_doses or records.is_dose.any()):
             raise ClinfitError(
                 "`pk` takes its doses from the table's AMT column, and there are none. "
                 "For one dose a subject in a plain table, write `pk(..., dose=COLUMN, time=COLUMN)`."
