@@ -39,3 +39,13 @@ def random_design(seed, rows, size, effect=0.6):
     columns = (columns - columns.mean(axis=1)[:, None]) / np.maximum(columns.std(axis=1), 1e-9)[:, None]
     outcome = rng.random(rows) < expit(effect * rng.normal(size=size) @ columns - 0.8)
     return np.vstack([np.ones(rows), columns]), outcome.astype(float)
+
+
+def followed(rows=300, seed=0, competing=0.0, censoring=0.3, round_to=1.0):
+    """Times to a relapse (status 1) or to death (2), rounded up so that many are tied."""
+    rng = np.random.default_rng(seed)
+    age, size, grade = rng.normal(60, 10, rows).round(), rng.lognormal(size=rows).round(1), rng.integers(1, 4, rows)
+    rates = [np.full(rows, censoring), 0.15 * np.exp(0.04 * (age - 60) + 0.4 * (grade - 2)), competing * age / 60]
+    waits = rng.exponential(size=(3, rows)) / np.maximum(rates, 1e-12)
+    years = np.ceil(waits.min(axis=0) / round_to) * round_to
+    return pl.DataFrame({"years": years, "status": waits.argmin(axis=0), "age": age, "size": size, "grade": grade})

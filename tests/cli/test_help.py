@@ -10,7 +10,10 @@ import pytest
 import clinfit
 from clinfit.cli import app, main
 
-GROUPS = {"network": ["learn", "query"], "risk": ["screen", "fit", "predict", "validate", "calculator", "feedback"]}
+GROUPS = {
+    "network": ["learn", "query"],
+    "risk": ["screen", "fit", "define", "predict", "ratio", "validate", "update", "compare", "calculator", "feedback"],
+}
 COMMANDS = [[name] for name in app if not name.startswith("-") and name not in GROUPS]
 COMMANDS += [[group, name] for group, names in GROUPS.items() for name in names]
 

@@ -69,7 +69,11 @@ def test_a_score_that_did_not_converge_is_not_trusted(results, monkeypatch, caps
 
 def test_a_released_score_opens_whole(results, tmp_path):
     results["fit"].save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(SAVED.read_text())
+    again, released = (json.loads(path.read_text()) for path in (tmp_path / "again.json", SAVED))
+    assert again["findings"] == released["findings"]
+    assert again["equation"].pop("horizon") is None
+    assert not any(seen.pop("has_others") for seen in list(again["equation"]["predictors"].values()))
+    assert again["equation"] == released["equation"]
 
 
 def test_figures_that_do_not_exist_survive_saving(tmp_path):

@@ -1,8 +1,13 @@
 from .scores.calculator import calculator as calculator
+from .scores.compare import ScoreComparison as ScoreComparison
+from .scores.compare import compare as compare
+from .scores.define import define as define
 from .scores.fit import fit as fit
 from .scores.predict import predict as predict
+from .scores.ratios import ratio as ratio
 from .scores.result import Score as Score
 from .scores.result import load as load
+from .scores.update import update as update
 from .scores.validate import Validation as Validation
 from .scores.validate import validate as validate
 from .screening.function import Screening as Screening

@@ -16,7 +16,7 @@ def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else fixed(p)
 
 
-def odds_ratio(estimate: float, lower: float, upper: float) -> tuple[str, str]:
+def ratio_cells(estimate: float, lower: float, upper: float) -> tuple[str, str]:
     """The ratio and its interval, with as many decimals as it takes to tell them from each other and from 1."""
     gap = max((abs(value - 1) for value in (estimate, lower, upper) if math.isfinite(value)), default=0)
     decimals = min(1 - math.floor(math.log10(gap)), 8) if 0 < gap < 0.2 else 2

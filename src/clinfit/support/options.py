@@ -231,3 +231,20 @@ Seed = Annotated[int | None, Option("Makes the run repeatable, on any number of 
 Threads = Annotated[int | None, Option("How many cores to use; all by default.", whole(1))]
 Scheduler = Annotated[Cluster, Option("The Dask scheduler to run the replicates on, such as tcp://HOST:8786.")]
 Report = Annotated[PathLike | None, Option("Write an HTML page here, with the plots.", is_output=True)]
+
+
+@dataclass(frozen=True)
+class ColumnComparison:
+    """The two values of a column that are compared."""
+
+    name: str
+    test: str
+    reference: str
+
+    @classmethod
+    def of(cls, text: str) -> "ColumnComparison":
+        name, _, values = text.partition("=")
+        parts = [part.strip() for part in (name, *values.split("/"))]
+        if len(parts) != 3 or not all(parts):
+            raise ClinfitError(f"compare takes COLUMN=TEST/REFERENCE, such as FORM=T/R; not `{text}`.")
+        return cls(*parts)

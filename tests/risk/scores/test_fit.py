@@ -10,7 +10,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from clinfit import ClinfitError, risk
 from clinfit.cli import main
-from clinfit.risk.logistic.performance import delong
+from clinfit.risk.outcomes.concordance import delong
 
 FRAME = patients()
 

@@ -75,7 +75,7 @@ def test_imputed_categories_follow_their_distribution_given_the_rest():
     shares = np.array([[0.7, 0.05, 0.25], [0.2, 0.5, 0.3]])
     grade = np.array([rng.choice(3, 30_000, p=row) for row in shares], float)[outcome.astype(int), np.arange(30_000)]
     grade[:10_000] = np.nan
-    imputer = Imputer([PatientVariable("grade", grade, ("a", "b", "c"))], outcome)
+    imputer = Imputer([PatientVariable("grade", grade, ("a", "b", "c"))], outcome[:, None])
     filled = imputer.impute(np.arange(10_000, 30_000), np.arange(10_000), rng)["grade"].codes
     for event in (0, 1):
         chosen = filled[outcome[:10_000] == event]

@@ -97,7 +97,7 @@ def test_validation_agrees_with_statsmodels(saved, tmp_path, capsys):
     [
         (lambda text: text[:500], "damaged"),
         (lambda text: text.replace('"beta": [\n      -', '"beta": [\n      '), "edited"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "newer"),
     ],
 )
 def test_a_spoilt_file_is_refused(saved, tmp_path, spoil, message):
@@ -132,7 +132,7 @@ def test_the_reports_equation_gives_the_scores_risk(tmp_path):
     options = {"bootstrap": 5, "imputations": 3, "validate_by": "centre", "report": tmp_path / "score.html"}
     score = risk.fit(frame, "death ~ rcs(age, 4) + creatinine + diabetes", seed=1, **options)
     page = (tmp_path / "score.html").read_text()
-    assert page.count("<svg") == 5
+    assert page.count("<svg") == 6
     text = html.unescape(re.search(r"logit = (.*?)</code>", page, re.DOTALL)[1]).replace("'", "_").replace("×", "*")
     total, bends = text.split("With cube(x) = max(x, 0)³:\n")
     values = {"age": 81, "creatinine": 1.4, "diabetes": 1}

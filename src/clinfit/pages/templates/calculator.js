@@ -5,6 +5,7 @@ const form = document.querySelector("form");
 const controls = new Map([...form.querySelectorAll("[data-name]")].map((control) => [control.dataset.name, control]));
 
 const invLogit = (x) => 1 / (1 + Math.exp(-x));
+const riskAt = (equation, x) => (equation.horizon === null ? invLogit(x) : -Math.expm1(-Math.exp(x)));
 // As in the fit, a comparison with something that cannot be computed cannot be computed either.
 const strict = (rule) => (...values) => (values.some(Number.isNaN) ? NaN : Number(rule(...values)));
 const not = strict((a) => a === 0);
@@ -53,13 +54,24 @@ function evaluate(equation) {
   return values;
 }
 
+// What is wrong with a number as typed, if anything.
+function faultIn(name) {
+  const control = controls.get(name);
+  if (control.tagName !== "INPUT" || entry(name) === "") return "";
+  const value = toNumber(entry(name));
+  if (Number.isNaN(value)) return "Write a plain number, such as 1250 or 1.25.";
+  if (value < 0 && Number(control.dataset.least) >= 0) return "This cannot be negative.";
+  const isFar = value < Number(control.dataset.least) || value > Number(control.dataset.most);
+  return isFar ? "This is far beyond what the score covers. Check the number and its unit." : "";
+}
+
 function whatIsLacking(equation) {
   const names = [...controls.keys()].filter((name) => Object.hasOwn(equation.predictors, name));
   const empty = names.filter((name) => entry(name) === "");
   for (const name of names.filter((name) => entry(name) !== "")) {
-    const { levels } = equation.predictors[name];
-    if (!levels && Number.isNaN(toNumber(entry(name)))) return `${labelOf(name)}: write a plain number, such as 1250 or 1.25.`;
-    if (levels && !levels.some((label) => isLevel(levels, entry(name), label)))
+    const { levels, has_others: hasOthers } = equation.predictors[name];
+    if (faultIn(name)) return `Check ${labelOf(name)}.`;
+    if (levels && !hasOthers && !levels.some((label) => isLevel(levels, entry(name), label)))
       return `This score has never seen ${labelOf(name)} = ${entry(name)}.`;
   }
   return empty.length ? `Enter ${empty.map(labelOf).join(", ")}.` : "";
@@ -76,13 +88,15 @@ function assess(equation) {
   }
   const offset = values[equation.offset];
   if (Math.abs(offset - equation.mean_offset) > 1e-9) drivers.set("offset", offset - equation.mean_offset);
+  if (equation.mean_offset === null) drivers.clear(); // no average patient is known
+  const se = equation.covariance ? Math.sqrt(dot(equation.covariance.map(dot))) : NaN;
   const isKnown = Object.values(equation.guards).every((step) => values[step] === 1);
-  return { logit: isKnown ? offset + dot(equation.beta) : NaN, se: Math.sqrt(dot(equation.covariance.map(dot))), drivers };
+  return { predictor: isKnown ? offset + dot(equation.beta) : NaN, se, drivers };
 }
 
 function warningFor(equation, se) {
   const reasons = Object.entries(equation.predictors)
-    .filter(([name, { levels, low, high }]) => !levels && (toNumber(entry(name)) < low || toNumber(entry(name)) > high))
+    .filter(([name, { low, high }]) => low !== null && (toNumber(entry(name)) < low || toNumber(entry(name)) > high))
     .map(([name, { low, high }]) => `${labelOf(name)} ran from ${Number(low.toPrecision(6))} to ${Number(high.toPrecision(6))}`);
   if (!reasons.length && se > equation.widest_se * (1 + 1e-6)) reasons.push("none had so unusual a combination of values");
   return reasons.length ? `This patient is outside the data that built the score: ${reasons.join("; ")}.` : "";
@@ -109,33 +123,53 @@ function showDrivers(table, drivers) {
   }
 }
 
-function show(card, equation) {
+function show(card, glance, equation) {
   const part = (selector) => card.querySelector(selector);
   let lacking = whatIsLacking(equation);
-  const { logit, se, drivers } = lacking ? {} : assess(equation);
-  if (!lacking && !Number.isFinite(logit)) lacking = "The score cannot be computed for these values.";
+  const { predictor, se, drivers } = lacking ? {} : assess(equation);
+  if (!lacking && !Number.isFinite(predictor)) lacking = "The score cannot be computed for these values.";
   Object.assign(part(".pending"), { textContent: lacking, hidden: !lacking });
   part(".answer").hidden = Boolean(lacking);
+  glance.textContent = "–";
   if (lacking) return;
-  const [risk, lower, upper] = [0, -z, z].map((side) => invLogit(logit + side * se));
+  const [risk, lower, upper] = [0, -z * se, z * se].map((margin) => riskAt(equation, predictor + margin));
+  part(".interval").hidden = Number.isNaN(se);
   Object.assign(card.dataset, { risk, lower, upper });
   part(".risk").textContent = percent(risk);
   part(".interval span").textContent = `${percent(lower)} to ${percent(upper)}`;
   const warning = warningFor(equation, se);
   Object.assign(part(".warning"), { textContent: warning, hidden: !warning });
+  glance.textContent = `${warning ? "⚠ " : ""}${percent(risk)}`;
   showDrivers(part(".drivers"), drivers);
 }
 
 function update() {
-  for (const [name, control] of controls)
-    control.ariaInvalid = String(control.tagName === "INPUT" && entry(name) !== "" && Number.isNaN(toNumber(entry(name))));
-  document.querySelectorAll(".score").forEach((card, position) => show(card, equations[position]));
+  for (const [name, control] of controls) {
+    const fault = faultIn(name);
+    control.ariaInvalid = String(Boolean(fault));
+    if (control.tagName === "INPUT") Object.assign(control.nextElementSibling, { textContent: fault, hidden: !fault });
+  }
+  const glances = document.querySelectorAll(".glance strong");
+  document.querySelectorAll(".score").forEach((card, position) => show(card, glances[position], equations[position]));
 }
+
+const undo = document.getElementById("undo");
+let lastPatient = [];
 
 form.addEventListener("input", update);
 form.addEventListener("submit", (event) => event.preventDefault());
 document.getElementById("clear").addEventListener("click", () => {
+  if ([...controls.keys()].every((name) => entry(name) === "")) return; // a second tap must not lose the last patient
+  lastPatient = [...controls.values()].map((control) => [control, control.value]);
   form.reset();
+  undo.hidden = false;
+  update();
+});
+// Once the next patient is begun, a stray tap must not bring the last one back over it.
+form.addEventListener("input", () => (undo.hidden = true));
+undo.addEventListener("click", () => {
+  for (const [control, value] of lastPatient) control.value = value;
+  undo.hidden = true;
   update();
 });
 update();

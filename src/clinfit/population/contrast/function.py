@@ -13,20 +13,19 @@ from clinfit.pages.result import Result
 from clinfit.population.contrast.means import Columns, mean_by_draw, mean_of
 from clinfit.population.contrast.options import ContrastOptions
 from clinfit.population.exposure.metrics import Fault, MetricDraws
-from clinfit.population.exposure.options import Formulations
 from clinfit.population.exposure.summaries import MetricSummary, add_summaries, summarise
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.scenarios import Cell, choose_curve, describe_values, response_name
 from clinfit.population.fitted.sources import as_fitted
 from clinfit.support.errors import ClinfitError
-from clinfit.support.options import takes
+from clinfit.support.options import ColumnComparison, takes
 from clinfit.support.text import counted
 
 
 @dataclass(frozen=True)
 class ContrastFindings:
     response: str
-    compare: Formulations
+    compare: ColumnComparison
     at: dict[str, Cell]
     rows: int
     level: float
@@ -80,7 +79,7 @@ class AverageEffect(Result):
 @takes(ContrastOptions)
 def contrast(options: ContrastOptions) -> AverageEffect:
     """Each row keeps its other columns and its fitted group effects. The interval takes those rows as given."""
-    fitted, compared = as_fitted(options.fit), Formulations.of(options.compare)
+    fitted, compared = as_fitted(options.fit), ColumnComparison.of(options.compare)
     label, curve, weights, notes = _averaged(fitted, options)
     columns = Columns(fitted.model, curve)
     name = columns.find(compared.name)

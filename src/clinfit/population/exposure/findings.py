@@ -9,13 +9,14 @@ from clinfit.engine.model.parameters import Effect
 from clinfit.language.expressions import columns_in
 from clinfit.population.exposure.cases import FittedCurve
 from clinfit.population.exposure.metrics import Fault, MetricDraws, Metrics
-from clinfit.population.exposure.options import ExposureOptions, Formulations
+from clinfit.population.exposure.options import ExposureOptions
 from clinfit.population.exposure.summaries import MetricSummary, summarise
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.scenarios import Cell
 from clinfit.support.documents import optional
 from clinfit.support.errors import ClinfitError
+from clinfit.support.options import ColumnComparison
 
 # Curves to follow for all subjects together, and the fewest and most draws for each. An ODE costs some 20 times more.
 _CURVES, _INTEGRATED_CURVES = 400_000, 40_000
@@ -56,7 +57,7 @@ class ExposureFindings:
     window: tuple[float, float] | None
     regimen: CaseRegimen
     typical: Summaries
-    compare: Formulations | None = optional()
+    compare: ColumnComparison | None = optional()
     test: Summaries | None = optional()
     ratio: Summaries | None = optional()
     subjects: dict[str, Summaries]

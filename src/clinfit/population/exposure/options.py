@@ -6,7 +6,7 @@ from typing import Annotated
 
 from clinfit.population.fitted.options import SavedFit
 from clinfit.support.errors import ClinfitError, finite_number
-from clinfit.support.options import Option, Options, Threads, named_texts, share, whole
+from clinfit.support.options import ColumnComparison, Option, Options, Threads, named_texts, share, whole
 
 Settings = Mapping[str, float | str] | None
 Curve = Annotated[
@@ -17,23 +17,6 @@ Curve = Annotated[
 
 def set_covariates(whose: str) -> Option:
     return Option(f"NAME=VALUE sets a covariate {whose}. May be repeated.", repeated=True, parse=named_texts)
-
-
-@dataclass(frozen=True)
-class Formulations:
-    """The two values of a column that are compared."""
-
-    name: str
-    test: str
-    reference: str
-
-    @classmethod
-    def of(cls, text: str) -> "Formulations":
-        name, _, values = text.partition("=")
-        parts = [part.strip() for part in (name, *values.split("/"))]
-        if len(parts) != 3 or not all(parts):
-            raise ClinfitError(f"compare takes COLUMN=TEST/REFERENCE, such as FORM=T/R; not `{text}`.")
-        return cls(*parts)
 
 
 @dataclass(frozen=True)
@@ -81,5 +64,5 @@ class ExposureOptions(Options):
         return ends[0], ends[1]
 
     @property
-    def formulations(self) -> Formulations | None:
-        return None if self.compare is None else Formulations.of(self.compare)
+    def formulations(self) -> ColumnComparison | None:
+        return None if self.compare is None else ColumnComparison.of(self.compare)

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, gammaln, ndtr, stdtr
 
-from clinfit.risk.logistic.fitter import weighted_sum
+from clinfit.risk.outcomes.event_times import EventTimes
+from clinfit.risk.outcomes.outcome import Outcome
 from clinfit.risk.patients.variables import PatientVariable
+from clinfit.risk.regression.fitter import weighted_sum
+from clinfit.risk.regression.residuals import log_rank
 
 SMALL_EXPECTED = 5
 MAX_TABLES = 200_000  # Fisher's test lists this many tables; where there are more, it samples them
@@ -24,10 +27,20 @@ class Association(NamedTuple):
 UNTESTABLE = Association("none: only one value", math.nan)
 
 
+def screened_against(outcome: Outcome) -> PatientVariable | EventTimes:
+    return outcome if isinstance(outcome, EventTimes) else PatientVariable("outcome", outcome.events)
+
+
 def associate(
-    a: PatientVariable, b: PatientVariable, counts: np.ndarray, rng: np.random.Generator, tables: int = SAMPLED_TABLES
+    a: PatientVariable,
+    b: PatientVariable | EventTimes,
+    counts: np.ndarray,
+    rng: np.random.Generator,
+    tables: int = SAMPLED_TABLES,
 ) -> Association:
     """The test that suits the pair, on the rows where both are known."""
+    if isinstance(b, EventTimes):
+        return _log_rank(a, b, counts * ~a.missing)
     counts = counts * ~(a.missing | b.missing)
     a, b = sorted((a, b), key=_scale)
     if _scale(b) == _NOMINAL:
@@ -107,6 +120,21 @@ def _sampled_rarities(rows: np.ndarray, columns: np.ndarray, size: int, rng: np.
             to_place -= cell
             row -= cell
     return rarity + gammaln(left + 1).sum(axis=0)
+
+
+def _log_rank(variable: PatientVariable, outcome: EventTimes, counts: np.ndarray) -> Association:
+    """Ordered categories get equally spaced scores, and numbers their ranks."""
+    present = np.flatnonzero(np.bincount(variable.codes, counts))
+    if len(present) < 2:
+        return UNTESTABLE
+    if _scale(variable) == _NOMINAL:
+        name, columns = "log-rank", variable.codes == present[1:, None]
+    else:
+        scores = variable.codes if variable.ordered else _centred_ranks(variable, counts) / counts.sum()
+        name, columns = "trend (log-rank)", scores[None]
+    name = name.replace("log-rank", "Fine-Gray") if outcome.competing_events else name
+    statistic, freedom = log_rank(outcome.sample(columns, counts))
+    return Association(name, float(chdtrc(freedom, statistic)), statistic) if freedom else UNTESTABLE
 
 
 def _trend(table: np.ndarray) -> Association:

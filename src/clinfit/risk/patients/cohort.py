@@ -6,10 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from clinfit.language import columns_in
-from clinfit.risk.logistic.fitter import WeightedRows, inv_logit
+from clinfit.risk.outcomes.event_times import EventTimes
+from clinfit.risk.outcomes.outcome import Outcome
+from clinfit.risk.outcomes.scales import RiskScale
+from clinfit.risk.patients.association import screened_against
 from clinfit.risk.patients.design import Design
 from clinfit.risk.patients.imputation import CYCLES, CYCLES_IN_A_RESAMPLE, Imputer
 from clinfit.risk.patients.variables import PatientVariable, Variables, any_missing
+from clinfit.risk.regression.fitter import WeightedRows
 from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import run_all
 from clinfit.tables import Table
@@ -27,31 +31,26 @@ class Completed:
     copies: int = 1
     imputed: int = 0  # rows in each copy
 
-    def imputed_rows(self, copy: int) -> np.ndarray:
-        start = len(self.patients) - (self.copies - copy) * self.imputed
-        return np.arange(start, start + self.imputed)
-
-    def logits(self, beta: np.ndarray) -> np.ndarray:
+    def predictors(self, beta: np.ndarray, scale: RiskScale) -> np.ndarray:
         """One for each patient of the cohort, in its order. A patient with blanks gets the mean risk of the copies."""
-        stacked, whole = self.sample.logit(beta), len(self.patients) - self.copies * self.imputed
+        stacked, whole = self.sample.predictor(beta), len(self.patients) - self.copies * self.imputed
         if not self.imputed:
             return stacked
-        logits, copies = np.empty(whole + self.imputed), stacked[whole:].reshape(self.copies, -1)
-        logits[self.patients[:whole]] = stacked[:whole]
-        chances = [np.maximum(inv_logit(sign * copies).mean(axis=0), np.finfo(float).tiny) for sign in (1, -1)]
-        logits[self.patients[-self.imputed :]] = np.log(chances[0]) - np.log(chances[1])
-        return logits
+        found = np.empty(whole + self.imputed)
+        found[self.patients[:whole]] = stacked[:whole]
+        found[self.patients[-self.imputed :]] = scale.of_mean_risk(stacked[whole:].reshape(self.copies, -1))
+        return found
 
 
 class Cohort:
     """Columns are centred and scaled, which keeps a fit accurate and puts a penalty on one scale for all."""
 
-    def __init__(self, design: Design, variables: Variables, outcome: np.ndarray, table: Table) -> None:
+    def __init__(self, design: Design, variables: Variables, outcome: Outcome, table: Table) -> None:
         if len(outcome) * len(design.names) > MAX_CELLS:
             raise ClinfitError(
                 f"{len(outcome):,} rows by {len(design.names):,} columns is past the limit of {MAX_CELLS:,} numbers."
             )
-        self.design, self.variables, self.outcome = design, variables, np.ascontiguousarray(outcome)
+        self.design, self.variables, self.outcome = design, variables, outcome
         self.incomplete = any_missing(list(variables.values()), len(outcome))
         columns, offset = design.compute(variables, len(outcome))
         self.centre, self.scale = np.zeros(len(columns)), np.ones(len(columns))
@@ -63,22 +62,22 @@ class Cohort:
         rows = np.flatnonzero(~self.incomplete)
         if len(rows) < len(outcome):
             columns, offset = columns.take(rows, axis=1), offset[rows]
-        self._complete = Completed(WeightedRows.of(self._standardise(columns), self.outcome[rows], None, offset), rows)
+        self._complete = Completed(outcome.sample(self._standardise(columns), None, offset, rows), rows)
 
     def __len__(self) -> int:
         return len(self.outcome)
 
     @property
     def events(self) -> int:
-        return int(self.outcome.sum())
+        return int(self.outcome.events.sum())
 
     @property
     def has_blanks(self) -> bool:
         return len(self._complete.patients) < len(self)
 
     @cached_property
-    def outcome_variable(self) -> PatientVariable:
-        return PatientVariable("outcome", self.outcome)
+    def screened_against(self) -> PatientVariable | EventTimes:
+        return screened_against(self.outcome)
 
     def completed(
         self, counts: np.ndarray, rng: np.random.Generator, copies: int = 1, threads: int | None = 1
@@ -95,7 +94,7 @@ class Cohort:
         """
         if not self.has_blanks:
             return self.completed(np.ones(len(self)), rng)
-        blind = Imputer(list(self.variables.values()), np.zeros(len(self)))
+        blind = Imputer(list(self.variables.values()), np.zeros((len(self), 1)))
         return self._imputed(blind, np.ones(len(self)), rng, copies, threads)
 
     def _imputed(
@@ -123,7 +122,7 @@ class Cohort:
         else:
             run_all(fill, range(copies), threads)
         weight = np.concatenate([counts[patients[kept]], np.full(copies * len(incomplete), 1 / copies)])
-        stacked = WeightedRows.of(columns, self.outcome[everyone], weight, offset)
+        stacked = self.outcome.sample(columns, weight, offset, everyone)
         for name, reach in zip([*self.design.names, "offset"], [*stacked.reach, offset.sum()], strict=True):
             if not np.isfinite(reach):
                 raise ClinfitError(
@@ -134,7 +133,7 @@ class Cohort:
 
     @cached_property
     def _imputer(self) -> Imputer:
-        return Imputer(list(self.variables.values()), self.outcome)
+        return Imputer(list(self.variables.values()), self.outcome.for_imputing())
 
     def _standardise(self, columns: np.ndarray) -> np.ndarray:
         columns -= self.centre[:, None]
@@ -149,8 +148,3 @@ class Cohort:
         for row in np.flatnonzero(~finite & ~any_missing([self.variables[n] for n in inputs], len(self)))[:1]:
             raise ClinfitError(f"`{name}` cannot be computed in {table.row_name(row)}: it comes to {values[row]}.")
         return values[finite]
-
-
-def subset(table: Table, rows: np.ndarray) -> Table:
-    """The rows that are marked, with no copy if that is all of them."""
-    return table if rows.all() else table.take(rows)

@@ -10,6 +10,7 @@ from clinfit.graph import Node, symbols_in
 from clinfit.graph.functions import add_up, any_of, equal
 from clinfit.language import Coding, Expr, Scope, columns_in, design_terms, expand_terms
 from clinfit.risk.patients.variables import Variables, compute
+from clinfit.support.messages import note
 from clinfit.tables import Table
 
 INTERCEPT = "Intercept"
@@ -56,6 +57,8 @@ class Design:
             terms.append(Term(term.label, frozenset(term.variables), tuple(columns_in(term.columns.values())), columns))
             names += term.columns
             nodes += term.columns.values()
+        for remark in scope.notes:
+            note(remark)
         if INTERCEPT in names[1:]:
             raise right.error(f"A column may not be called `{INTERCEPT}`. Rename it.")
         computed = [call.args[0] for call in right.calls("factor") if scope.column_named(call.args[0]) is None]

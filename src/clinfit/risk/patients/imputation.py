@@ -21,12 +21,13 @@ _ROWS_AT_ONCE = 10_000
 
 class Imputer:
     def __init__(self, variables: Sequence[PatientVariable], outcome: np.ndarray) -> None:
+        """`outcome` is by row and column."""
         self.variables = variables
         widths = [1 if variable.levels is None else len(variable.levels) - 1 for variable in variables]
-        ends = 2 + np.cumsum(widths)
+        ends = 1 + outcome.shape[1] + np.cumsum(widths)
         self.spans = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
         self.matrix = np.empty((len(outcome), ends[-1]), np.float32)
-        self.matrix[:, 0], self.matrix[:, 1] = 1, outcome
+        self.matrix[:, 0], self.matrix[:, 1 : 1 + outcome.shape[1]] = 1, outcome
         for variable, span in zip(variables, self.spans, strict=True):
             self.matrix[:, span] = _regressors(variable)
 

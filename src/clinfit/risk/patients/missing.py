@@ -1,13 +1,13 @@
 """Which rows to analyse when outcomes or predictors are blank, and an account of those blanks."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clinfit.risk.notes import Notes
-from clinfit.risk.patients.association import associate
-from clinfit.risk.patients.outcomes import BinaryOutcome
+from clinfit.risk.outcomes.outcome import Outcome
+from clinfit.risk.outcomes.reading import TableOutcome
+from clinfit.risk.patients.association import associate, screened_against
 from clinfit.risk.patients.variables import PatientVariable
 from clinfit.support.documents import optional
 from clinfit.support.errors import ClinfitError
@@ -37,12 +37,14 @@ def known_outcomes(values: np.ndarray, notes: Notes) -> np.ndarray:
 
 
 def rows_to_use(
-    outcome: BinaryOutcome, blanks: dict[str, np.ndarray], method: str, imputations: int | None, notes: Notes
+    outcome: TableOutcome, blanks: dict[str, np.ndarray], method: str, imputations: int | None, notes: Notes
 ) -> tuple[np.ndarray, Missingness]:
     """`blanks` marks each predictor's empty cells, and `method` is `impute` or `complete`."""
-    known = known_outcomes(outcome.values, notes)
-    if outcome.despite_blanks:
-        notes.tell(f"Kept {counted(outcome.despite_blanks, 'row')} whose outcome is settled though a part is blank.")
+    known = known_outcomes(outcome.whole.events, notes)
+    if outcome.event.despite_blanks:
+        notes.tell(
+            f"Kept {counted(outcome.event.despite_blanks, 'row')} whose outcome is settled though a part is blank."
+        )
     by_variable = {name: count for name, blank in blanks.items() if (count := int((blank & known).sum()))}
     for name, count in by_variable.items():
         if count == known.sum():
@@ -51,7 +53,7 @@ def rows_to_use(
     account = Missingness(method, int((~known).sum()), int(incomplete.sum()), by_variable)
     if not by_variable:
         return known, account
-    account = _with_event_rates(account, outcome.values, incomplete, known & ~incomplete)
+    account = _with_event_rates(account, outcome.whole.take(known), incomplete[known].astype(float))
     rows = f"{counted(account.rows, 'row')} ({', '.join(f'{k} {v:,}' for k, v in by_variable.items())})"
     rates = f"Their event rate is {percent(account.event_rate)}, against {percent(account.event_rate_of_rest)}"
     if method == "complete":
@@ -62,10 +64,8 @@ def rows_to_use(
     return known, replace(account, imputations=int(copies))
 
 
-def _with_event_rates(
-    account: Missingness, outcome: np.ndarray, incomplete: np.ndarray, complete: np.ndarray
-) -> Missingness:
-    pair = PatientVariable("incomplete", incomplete.astype(float)), PatientVariable("outcome", outcome)
+def _with_event_rates(account: Missingness, outcome: Outcome, incomplete: np.ndarray) -> Missingness:
+    pair = PatientVariable("incomplete", incomplete), screened_against(outcome)
     test = associate(*pair, np.ones(len(outcome)), np.random.default_rng(0))
-    rate_of_rest = outcome[complete].mean() if complete.any() else math.nan
-    return replace(account, event_rate=outcome[incomplete].mean(), event_rate_of_rest=rate_of_rest, p=test.p)
+    rate, rate_of_rest = (outcome.observed_risk(rows).risk for rows in (incomplete, 1 - incomplete))
+    return replace(account, event_rate=rate, event_rate_of_rest=rate_of_rest, p=test.p)

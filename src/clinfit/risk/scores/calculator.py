@@ -1,20 +1,27 @@
 """`clinfit.risk.calculator`. Each score travels as data, which a few lines of script interpret."""
 
-import os
+import math
+import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
+from clinfit.graph.traversal import nodes_under
 from clinfit.pages.page import Page
 from clinfit.risk.formatting import exact_percent, fixed
-from clinfit.risk.logistic.intervals import normal_quantile
+from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.equation import SeenValues
-from clinfit.risk.scores.findings import ScoreFindings
+from clinfit.risk.scores.findings import PublishedFindings
 from clinfit.risk.scores.options import CalculatorOptions, HoldsScore, ScoreSource
-from clinfit.risk.scores.storage import as_score
+from clinfit.risk.scores.pages.score import NOT_CONVERGED, concerns
+from clinfit.risk.scores.storage import as_score, names_of
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import items, takes
-from clinfit.support.text import percent
+from clinfit.support.text import listed, percent
+
+_ANY_OTHER = "(any other)"
+_NOT_IN_THE_SCRIPT = {"lgamma", "normal_cdf", "log_normal_cdf", "probit"}
+_AGE = re.compile(r"age(?![a-z])[\W_]*(y|yrs?|years)?\W*", re.IGNORECASE)
+_OLDEST = 125
 
 
 class _FormField(NamedTuple):
@@ -22,8 +29,17 @@ class _FormField(NamedTuple):
 
     name: str
     label: str
-    choices: Sequence[str] = ()
+    choices: Mapping[str, str]  # what is shown, by value
     range: str = ""
+    least: float = -math.inf  # beyond these, a number is taken for a slip and gives no risk
+    most: float = math.inf
+
+
+class _Card(NamedTuple):
+    heading: str
+    ratio: str
+    about: str
+    cautions: list[str]
 
 
 @takes(CalculatorOptions)
@@ -34,12 +50,14 @@ def calculator(options: CalculatorOptions) -> str:
     if not sources:
         raise ClinfitError("A calculator needs at least one score.")
     scores = [as_score(source) for source in sources]
+    if unknown := _NOT_IN_THE_SCRIPT & {node.op for node in nodes_under([score.equation.node for score in scores])}:
+        raise ClinfitError(f"The calculator cannot compute {listed(sorted(unknown))}.")
     headings = list(dict.fromkeys(items(options.names))) or _headings(sources, scores)
     if len(headings) != len(scores):
         raise ClinfitError(f"names must hold a different name for each score: {len(scores)}, not {len(headings)}.")
     context = {
         "fields": _fields(scores, options.labels),
-        "scores": {heading: _about(score.details) for heading, score in zip(headings, scores, strict=True)},
+        "cards": list(map(_card, headings, scores)),
         "data": {"z": normal_quantile(options.level), "equations": [score.equation.to_dict() for score in scores]},
         "level": exact_percent(options.level),
     }
@@ -52,14 +70,12 @@ def calculator(options: CalculatorOptions) -> str:
 def _headings(sources: list[ScoreSource], scores: list[HoldsScore]) -> list[str]:
     """Each score's event and, where that does not tell them apart, its file or its position."""
     events = [f"Risk of {score.details.event}" for score in scores]
-    files = [Path(source).stem if isinstance(source, str | os.PathLike) else "" for source in sources]
-    marks = files if all(files) and len(set(files)) == len(files) else range(1, len(files) + 1)
-    return [
-        f"{event} ({mark})" if events.count(event) > 1 else event for event, mark in zip(events, marks, strict=True)
-    ]
+    marked = zip(events, names_of(sources), strict=True)
+    return [f"{event} ({mark})" if events.count(event) > 1 else event for event, mark in marked]
 
 
 def _fields(scores: list[HoldsScore], labels: str | Mapping[str, str] | None) -> list[_FormField]:
+    """`labels` names a variable by `race`, and one of its choices by `race:1`."""
     if not isinstance(labels, Mapping):
         pairs = (entry.partition("=") for entry in items(labels))
         labels = {name.strip(): label.strip() or name for name, _, label in pairs}
@@ -67,31 +83,61 @@ def _fields(scores: list[HoldsScore], labels: str | Mapping[str, str] | None) ->
     for score in scores:
         for name, predictor in score.equation.predictors.items():
             seen.setdefault(name, []).append(predictor)
-    for name in labels.keys() - seen.keys():
-        raise ClinfitError(f"labels names `{name}`, which no score uses.{did_you_mean(name, seen)}")
-    return [_field(name, labels.get(name, name), predictors) for name, predictors in seen.items()]
+    fields = [_field(name, labels, predictors) for name, predictors in seen.items()]
+    known = [*seen, *(f"{field.name}:{value}" for field in fields for value in field.choices)]
+    for name in labels.keys() - known:
+        raise ClinfitError(f"labels names `{name}`, which no score uses.{did_you_mean(name, known)}")
+    return fields
 
 
-def _field(name: str, label: str, predictors: list[SeenValues]) -> _FormField:
+def _field(name: str, labels: Mapping[str, str], predictors: list[SeenValues]) -> _FormField:
     levels = list(dict.fromkeys(level for predictor in predictors for level in predictor.levels or ()))
     ends = sorted({end for predictor in predictors for end in (predictor.low, predictor.high) if end is not None})
-    if levels and ends and not all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels):
+    is_number = any(predictor.levels is None for predictor in predictors)
+    if is_number and not all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels):
         raise ClinfitError(f"`{name}` is a number in one score and text in another, so they cannot share a page.")
+    if all(predictor.has_others for predictor in predictors):
+        levels.append(_ANY_OTHER)
+    if (
+        not levels
+        and ends in ([0, 1], [1, 2])
+        and all(predictor.two_valued for predictor in predictors if predictor.is_stated)
+    ):
+        levels = [f"{end:g}" for end in ends]
     if levels:
-        return _FormField(name, label, levels)
-    if ends == [0, 1] and all(predictor.two_valued for predictor in predictors):
-        return _FormField(name, label, ["0", "1"])
-    return _FormField(name, label, range=f"{ends[0]:g} to {ends[-1]:g}")
+        words = {"0": "No", "1": "Yes"} if sorted(levels) == ["0", "1"] and not _is_sex(name) else {}
+        choices = {level: labels.get(f"{name}:{level}", words.get(level, level)) for level in levels}
+        return _FormField(name, labels.get(name, name), choices)
+    shown = f"{ends[0]:g} to {ends[-1]:g}" if ends else ""
+    return _FormField(name, labels.get(name, name), {}, shown, *_possible(name, ends))
 
 
-def _about(findings: ScoreFindings) -> str:
-    text = f"Built from {findings.rows:,} patients, of whom {percent(findings.events / findings.rows)} had the event."
+def _is_sex(name: str) -> bool:
+    """Its 0 and 1 are not no and yes."""
+    return name.casefold() in ("sex", "gender")
+
+
+def _possible(name: str, ends: list[float]) -> tuple[float, float]:
+    """Within the data's own width of their ends, and not below 0 unless they are. An age has its own limits."""
+    least, most = (2 * ends[0] - ends[-1], 2 * ends[-1] - ends[0]) if ends else (-math.inf, math.inf)
+    if ends and ends[0] >= 0:
+        least = max(least, 0)
+    if _AGE.fullmatch(name) and all(0 <= end <= _OLDEST for end in ends):
+        return max(least, 0), min(most, _OLDEST)
+    return least, most
+
+
+def _card(heading: str, score: HoldsScore) -> _Card:
+    findings, ratio = score.details, score.equation.scale.ratio.capitalize()
+    if isinstance(findings, PublishedFindings):
+        return _Card(
+            heading, ratio, "A published equation, which gives no interval.", ["It has not been validated here."]
+        )
+    risk = findings.events / findings.rows if findings.observed_risk is None else findings.observed_risk
+    verb = "Updated on" if findings.updated else "Built from"
+    about = f"{verb} {findings.patients or findings.rows:,} patients, whose overall risk was {percent(risk)}."
     if findings.corrected:
-        text += f" C statistic {fixed(findings.corrected.c, 2)} after correction."
+        about += f" C statistic {fixed(findings.corrected.c, 2)} after correction."
     else:
-        text += f" C statistic {fixed(findings.apparent.c, 2)}, not validated."
-    if not findings.sample_size.enough:
-        text += f" A reliable score would need {findings.sample_size.needed:,} patients."
-    if not findings.diagnostics.converged:
-        text += " The fit did not converge: do not use it."
-    return text
+        about += f" C statistic {fixed(findings.apparent.c, 2)}, not validated."
+    return _Card(heading, ratio, about, concerns(findings) if findings.diagnostics.converged else [NOT_CONVERGED])

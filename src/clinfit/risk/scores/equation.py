@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from clinfit.graph import Node, as_node
+from clinfit.graph.functions import add_up
 from clinfit.graph.node import apply
 from clinfit.graph.traversal import nodes_under
 from clinfit.language.expressions import column, level
-from clinfit.risk.patients.cohort import Cohort, subset
+from clinfit.risk.outcomes.scales import RiskScale, scale_of
 from clinfit.risk.patients.design import Design, Term
 from clinfit.risk.patients.variables import PatientVariable, Variables, compute, positions_in
+from clinfit.risk.regression.intervals import standard_errors
+from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
-from clinfit.tables import Table
+from clinfit.support.messages import note
+from clinfit.support.text import listed
+from clinfit.tables import Factor, Table
 
-_ROWS_AT_ONCE = 50_000
 _ROUNDING = 1e-6
 
 
@@ -30,6 +34,7 @@ class SeenValues:
     low: float | None = None
     high: float | None = None
     two_valued: bool = False
+    has_others: bool = False  # a published equation names some levels, and any other is its reference
 
     @classmethod
     def of(cls, variable: PatientVariable) -> "SeenValues":
@@ -38,10 +43,20 @@ class SeenValues:
         low, high = float(np.nanmin(variable.values)), float(np.nanmax(variable.values))
         return cls(None, low, high, not ((variable.values > low) & (variable.values < high)).any())
 
+    @property
+    def is_stated(self) -> bool:
+        """Whether its range, or all its categories, are known."""
+        return self.low is not None or (self.levels is not None and not self.has_others)
+
+    def is_beyond(self, values: np.ndarray) -> np.ndarray:
+        return np.zeros(len(values), bool) if self.low is None else (values < self.low) | (values > self.high)
+
     def read(self, table: Table, name: str) -> PatientVariable:
         if self.levels is None:
             return PatientVariable(name, table.numbers(name))
         factor = table.factor(name)
+        if self.has_others:
+            return SeenValues([*self.levels, *self._others(factor, name)]).read(table, name)
         values = positions_in(self.levels, factor)[factor.codes]
         for row in np.flatnonzero(values < 0)[:1]:
             raise ClinfitError(
@@ -53,18 +68,47 @@ class SeenValues:
         aliases = ("nan" if code is None else factor.aliases[code] for code in map(factor.code_of, self.levels))
         return PatientVariable(name, values, tuple(self.levels), aliases=tuple(aliases))
 
+    def _others(self, factor: Factor, name: str) -> list[str]:
+        """The labels that the equation does not name. Several, with a named one absent, suggest another spelling."""
+        named = self.levels or []
+        others = [label for label, place in zip(factor.levels, positions_in(named, factor), strict=False) if place < 0]
+        absent = [label for label in named if factor.code_of(label) is None]
+        if absent and len(others) > 1:
+            raise ClinfitError(
+                f"The score asks whether `{name}` is {listed(absent)}, but this table has {listed(others, 8)} instead. "
+                "Spell them alike, or list every category with `risk define --values`."
+            )
+        if others:
+            note(f"The equation does not name {listed(others, 8)} of `{name}`, so that is taken as its reference.")
+        return others
+
 
 @dataclass(frozen=True)
 class Equation:
-    """logit = offset + beta . (columns - means), where the intercept's mean counts as 0."""
+    """predictor = offset + beta . (columns - means), where the intercept's mean counts as 0."""
 
     design: Design
     predictors: dict[str, SeenValues]
     means: np.ndarray
     beta: np.ndarray
-    covariance: np.ndarray
-    mean_offset: float
-    widest_se: float  # of the logit, among the patients that built the score
+    covariance: np.ndarray | None  # None where the coefficients were published without it
+    mean_offset: float | None  # None where no average patient is known
+    widest_se: float | None  # of the predictor, among the patients that built the score
+    horizon: float | None = None  # of a Cox score
+
+    @property
+    def scale(self) -> RiskScale:
+        return scale_of(self.horizon)
+
+    @property
+    def intercept(self) -> float:
+        """The predictor where every column is 0."""
+        return float(self.beta[0] - self.beta @ self.means)
+
+    @property
+    def node(self) -> Node:
+        slopes = zip(self.beta[1:].tolist(), self.design.nodes, strict=True)
+        return self.design.offset + self.intercept + add_up(slope * node for slope, node in slopes)
 
     def read(self, table: Table) -> dict[str, PatientVariable]:
         """The score's variables from a new table."""
@@ -74,18 +118,18 @@ class Equation:
                 raise ClinfitError(f"In {table.row_name(row)}, `{label}` is a category that the score has never seen.")
         return variables
 
-    def cohort(self, table: Table, variables: Variables, rows: np.ndarray, outcome: np.ndarray) -> Cohort:
-        """The marked rows of a table that `read` has given these variables. `outcome` is for those rows alone."""
-        chosen = {name: variable.holding(variable.values[rows]) for name, variable in variables.items()}
-        return Cohort(self.design, chosen, outcome, subset(table, rows))
-
-    def logits(self, variables: Variables, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's logit and its standard error; NaN where it cannot be computed."""
+    def predictor(self, variables: Variables, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's logit, or log cumulative hazard, and its standard error; NaN where it cannot be computed."""
         columns, offset = self.design.compute(variables, rows)
         columns -= self.means[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
-            logit, se = offset + self.beta @ columns, standard_errors(columns, self.covariance)
-        return np.where(np.isfinite(logit), logit, np.nan), se
+            value, se = offset + self.beta @ columns, self.standard_errors(columns)
+        return np.where(np.isfinite(value), value, np.nan), se
+
+    def standard_errors(self, columns: np.ndarray) -> np.ndarray:
+        return (
+            np.full(columns.shape[1], np.nan) if self.covariance is None else standard_errors(columns, self.covariance)
+        )
 
     def standardised(self, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The coefficients for columns that have been centred and scaled."""
@@ -101,7 +145,8 @@ class Equation:
                 found[f"{name} below {known.low:g}"] = variables[name].values < known.low
                 found[f"{name} above {known.high:g}"] = variables[name].values > known.high
         is_out_of_range = np.any([*found.values(), np.zeros(len(se), bool)], axis=0)
-        return found | {"unusual combination of values": (se > self.widest_se * (1 + _ROUNDING)) & ~is_out_of_range}
+        is_unusual = se > (self.widest_se or math.inf) * (1 + _ROUNDING)
+        return found | {"unusual combination of values": is_unusual & ~is_out_of_range}
 
     def to_dict(self) -> dict[str, Any]:
         """Expressions become a list of steps, each a leaf or an operation on earlier steps, which nothing executes."""
@@ -119,9 +164,10 @@ class Equation:
             "knots": design.knots,
             "means": self.means.tolist(),
             "beta": self.beta.tolist(),
-            "covariance": self.covariance.tolist(),
+            "covariance": plain(self.covariance),
             "mean_offset": self.mean_offset,
             "widest_se": self.widest_se,
+            "horizon": self.horizon,
         }
 
     @classmethod
@@ -138,16 +184,11 @@ class Equation:
         guards = {label: nodes[position] for label, position in saved["guards"].items()}
         design = Design(saved["names"], columns, terms, nodes[saved["offset"]], saved["knots"], guards)
         predictors = {name: SeenValues(**known) for name, known in saved["predictors"].items()}
-        means, beta, covariance = (np.array(saved[key], float) for key in ("means", "beta", "covariance"))
-        return cls(design, predictors, means, beta, covariance, saved["mean_offset"], saved["widest_se"])
-
-
-def standard_errors(columns: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    variance = np.empty(columns.shape[1])
-    for start in range(0, len(variance), _ROWS_AT_ONCE):
-        part = columns[:, start : start + _ROWS_AT_ONCE]
-        variance[start : start + _ROWS_AT_ONCE] = np.einsum("ji,ji->i", covariance @ part, part)
-    return np.sqrt(np.maximum(variance, 0))
+        means, beta = (np.array(saved[key], float) for key in ("means", "beta"))
+        covariance = None if saved["covariance"] is None else np.array(saved["covariance"], float)
+        return cls(
+            design, predictors, means, beta, covariance, saved["mean_offset"], saved["widest_se"], saved.get("horizon")
+        )
 
 
 _LEAVES: dict[str, Any] = {"constant": lambda value: as_node(float(value)), "column": column, "level": level}

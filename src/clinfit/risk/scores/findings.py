@@ -1,25 +1,23 @@
 """What is found on building or validating a score. The field names are the keys of `--json` and of a saved score."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from clinfit.risk.logistic.curves import PerformanceCurves
-from clinfit.risk.logistic.performance import Performance, PerformanceMeasures
-from clinfit.risk.logistic.sample_size import SampleSize
-from clinfit.risk.patients.missing import Missingness
+import numpy as np
+
+from clinfit.risk.outcomes.reading import OutcomeDefinition
+from clinfit.risk.patients.design import INTERCEPT
+from clinfit.risk.patients.enrolment import PatientAccount
+from clinfit.risk.performance.centres import ValidationByGroup
+from clinfit.risk.performance.curves import PerformanceCurves
+from clinfit.risk.performance.measures import Performance
+from clinfit.risk.performance.sample_size import SampleSize
 from clinfit.support.documents import optional
 
 Value = TypeVar("Value")
 
-GROUP_MEASURES = ("c", "slope", "observed_over_expected")  # those shown for each centre or period
-
-
-@dataclass(frozen=True)
-class OutcomeDefinition:
-    """The outcome as the user gave it, so that a new table can be read in the same way."""
-
-    expression: str
-    event: str | int | float | None  # a saved score may hold the number that was given
+ALL_TERMS = "All together"  # among the tests of proportional hazards
 
 
 @dataclass(frozen=True)
@@ -49,13 +47,21 @@ class ScoreCoefficient:
     p: float
     lower: float
     upper: float
-    odds_ratio: float
-    odds_ratio_lower: float
-    odds_ratio_upper: float
+    odds_ratio: float | None = optional()
+    odds_ratio_lower: float | None = optional()
+    odds_ratio_upper: float | None = optional()
+    hazard_ratio: float | None = optional()
+    hazard_ratio_lower: float | None = optional()
+    hazard_ratio_upper: float | None = optional()
 
-    @property
-    def odds(self) -> tuple[float, float, float]:
-        return self.odds_ratio, self.odds_ratio_lower, self.odds_ratio_upper
+
+@dataclass(frozen=True)
+class Ratio:
+    """A ratio of odds or of hazards."""
+
+    estimate: float
+    lower: float
+    upper: float
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,10 @@ class ByMeasure(Generic[Value]):
     brier: Value
     intercept: Value
     slope: Value
+    uno_c: Value | None = optional()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CorrectedPerformance(ByMeasure[float]):
     resamples: int
     optimism: ByMeasure[float]
@@ -86,26 +93,21 @@ class CorrectedPerformance(ByMeasure[float]):
 
 
 @dataclass(frozen=True)
-class GroupPerformance(PerformanceMeasures):
-    rows: int
-    events: int
+class PublishedFindings:
+    """A score that was entered by its equation. No patient has been seen."""
 
-
-@dataclass(frozen=True)
-class ValidationByGroup:
-    column: str
-    groups: dict[str, GroupPerformance]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScoreFindings:
     formula: str
     outcome: OutcomeDefinition
     event: str
-    rows: int
-    rows_left_out: int
-    events: int
-    missing: Missingness
+    coefficients: dict[str, float]
+    baseline_survival: float | None = optional()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreFindings(PatientAccount):
+    formula: str
+    outcome: OutcomeDefinition
+    updated: str | None = optional()  # what `risk update` estimated
     deviance: float
     aic: float
     penalty: str
@@ -115,7 +117,10 @@ class ScoreFindings:
     terms: list[str]
     selection: TermSelection
     coefficients: dict[str, ScoreCoefficient]
+    ratios: dict[str, Ratio] | None = optional()  # between each spline's quartiles
+    baseline_survival: float | None = optional()  # at the horizon, where every column is at its mean
     tests: dict[str, VariableTest]
+    proportional_hazards: dict[str, VariableTest] | None = optional()
     sample_size: SampleSize
     apparent: Performance
     corrected: CorrectedPerformance | None
@@ -125,16 +130,55 @@ class ScoreFindings:
     notes: list[str]
     curves: PerformanceCurves
 
+    @property
+    def has_robust_errors(self) -> bool:
+        return bool(self.clusters or self.competing_events)
 
-@dataclass(frozen=True)
-class ValidationFindings(Performance):
-    event: str
-    rows: int
-    rows_left_out: int
-    events: int
+    def single_ratios(self, in_splines: Collection[str]) -> dict[str, list[float]]:
+        """The ratio and its limits, for each coefficient that has one of its own."""
+        rows = {name: row for name, row in self.coefficients.items() if name != INTERCEPT and name not in in_splines}
+        with np.errstate(over="ignore"):
+            return {name: np.exp([row.estimate, row.lower, row.upper]).tolist() for name, row in rows.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationFindings(PatientAccount, Performance):
+    score: str
+    data: str
     outside: int  # patients who lie outside the data that built the score
-    missing: Missingness
+    same_patients: bool  # as built it
+    validated_by: ValidationByGroup | None = optional()
     level: float
     seed: int
     notes: list[str]
     curves: PerformanceCurves
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    estimate: float
+    se: float
+    p: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedScore(Performance):
+    outside: int
+    same_patients: bool
+    curves: PerformanceCurves
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonFindings(PatientAccount):
+    """Each difference is the first score's measure less the second's."""
+
+    data: str
+    c_difference: PairedDifference
+    uno_c_difference: PairedDifference | None = optional()
+    brier_difference: PairedDifference
+    scores: dict[str, ComparedScore]
+    level: float
+    seed: int
+    notes: list[str]

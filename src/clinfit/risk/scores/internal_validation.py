@@ -5,19 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import ROUGH, inv_logit, weighted_sum
-from clinfit.risk.logistic.performance import Performance, calibration_line, concordance, measures_with_limits
 from clinfit.risk.notes import Notes
+from clinfit.risk.outcomes.outcome import Outcome
 from clinfit.risk.patients.cohort import Cohort, Completed
-from clinfit.risk.scores.findings import ByMeasure, CorrectedPerformance, GroupPerformance
+from clinfit.risk.patients.repeats import Repeats
+from clinfit.risk.performance.centres import JudgedGroup, judge_group
+from clinfit.risk.performance.measures import Performance, calibration_line, squared_errors
+from clinfit.risk.regression.fitter import ROUGH, weighted_sum
+from clinfit.risk.scores.findings import ByMeasure, CorrectedPerformance
 from clinfit.risk.scores.procedure import Development, Procedure, develop
+from clinfit.support.errors import ClinfitError
 from clinfit.support.executors import Workers
 from clinfit.support.monte_carlo import mean_and_error
 from clinfit.support.options import Cluster
-from clinfit.support.text import counted, listed
 from clinfit.tables import Factor
 
-_LINE = slice(2, 4)  # the calibration intercept and slope, among the fields of ByMeasure
+_LINE = ("intercept", "slope")
 USUAL_RESAMPLES, FEWEST_RESAMPLES = 200, 10
 _ROWS_IN_ALL_RESAMPLES = 100_000_000
 _RESAMPLES, _GROUPS = 1, 2  # streams of random numbers
@@ -26,6 +29,7 @@ _RESAMPLES, _GROUPS = 1, 2  # streams of random numbers
 @dataclass(frozen=True)
 class Validator:
     cohort: Cohort
+    repeats: Repeats
     procedure: Procedure
     judged: Completed  # the patients, with no value imputed from an outcome
     start: np.ndarray
@@ -64,65 +68,70 @@ class Validator:
     def _bootstrap(self, resamples: int, apparent: Performance, cluster: Cluster) -> CorrectedPerformance:
         """Harrell's correction: each measure less the mean by which a resample's score flatters itself."""
         results = Workers(self.threads, cluster).run("Resampling", self._resample, resamples)
-        own, honest = np.array([judged for judged, _, _ in results]).transpose(1, 0, 2)
+        names = list(results[0][0][0])
+        own, honest = (
+            np.array([[judged[side][name] for judged, _, _ in results] for name in names]) for side in (0, 1)
+        )
+        as_fitted = np.array([getattr(apparent, name) for name in names])
         # A score that splits its own resample perfectly has no calibration line there. Such scores are the most
         # overfitted of all, so they must still count: the apparent line stands in.
-        own[:, _LINE] = np.where(np.isnan(own[:, _LINE]), [apparent.intercept, apparent.slope], own[:, _LINE])
-        gaps = own - honest
-        optimism, error = np.array([mean_and_error(column) for column in gaps.T]).T
-        corrected = np.array([apparent.c, apparent.brier, apparent.intercept, apparent.slope]) - optimism
+        gaps = np.where(np.isnan(own) & np.isin(names, _LINE)[:, None], as_fitted[:, None], own) - honest
+        optimism, error = np.array([mean_and_error(row) for row in gaps]).T
+
+        def by_measure(values: np.ndarray) -> ByMeasure:
+            return ByMeasure(**dict(zip(names, values.tolist(), strict=True)))
+
         labels = [term.label for term in self.cohort.design.terms]
         return CorrectedPerformance(
-            **vars(ByMeasure(*corrected)),
+            **vars(by_measure(as_fitted - optimism)),
             resamples=resamples,
-            optimism=ByMeasure(*optimism),
-            monte_carlo_error=ByMeasure(*error),
-            undefined=ByMeasure(*np.isnan(gaps).sum(axis=0).tolist()),
+            optimism=by_measure(optimism),
+            monte_carlo_error=by_measure(error),
+            undefined=by_measure(np.isnan(gaps).sum(axis=1)),
             separated=sum(separated for _, separated, _ in results),
             kept={label: sum(label in kept for _, _, kept in results) / resamples for label in labels},
         )
 
-    def by_group(self, groups: Factor, z: float, notes: Notes) -> dict[str, GroupPerformance]:
-        """Each group's results under the score that the other groups give."""
+    def leave_groups_out(self, groups: Factor, level: float) -> list[JudgedGroup]:
+        """Each group's results under the score that the other groups' patients give."""
+        cohort = self.cohort
 
-        def leave_out(code: int) -> tuple[GroupPerformance, list[str]]:
+        def leave_out(code: int) -> JudgedGroup:
             held_out = groups.codes == code
-            development = self._repeat(1.0 - held_out, np.random.default_rng([self.seed, _GROUPS, code]))
-            logits, outcome = self.judged.logits(development.fit.beta)[held_out], self.cohort.outcome[held_out]
-            measures = vars(measures_with_limits(logits, outcome, z))
+            others = self.repeats.apart_from(held_out)
+            if 2 * others.sum() < (~held_out).sum():
+                raise ClinfitError(
+                    f"Most other rows are of patients also in `{groups.levels[code]}`, so it cannot be left out. "
+                    "If each centre numbers its own patients, name both columns, as in --patient centre,ID."
+                )
+            development = self._repeat(others.astype(float), np.random.default_rng([self.seed, _GROUPS, code]))
+            predictor = self.judged.predictors(development.fit.beta, cohort.outcome.scale)[held_out]
             used = dict.fromkeys(name for term in development.terms for name in term.variables)
-            unmeasured = [name for name in used if self.cohort.variables[name].missing[held_out].all()]
-            if used and len(unmeasured) == len(used):  # only the imputation's noise would rank these patients
-                measures |= {key: math.nan for key in measures if key.split("_")[0] in ("c", "slope", "intercept")}
-            return GroupPerformance(**measures, rows=len(outcome), events=int(outcome.sum())), unmeasured
+            blanks = {name: cohort.variables[name].missing[held_out] for name in used}
+            return judge_group(
+                predictor, cohort.outcome.take(held_out), self.repeats.patients_in(held_out), blanks, level
+            )
 
-        results = Workers(self.threads).run("Validating", leave_out, len(groups.levels))
-        if ungrouped := int((groups.codes < 0).sum()):
-            notes.tell(f"No group holds {counted(ungrouped, 'patient')}, used to build every score and to judge none.")
-        for level, (_, unmeasured) in zip(groups.levels, results, strict=True):
-            if unmeasured:
-                notes.tell(f"`{level}` never measured {listed(unmeasured)}, so its figures cannot test that.")
-        return {level: measures for level, (measures, _) in zip(groups.levels, results, strict=True)}
+        return Workers(self.threads).run("Validating", leave_out, len(groups.levels))
 
     def _repeat(self, counts: np.ndarray, rng: np.random.Generator) -> Development:
         return develop(self.cohort, self.procedure, counts, self.cohort.completed(counts, rng), rng, self.start)
 
-    def _resample(self, index: int) -> tuple[np.ndarray, bool, set[str]]:
-        rng, rows = np.random.default_rng([self.seed, _RESAMPLES, index]), len(self.cohort)
-        counts = np.bincount(rng.integers(rows, size=rows), minlength=rows).astype(float)
+    def _resample(self, index: int) -> tuple[list[dict[str, float]], bool, set[str]]:
+        rng, outcome = np.random.default_rng([self.seed, _RESAMPLES, index]), self.cohort.outcome
+        counts = self.repeats.resample(rng, len(outcome))
         development = self._repeat(counts, rng)
         fit = development.fit
-        own, honest = _judge(self.judged.logits(fit.beta), self.cohort.outcome, [counts, np.ones(rows)])
+        judged = _judge(self.judged.predictors(fit.beta, outcome.scale), outcome, [counts, np.ones(len(outcome))])
         separated = fit.penalty.firth and self.procedure.penalty != "firth"
-        return np.stack([own, honest]), separated, {term.label for term in development.terms}
+        return judged, separated, {term.label for term in development.terms}
 
 
-def _judge(logit: np.ndarray, outcome: np.ndarray, weights: list[np.ndarray]) -> list[np.ndarray]:
+def _judge(predictor: np.ndarray, outcome: Outcome, weights: list[np.ndarray]) -> list[dict[str, float]]:
     """The fields of `ByMeasure`, for the same predictions under each set of weights."""
-    order, errors = np.argsort(logit), (outcome - inv_logit(logit)) ** 2
-    judged = []
-    for weight in weights:
-        line = calibration_line(logit, outcome, weight, ROUGH)
-        c, brier = concordance(logit, order, outcome, weight), weighted_sum(weight, errors) / weight.sum()
-        judged.append(np.array([c, brier, *(line.beta if line else (math.nan, math.nan))]))
+    judged, errors = outcome.weighted_concordances(predictor, weights), squared_errors(predictor, outcome)
+    for measures, weight in zip(judged, weights, strict=True):
+        line = calibration_line(predictor, outcome, weight, ROUGH)
+        measures["brier"] = weighted_sum(weight, errors) / weight.sum()
+        measures |= zip(_LINE, line.beta if line else (math.nan, math.nan), strict=True)
     return judged

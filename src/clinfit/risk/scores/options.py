@@ -1,9 +1,10 @@
-"""The options of `risk fit`, `predict`, `validate` and `calculator`."""
+"""The options of the commands that make and use a score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
+from clinfit.risk.patients.options import Competing, Event, Horizon, PatientOptions
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.support.files import PathLike
 from clinfit.support.options import (
@@ -13,9 +14,9 @@ from clinfit.support.options import (
     Options,
     Report,
     Scheduler,
-    Seed,
     Threads,
     items,
+    named_texts,
     one_of,
     share,
     whole,
@@ -24,34 +25,53 @@ from clinfit.tables.options import Data, Reading
 
 if TYPE_CHECKING:
     from clinfit.risk.scores.equation import Equation
-    from clinfit.risk.scores.findings import ScoreFindings
+    from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings
 
 
 class HoldsScore(Protocol):
     """A `clinfit.risk.Score`, as the commands that it calls see it."""
 
     @property
-    def details(self) -> "ScoreFindings": ...
+    def details(self) -> "ScoreFindings | PublishedFindings": ...
 
     @property
     def equation(self) -> "Equation": ...
 
 
 ScoreSource = HoldsScore | PathLike
-SavedScore = Annotated[ScoreSource, Option("A score saved by `risk fit --out`.")]
-Event = Annotated[str | None, Option("The outcome's level that is the event, where its words do not say.")]
-Missing = Annotated[Literal["impute", "complete"], Option("Impute missing predictors, or use only the complete rows.")]
-Imputations = Annotated[int | None, Option("How many copies to impute: 20, or fewer for a huge table.", whole(2, 200))]
+SavedScore = Annotated[ScoreSource, Option("A score saved by `risk fit`, `define` or `update`.")]
+SaveTo = Annotated[PathLike | None, Option("Save the score as JSON.", is_output=True)]
+Resamples = Annotated[
+    int | None,
+    Option("Resamples to correct for optimism: 200, or fewer for a huge table. 0 skips it.", whole(0, 100_000)),
+]
+OutcomeHere = Annotated[str | None, Option("The outcome, if this table has it in another form than the score's.")]
+NewPatients = Annotated[Data, Option("New patients, with their outcomes.")]
 
 
 @dataclass(frozen=True)
-class RiskFitOptions(Reading):
-    """Build a logistic risk score and validate it."""
+class BuildingOptions(PatientOptions):
+    _: KW_ONLY
+    bootstrap: Resamples = None
+    validate_by: Annotated[
+        str | None, Option("A column of centres or periods. Each is judged by a score built without it.")
+    ] = None
+    threads: Threads = None
+    cluster: Scheduler = None
+    out: SaveTo = None
+    report: Report = None
+
+
+@dataclass(frozen=True)
+class RiskFitOptions(BuildingOptions):
+    """Build a logistic or Cox risk score and validate it."""
 
     data: Annotated[Data, Option("The table: one row for each patient.")]
-    formula: Annotated[str, Option('Such as "death ~ rcs(age, 4) + sex", or "(death or stroke) ~ age".')]
+    formula: Annotated[
+        str, Option('Such as "death ~ rcs(age, 4) + sex", "(death or stroke) ~ age" or "Surv(days, death) ~ age".')
+    ]
     _: KW_ONLY
-    event: Event = None
+    horizon: Horizon = None
     select: Annotated[Names, Option('Choose among the variables by "screen", "backward" or "screen,backward".')] = None
     screen_p: Annotated[float, Option("The screen keeps a variable whose bivariate p is below this.", share)] = 0.2
     keep: Annotated[Names, Option("Variables that selection may not drop, with commas.")] = None
@@ -61,21 +81,6 @@ class RiskFitOptions(Reading):
     strength: Annotated[
         float | None, Option("The strength of a ridge or lasso penalty. By default, chosen by AIC.", positive_number)
     ] = None
-    missing: Missing = "impute"
-    imputations: Imputations = None
-    bootstrap: Annotated[
-        int | None,
-        Option("Resamples to correct for optimism: 200, or fewer for a huge table. 0 skips it.", whole(0, 100_000)),
-    ] = None
-    validate_by: Annotated[
-        str | None, Option("A column of centres or periods. Each is judged by a score built without it.")
-    ] = None
-    level: Level = 0.95
-    seed: Seed = None
-    threads: Threads = None
-    cluster: Scheduler = None
-    out: Annotated[PathLike | None, Option("Save the score as JSON.", is_output=True)] = None
-    report: Report = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,20 +105,75 @@ class RiskPredictOptions(Reading):
 
 
 @dataclass(frozen=True)
-class ValidateOptions(Reading):
+class RatioOptions(Options):
+    """The odds or hazard ratio between two values of a variable, such as a spline's."""
+
+    score: SavedScore
+    compare: Annotated[str, Option("VARIABLE=VALUE/REFERENCE, such as age=70/50.", named=True)]
+    _: KW_ONLY
+    at: Annotated[
+        Mapping[str, float | str] | None,
+        Option("NAME=VALUE sets a variable that it interacts with. May be repeated.", repeated=True, parse=named_texts),
+    ] = None
+    level: Level = 0.95
+
+
+@dataclass(frozen=True)
+class ValidateOptions(PatientOptions):
     """Judge a score on new patients."""
 
     score: SavedScore
-    data: Annotated[Data, Option("New patients, with their outcomes.")]
+    data: NewPatients
     _: KW_ONLY
-    outcome: Annotated[
-        str | None, Option("A column or a condition, if this table has the outcome in another form.")
+    outcome: OutcomeHere = None
+    validate_by: Annotated[str | None, Option("A column of centres or periods. Each is judged apart too.")] = None
+    report: Report = None
+
+
+@dataclass(frozen=True)
+class DefineOptions(Options):
+    """Enter a published score by its equation."""
+
+    equation: Annotated[
+        str, Option('The logit, as in "death ~ -6 + 0.06*age", or a Cox index, as in "Surv(days, death) ~ 0.03*age".')
+    ]
+    _: KW_ONLY
+    horizon: Horizon = None
+    baseline_survival: Annotated[
+        float | None, Option("For a Cox score: the chance of no event by the horizon, where the index is 0.", share)
     ] = None
+    values: Annotated[Names, Option('What each variable may be, as in "age=18:100,sex=F/M,smoker=0/1".')] = None
     event: Event = None
-    missing: Missing = "impute"
-    imputations: Imputations = None
-    level: Level = 0.95
-    seed: Seed = None
+    competing: Competing = None
+    out: SaveTo = None
+    report: Report = None
+
+
+@dataclass(frozen=True)
+class UpdateOptions(BuildingOptions):
+    """Recalibrate a score to new patients, or fit its coefficients again."""
+
+    score: SavedScore
+    data: NewPatients
+    _: KW_ONLY
+    method: Annotated[
+        Literal["intercept", "slope", "refit"],
+        Option("Estimate the intercept; that and one factor for all the slopes; or every coefficient."),
+    ] = "intercept"
+    outcome: OutcomeHere = None
+    horizon: Annotated[float | None, Option("A new horizon, for a Cox score.", positive_number)] = None
+
+
+@dataclass(frozen=True)
+class RiskCompareOptions(PatientOptions):
+    """Compare two scores on the same patients."""
+
+    first: SavedScore
+    second: SavedScore
+    data: NewPatients
+    _: KW_ONLY
+    outcome: OutcomeHere = None
+    names: Annotated[Names, Option("What to call the two scores, with a comma.")] = None
     report: Report = None
 
 
@@ -121,14 +181,13 @@ class ValidateOptions(Reading):
 class CalculatorOptions(Options):
     """Write one offline page on which a clinician enters a patient."""
 
-    scores: Annotated[
-        ScoreSource | Sequence[ScoreSource], Option("One or more scores saved by `risk fit --out`.", repeated=True)
-    ]
+    scores: Annotated[ScoreSource | Sequence[ScoreSource], Option("One or more saved scores.", repeated=True)]
     _: KW_ONLY
     out: Annotated[PathLike | None, Option("The page to write.", is_output=True)] = "calculator.html"
     title: Annotated[str, Option("The page's heading.")] = "Risk calculator"
     names: Annotated[Names, Option("A heading for each score, with commas.")] = None
     labels: Annotated[
-        str | Mapping[str, str] | None, Option('What to show for variables, as "age=Age in years,sbp=Systolic".')
+        str | Mapping[str, str] | None,
+        Option('What to show for variables and choices, as "age=Age in years,race:1=White".'),
     ] = None
     level: Level = 0.95

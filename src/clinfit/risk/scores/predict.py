@@ -4,9 +4,8 @@ import numpy as np
 import polars as pl
 
 from clinfit.loading import load_table
-from clinfit.risk.logistic.fitter import inv_logit
-from clinfit.risk.logistic.intervals import normal_quantile
 from clinfit.risk.patients.variables import any_missing
+from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.options import RiskPredictOptions
 from clinfit.risk.scores.storage import as_score
 from clinfit.support.messages import note
@@ -19,16 +18,17 @@ def predict(options: RiskPredictOptions) -> pl.DataFrame:
     """Returns the rows with `risk`, `lower`, `upper` and `flag`, which says why a risk is missing or in doubt."""
     equation, table = as_score(options.score).equation, load_table(options.data, options)
     variables = equation.read(table)
-    logit, se = equation.logits(variables, len(table))
-    flags = {f"{name} is missing": variable.missing & np.isnan(logit) for name, variable in variables.items()}
-    flags["cannot be computed"] = np.isnan(logit) & ~any_missing(list(variables.values()), len(table))
+    predictor, se = equation.predictor(variables, len(table))
+    flags = {f"{name} is missing": variable.missing & np.isnan(predictor) for name, variable in variables.items()}
+    flags["cannot be computed"] = np.isnan(predictor) & ~any_missing(list(variables.values()), len(table))
     flags |= equation.outside(variables, se)
     reasons = [pl.Series([None, text]).gather(rows.astype(np.int8)) for text, rows in flags.items() if rows.any()]
     flag = pl.select(
         pl.concat_str([pl.repeat(None, len(table), dtype=pl.String), *reasons], separator="; ", ignore_nulls=True)
     )
     margin = normal_quantile(options.level) * se
-    added = {"risk": inv_logit(logit), "lower": inv_logit(logit - margin), "upper": inv_logit(logit + margin)}
+    risk = equation.scale.risk
+    added = {"risk": risk(predictor), "lower": risk(predictor - margin), "upper": risk(predictor + margin)}
     columns = pl.DataFrame(added, nan_to_null=True).with_columns(flag=flag.to_series().replace("", None))
     if blank := columns["risk"].null_count():
         note(f"No risk could be computed for {counted(blank, 'row')}; `flag` says why.")

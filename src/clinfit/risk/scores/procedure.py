@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import (
-    EXACT,
-    FIRTH,
-    NO_PENALTY,
-    ROUGH,
-    LogisticFit,
-    Penalty,
-    WeightedRows,
-    estimate,
-    maximise,
-)
 from clinfit.risk.patients.association import SAMPLED_TABLES, associate
 from clinfit.risk.patients.cohort import Cohort, Completed
 from clinfit.risk.patients.design import Term
 from clinfit.risk.patients.variables import any_missing
+from clinfit.risk.regression.fitter import (
+    EXACT,
+    FIRTH,
+    NO_PENALTY,
+    ROUGH,
+    Penalty,
+    RegressionFit,
+    WeightedRows,
+    estimate,
+    maximise,
+)
 from clinfit.risk.scores.findings import ScreenedVariable, TermSelection
 from clinfit.risk.scores.selection import backward, best_penalty
 
@@ -44,7 +44,7 @@ class Procedure:
 
 @dataclass(frozen=True)
 class Development:
-    fit: LogisticFit
+    fit: RegressionFit
     terms: list[Term]
     selection: TermSelection
 
@@ -64,7 +64,7 @@ def develop(
     if procedure.screen_p is not None:
         tables = SAMPLED_TABLES if start is None else _TABLES_IN_A_RESAMPLE
         for name in dict.fromkeys(name for term in terms for name in term.variables):
-            test, p, _ = associate(cohort.variables[name], cohort.outcome_variable, counts, rng, tables)
+            test, p, _ = associate(cohort.variables[name], cohort.screened_against, counts, rng, tables)
             screened[name] = ScreenedVariable(test, p, passed=p < procedure.screen_p)
         passed = {name for name, variable in screened.items() if variable.passed} | procedure.forced
         terms = [term for term in terms if passed.issuperset(term.variables)]

@@ -8,29 +8,31 @@ import polars as pl
 from clinfit.pages.page import Page
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.equation import Equation
-from clinfit.risk.scores.findings import ScoreFindings
-from clinfit.risk.scores.page import NOT_CONVERGED, score_page
+from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings
+from clinfit.risk.scores.pages.score import NOT_CONVERGED, published_page, score_page
 from clinfit.risk.scores.predict import predict
+from clinfit.risk.scores.ratios import ratio
 from clinfit.risk.scores.storage import ScoreFile, save_score
 from clinfit.risk.scores.validate import Validation, validate
 from clinfit.support.documents import plain
+from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
 from clinfit.support.keywords import suggests_keywords
 from clinfit.tables import Data
 
 if TYPE_CHECKING:
-    from clinfit.risk.scores.plots import ScorePlots
+    from clinfit.risk.scores.pages.plots import ScorePlots
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Score(RiskResult[ScoreFindings]):
-    """A logistic risk score with its validation. It holds no patient's row."""
+class Score(RiskResult[ScoreFindings | PublishedFindings]):
+    """A logistic or Cox risk score, with its validation unless it was only entered. It holds no patient's row."""
 
     equation: Equation
 
     @property
     def converged(self) -> bool:
-        return self.details.diagnostics.converged
+        return isinstance(self.details, PublishedFindings) or self.details.diagnostics.converged
 
     @property
     def doubts(self) -> list[str]:
@@ -38,14 +40,24 @@ class Score(RiskResult[ScoreFindings]):
 
     @property
     def plot(self) -> "ScorePlots":
-        """`odds_ratios()`, `effects()`, `calibration()`, `roc()`, `decision()` and `groups()`: Matplotlib figures."""
-        from clinfit.risk.scores.plots import ScorePlots
+        """`odds_ratios()` or `hazard_ratios()`, `effects()`, and those of a validation: Matplotlib figures."""
+        from clinfit.risk.scores.pages.plots import ScorePlots
 
+        if isinstance(self.details, PublishedFindings):
+            raise ClinfitError("A published score has seen no patient, so it has no plots. Its validation has.")
         return ScorePlots(self.details, self.equation)
 
     def summary(self) -> pl.DataFrame:
         """One row for each coefficient."""
-        return pl.DataFrame([{"name": name, **plain(row)} for name, row in self.details.coefficients.items()])
+        rows = {
+            name: row if isinstance(row, dict) else {"estimate": row}
+            for name, row in plain(self.details.coefficients).items()
+        }
+        return pl.DataFrame([{"name": name, **row} for name, row in rows.items()], infer_schema_length=None)
+
+    def ratio(self, compare: str, **options: Any) -> pl.DataFrame:
+        """The ratio between two values, such as `age=70/50`, with the options of `clinfit.risk.ratio`."""
+        return ratio(self, compare, **options)
 
     def predict(self, *data: Data, **options: Any) -> pl.DataFrame:
         """The patients' risks, with the options of `clinfit.risk.predict`."""
@@ -58,7 +70,17 @@ class Score(RiskResult[ScoreFindings]):
     def save(self, path: PathLike) -> None:
         save_score(path, self)
 
+    def written(self, out: PathLike | None, report: PathLike | None) -> "Score":
+        """The score, once saved and reported where a path is given."""
+        if out is not None:
+            self.save(out)
+        if report is not None:
+            self.report(report)
+        return self
+
     def _page(self, full: bool) -> Page:
+        if isinstance(self.details, PublishedFindings):
+            return published_page(self.details, self.equation)
         return score_page(self.details, self.equation, self.plot if full else None)
 
 

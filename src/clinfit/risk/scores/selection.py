@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import EXACT, LogisticFit, Penalty, WeightedRows, maximise
-from clinfit.risk.logistic.intervals import wald_reduction
 from clinfit.risk.patients.design import Term
+from clinfit.risk.regression.fitter import EXACT, Penalty, RegressionFit, WeightedRows, maximise
+from clinfit.risk.regression.intervals import wald_reduction
 
 # Too slight to change an AIC, but it keeps separated and collinear candidates comparable.
 _STEADY = Penalty(ridge=1e-6)
@@ -40,7 +40,7 @@ def backward(
 class _BackwardSearch:
     """The model so far: the last true fit, and coefficients and a covariance that may have moved on from it."""
 
-    fit: LogisticFit
+    fit: RegressionFit
     beta: np.ndarray
     covariance: np.ndarray
 
@@ -110,23 +110,23 @@ class _BackwardSearch:
             row = self.covariance[column]
             self.covariance = self.covariance - row[:, None] * (row / row[column])
 
-    def _adopt(self, fit: LogisticFit) -> None:
+    def _adopt(self, fit: RegressionFit) -> None:
         self.fit, self.beta, self.covariance = fit, fit.beta, np.zeros((len(fit.beta), len(fit.beta)))
         self.covariance[fit.used[:, None], fit.used] = fit.covariance
 
-    def _refit(self, is_in: np.ndarray, start: np.ndarray | None) -> LogisticFit:
+    def _refit(self, is_in: np.ndarray, start: np.ndarray | None) -> RegressionFit:
         is_used = is_in @ self.owns
         is_used[0] = True
         fit = maximise(self.sample, np.flatnonzero(is_used), _STEADY, start, self.tolerance)
         return fit if fit.converged or start is None else self._refit(is_in, None)
 
 
-def best_penalty(sample: WeightedRows, used: np.ndarray, kind: str, tolerance: float) -> LogisticFit:
+def best_penalty(sample: WeightedRows, used: np.ndarray, kind: str, tolerance: float) -> RegressionFit:
     """The ridge or lasso fit with the lowest corrected AIC, from strong penalties down to weak ones."""
     fit = maximise(sample, used[:1], _STEADY)
     _, gradient, information = sample.derivatives(used, fit.beta)
-    strongest, decades = (np.abs(gradient).max(), 3) if kind == "lasso" else (30 * information[0, 0], 6)
-    best, lowest, rows = fit, math.inf, sample.weight.sum()
+    strongest, decades = (np.abs(gradient).max(), 3) if kind == "lasso" else (30 * information.diagonal().max(), 6)
+    best, lowest, rows = fit, math.inf, sample.size
     for strength in np.geomspace(1, 10.0**-decades, STRENGTHS) * max(strongest, 1e-3):
         fit = maximise(sample, used, Penalty.of(kind, strength), fit.beta, tolerance)
         freedom = effective_parameters(fit)
@@ -138,7 +138,7 @@ def best_penalty(sample: WeightedRows, used: np.ndarray, kind: str, tolerance: f
     return best
 
 
-def effective_parameters(fit: LogisticFit) -> float:
+def effective_parameters(fit: RegressionFit) -> float:
     if fit.penalty.lasso:
         return 1.0 + np.count_nonzero(fit.beta[1:])
     return len(fit.used) - fit.penalty.ridge * float((fit.whitener[:, 1:] ** 2).sum())

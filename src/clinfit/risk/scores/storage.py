@@ -3,17 +3,22 @@
 import json
 import math
 import os
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from clinfit.risk.scores.equation import Equation
-from clinfit.risk.scores.findings import ScoreFindings
+from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings
 from clinfit.risk.scores.options import HoldsScore, ScoreSource
 from clinfit.support.documents import checksum, plain, typed
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_json, write_json
 
-KIND, FORMAT_VERSION = "risk score", 1
+KIND, FORMAT_VERSION = (
+    "risk score",
+    2,
+)  # format 2 only adds keys, but an older reader would take a Cox score for a logit
 _MAY_BE_NONE = ("event", "strength", "screen_p", "corrected")
 
 
@@ -25,8 +30,10 @@ class ScoreFile:
         self.equation, self._findings = Equation.from_dict(saved["equation"]), saved["findings"]
 
     @cached_property
-    def details(self) -> ScoreFindings:
+    def details(self) -> ScoreFindings | PublishedFindings:
         """The findings, converted on first use because a prediction does without them."""
+        if "rows" not in self._findings:
+            return typed(PublishedFindings, self._findings)
         return typed(ScoreFindings, _with_nan(self._findings))
 
 
@@ -36,6 +43,12 @@ def as_score(source: ScoreSource) -> HoldsScore:
     if not hasattr(source, "equation"):
         raise ClinfitError(f"This needs a risk score, or the path of a saved one, not a {type(source).__name__}.")
     return source
+
+
+def names_of(sources: Sequence[ScoreSource]) -> list[str]:
+    """What tells some scores apart: their files' names, or else their positions."""
+    files = [Path(source).stem if isinstance(source, str | os.PathLike) else "" for source in sources]
+    return files if all(files) and len(set(files)) == len(files) else [f"score {k}" for k in range(1, len(files) + 1)]
 
 
 def save_score(path: PathLike, score: HoldsScore) -> None:

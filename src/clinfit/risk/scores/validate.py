@@ -1,34 +1,31 @@
 """`clinfit.risk.validate`: a score's performance in new patients."""
 
+import os
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clinfit.language import parse_expression
-from clinfit.loading import load_table
 from clinfit.pages.page import Page
-from clinfit.risk.logistic.curves import performance_curves
-from clinfit.risk.logistic.fitter import one_blas_thread
-from clinfit.risk.logistic.intervals import normal_quantile
-from clinfit.risk.logistic.performance import performance
 from clinfit.risk.notes import Notes
-from clinfit.risk.patients.missing import rows_to_use
-from clinfit.risk.patients.outcomes import BinaryOutcome, read_outcome
+from clinfit.risk.performance.centres import JudgedGroup, by_group, groups_in, judge_group
+from clinfit.risk.performance.curves import performance_curves
+from clinfit.risk.performance.measures import performance
+from clinfit.risk.regression.fitter import one_blas_thread
+from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
-from clinfit.risk.scores.findings import OutcomeDefinition, ValidationFindings
+from clinfit.risk.scores.findings import ValidationFindings
+from clinfit.risk.scores.new_patients import ScoredPatients, name_of_data, read_patients, tell_of_few_events
 from clinfit.risk.scores.options import ValidateOptions
-from clinfit.risk.scores.page import validation_page
+from clinfit.risk.scores.pages.validation import validation_page
 from clinfit.risk.scores.storage import as_score
 from clinfit.support.options import takes
 from clinfit.support.parallel import choose_seed
 from clinfit.support.text import counted
-from clinfit.tables import Table
-from clinfit.tables.factors import label_of
 
 if TYPE_CHECKING:
-    from clinfit.risk.scores.plots import PerformancePlots
-
-FEWEST_EVENTS = 100  # the usual minimum for an external validation
+    from clinfit.risk.scores.pages.plots import PerformancePlots
 
 
 class Validation(RiskResult[ValidationFindings]):
@@ -36,10 +33,10 @@ class Validation(RiskResult[ValidationFindings]):
 
     @property
     def plot(self) -> "PerformancePlots":
-        """`calibration()`, `roc()` and `decision()`, each a Matplotlib figure."""
-        from clinfit.risk.scores.plots import PerformancePlots
+        """`calibration()`, `roc()`, `decision()`, `groups()` and `funnel()`, each a Matplotlib figure."""
+        from clinfit.risk.scores.pages.plots import PerformancePlots
 
-        return PerformancePlots(self.details.curves, self.details.c, self.details.level)
+        return PerformancePlots(self.details.curves, self.details.level, self.details.validated_by)
 
     def _page(self, full: bool) -> Page:
         return validation_page(self.details, self.plot if full else None)
@@ -48,44 +45,39 @@ class Validation(RiskResult[ValidationFindings]):
 @takes(ValidateOptions)
 @one_blas_thread()
 def validate(options: ValidateOptions) -> Validation:
-    score, table, seed = as_score(options.score), load_table(options.data, options), choose_seed(options.seed)
-    equation, outcome, notes = score.equation, _outcome(options, score.details.outcome, table), Notes()
-    variables = equation.read(table)
-    blanks = {name: variable.missing for name, variable in variables.items()}
-    rows, missing = rows_to_use(outcome, blanks, options.missing, options.imputations, notes)
-    cohort = equation.cohort(table, variables, rows, outcome.of_rows(rows))
-    judged = cohort.for_judging(np.random.default_rng(seed), missing.imputations or 1)
-    logits, observed = judged.logits(equation.standardised(cohort.centre, cohort.scale)), cohort.outcome
-    flags = equation.outside(cohort.variables, equation.logits(cohort.variables, len(cohort))[1])
-    outside, z = int(np.any(list(flags.values()), axis=0).sum()), normal_quantile(options.level)
-    if outside:
+    score, seed, notes, z = as_score(options.score), choose_seed(options.seed), Notes(), normal_quantile(options.level)
+    [patients] = read_patients([score], options, notes)
+    enrolment, predictor = patients.enrolment, patients.predictor(seed)
+    outcome, clusters = enrolment.outcome, enrolment.repeats.clusters
+    if outside := patients.outside:
         notes.tell(f"Outside the data that built the score: {counted(outside, 'patient')}, who stay in the figures.")
-    if (fewer := min(cohort.events, len(cohort) - cohort.events)) < FEWEST_EVENTS:
-        notes.tell(
-            f"The rarer outcome occurs in {counted(fewer, 'patient')}. Under {FEWEST_EVENTS}, figures are rough."
-        )
+    tell_of_few_events(enrolment, notes)
     findings = ValidationFindings(
-        **vars(performance(logits, observed, z, fitted_here=False)),
-        event=outcome.meaning,
-        rows=len(cohort),
-        rows_left_out=len(table) - len(cohort),
-        events=cohort.events,
+        **vars(performance(predictor, outcome, z, False, clusters)),
+        **vars(enrolment.account),
+        score=Path(options.score).name if isinstance(options.score, str | os.PathLike) else score.details.formula,
+        data=name_of_data(options),
         outside=outside,
-        missing=missing,
+        same_patients=patients.built_the_score,
         level=options.level,
         seed=seed,
         notes=notes,
-        curves=performance_curves(logits, observed, z),
+        curves=performance_curves(predictor, outcome, z, clusters),
     )
+    if (column := options.validate_by) is not None:
+        groups = groups_in(enrolment.table, column)
+        judged = [
+            _judge(patients, predictor, groups.codes == code, options.level) for code in range(len(groups.levels))
+        ]
+        findings = replace(findings, validated_by=by_group(column, groups, judged, outcome, options.level, notes))
     result = Validation(findings)
     if options.report is not None:
         result.report(options.report)
     return result
 
 
-def _outcome(options: ValidateOptions, own: OutcomeDefinition, table: Table) -> BinaryOutcome:
-    """The score's own outcome, unless the options give a column's name, spaces and all, or an expression."""
-    text, event = options.outcome, options.event
-    if text is None:
-        text, event = own.expression, event or (None if own.event is None else label_of(own.event))
-    return read_outcome(parse_expression(text if table.find(text) is None else f"`{text}`"), table, event)
+def _judge(patients: ScoredPatients, predictor: np.ndarray, rows: np.ndarray, level: float) -> JudgedGroup:
+    enrolment, blanks = patients.enrolment, {name: each.missing[rows] for name, each in patients.variables.items()}
+    return judge_group(
+        predictor[rows], enrolment.outcome.take(rows), enrolment.repeats.patients_in(rows), blanks, level
+    )

@@ -1,14 +1,17 @@
 """The baseline table: each variable within each outcome, with its test, standardised difference and odds ratios."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import WeightedRows, estimate
-from clinfit.risk.logistic.intervals import profile_limit
+from clinfit.risk.outcomes.event_times import EventTimes
 from clinfit.risk.patients.association import associate, cross_table
 from clinfit.risk.patients.variables import PatientVariable
+from clinfit.risk.performance.measures import covariance_of
+from clinfit.risk.regression.fitter import RegressionFit, WeightedRows, estimate
+from clinfit.risk.regression.intervals import profile_limit
 from clinfit.support.documents import optional
 
 
@@ -42,6 +45,14 @@ class UnadjustedOdds:
 
 
 @dataclass(frozen=True)
+class UnadjustedHazard:
+    hazard_ratio: float
+    lower: float
+    upper: float
+    firth: bool
+
+
+@dataclass(frozen=True)
 class BaselineRow:
     """One variable against the outcome. A categorical outcome gives `groups`, and one of two levels the rest too."""
 
@@ -54,6 +65,8 @@ class BaselineRow:
     groups: dict[str, Description] | None = optional()
     standardised_difference: float | None = optional()
     odds_ratios: dict[str, UnadjustedOdds] | None = optional()
+    events: dict[str, int] | None = optional()  # by category, for event times
+    hazard_ratios: dict[str, UnadjustedHazard] | None = optional()
 
 
 @dataclass(frozen=True)
@@ -67,14 +80,16 @@ class Baseline:
     level: float
     seed: int
     notes: list[str]
+    events: int | None = optional()  # for event times
 
 
 def baseline_row(
     variable: PatientVariable, outcome: PatientVariable, rng: np.random.Generator, z: float
 ) -> BaselineRow:
     overall = _describe(variable, ~outcome.missing)
-    kind = "ordered" if variable.ordered else "categorical" if variable.is_categorical else "continuous"
-    row = BaselineRow(kind, *associate(variable, outcome, np.ones(len(outcome.values)), rng), overall.missing, overall)
+    row = BaselineRow(
+        _kind(variable), *associate(variable, outcome, np.ones(len(outcome.values)), rng), overall.missing, overall
+    )
     if not outcome.is_categorical:
         return row
     groups = {label: _describe(variable, outcome.codes == code) for code, label in enumerate(outcome.labels)}
@@ -82,6 +97,31 @@ def baseline_row(
         return replace(row, groups=groups)
     difference, ratios = _standardised_difference(*groups.values()), _odds_ratios(variable, outcome, z)
     return replace(row, groups=groups, standardised_difference=difference, odds_ratios=ratios)
+
+
+def row_for_times(variable: PatientVariable, outcome: EventTimes, rng: np.random.Generator, z: float) -> BaselineRow:
+    overall, known = _describe(variable, np.ones(len(outcome), bool)), ~variable.missing
+    row = BaselineRow(
+        _kind(variable), *associate(variable, outcome, np.ones(len(outcome)), rng), overall.missing, overall
+    )
+    if variable.is_categorical:
+        tallies = np.bincount(variable.codes[known], outcome.events[known], len(variable.labels)).astype(int)
+        row = replace(row, events=dict(zip(variable.labels, tallies.tolist(), strict=True)))
+    if math.isnan(row.p):
+        return row
+    names, columns, unit = _columns(variable, variable.codes[known])
+    sample = outcome.sample(columns, rows=known)
+    fit = estimate(sample, sample.all_columns)
+    sandwich = covariance_of(sample, fit, outcome.take(known), None) if outcome.competing_events else None
+    ratios = {
+        name: UnadjustedHazard(*limits, fit.penalty.firth)
+        for name, limits in _ratios(sample, fit, names, unit, z, sandwich)
+    }
+    return replace(row, hazard_ratios=ratios)
+
+
+def _kind(variable: PatientVariable) -> str:
+    return "ordered" if variable.ordered else "categorical" if variable.is_categorical else "continuous"
 
 
 def _describe(variable: PatientVariable, rows: np.ndarray) -> Description:
@@ -117,18 +157,35 @@ def _odds_ratios(variable: PatientVariable, outcome: PatientVariable, z: float) 
     present = np.flatnonzero(table.any(axis=1))
     if len(present) < 2 or not table.any(axis=0).all():
         return {}
-    if variable.is_categorical:
-        names, columns, scale = [variable.labels[code] for code in present[1:]], np.eye(len(present))[1:], 1.0
-    else:
-        values = variable.distinct[present]
-        names, columns, scale = ["per unit"], (values[None] - values.mean()) / values.std(), values.std()
-    trials = table[present].sum(axis=1)
-    sample = WeightedRows.of(np.vstack([np.ones(len(present)), columns]), table[present, 1] / trials, trials)
+    (names, columns, unit), trials = _columns(variable, present), table[present].sum(axis=1)
+    sample = WeightedRows.of(columns, table[present, 1] / trials, trials)
     fit = estimate(sample, sample.all_columns)
-    ratios = {}
-    for position, name in enumerate(names, 1):
-        logs = [fit.beta[position], *(profile_limit(sample, fit, position, side * z) for side in (-1, 1))]
+    return {name: UnadjustedOdds(*limits, fit.penalty.firth) for name, limits in _ratios(sample, fit, names, unit, z)}
+
+
+def _columns(variable: PatientVariable, codes: np.ndarray) -> tuple[list[str], np.ndarray, float]:
+    """For rows with these codes: the slopes' names, the columns after an intercept, and the variable's unit in them."""
+    if variable.is_categorical:
+        others = np.unique(codes)[1:]
+        return [variable.labels[code] for code in others], np.vstack([np.ones(len(codes)), codes == others[:, None]]), 1
+    values = variable.distinct[codes]
+    return ["per unit"], np.vstack([np.ones(len(codes)), (values - values.mean()) / values.std()]), values.std()
+
+
+def _ratios(
+    sample: WeightedRows,
+    fit: RegressionFit,
+    names: list[str],
+    unit: float,
+    z: float,
+    sandwich: np.ndarray | None = None,
+) -> Iterator[tuple[str, tuple[float, float, float]]]:
+    """Each slope's ratio with its limits: the profile's, or Wald's from a `sandwich`."""
+    for position, column in enumerate(fit.used[1:] if fit.converged else [], 1):
+        if sandwich is None:
+            limits = [profile_limit(sample, fit, position, side * z) for side in (-1, 1)]
+        else:
+            limits = [fit.beta[column] + side * z * math.sqrt(sandwich[position, position]) for side in (-1, 1)]
         with np.errstate(over="ignore"):
-            ratio, lower, upper = np.exp(np.array(logs) / scale)
-        ratios[name] = UnadjustedOdds(ratio, lower, upper, fit.penalty.firth)
-    return ratios
+            ratio, lower, upper = np.exp(np.array([fit.beta[column], *limits]) / unit)
+        yield names[column - 1], (ratio, lower, upper)

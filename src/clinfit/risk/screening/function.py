@@ -1,5 +1,6 @@
 """`clinfit.risk.screen`: each variable against the outcome."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,16 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from clinfit.language import parse_expression
+from clinfit.language import Expr, parse_expression
 from clinfit.loading import load_table
 from clinfit.pages.page import Page
-from clinfit.risk.logistic.intervals import normal_quantile
 from clinfit.risk.notes import Notes
+from clinfit.risk.outcomes.event_times import EventTimes
+from clinfit.risk.outcomes.events import event_levels, read_event
+from clinfit.risk.outcomes.reading import OutcomeDefinition, is_event_time, parse_outcome, read_outcome
 from clinfit.risk.patients.missing import known_outcomes
-from clinfit.risk.patients.outcomes import event_levels, read_outcome
+from clinfit.risk.patients.repeats import subject_column
 from clinfit.risk.patients.variables import PatientVariable, Variables, positions_in
+from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
-from clinfit.risk.screening.baseline import Baseline, baseline_row
+from clinfit.risk.screening.baseline import Baseline, baseline_row, row_for_times
 from clinfit.risk.screening.options import ScreenOptions
 from clinfit.risk.screening.page import screening_page
 from clinfit.support.documents import plain
@@ -37,7 +41,7 @@ _ROMAN = ("0", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X")
 class Screening(RiskResult[Baseline]):
     """Bivariate tests and the baseline table."""
 
-    outcome: PatientVariable
+    outcome: PatientVariable | EventTimes
     variables: Variables
 
     @property
@@ -62,16 +66,16 @@ class Screening(RiskResult[Baseline]):
 def screen(options: ScreenOptions) -> Screening:
     seed, notes = choose_seed(options.seed), Notes()
     types = _ColumnTypes(load_table(options.data, options), options)
-    outcome, meaning, parts = _outcome(options.outcome, options.event, types)
-    if len(np.unique(outcome.values[~outcome.missing])) < 2:
-        raise ClinfitError(f"The outcome `{options.outcome}` does not vary, so nothing can be tested against it.")
-    known = int(known_outcomes(outcome.values, notes).sum())
-    variables = _predictors(items(options.predictors), parts, types, notes)
-    rng, z = np.random.default_rng(seed), normal_quantile(options.level)
-    groups = dict(zip(outcome.labels, np.bincount(outcome.codes), strict=False)) if outcome.is_categorical else {}
-    rows = {name: baseline_row(variable, outcome, rng, z) for name, variable in variables.items()}
-    table = Baseline(outcome.name, meaning, known, len(types.table) - known, groups, rows, options.level, seed, notes)
-    result = Screening(table, outcome, variables)
+    written = parse_outcome(options.outcome, types.table)
+    if name := subject_column(types.table):
+        notes.tell(
+            f"Some values of `{name}` have several rows. These tests count each row as a patient, so p is too small."
+        )
+    if is_event_time(written):
+        result = _against_times(written, types, options, seed, notes)
+    else:
+        OutcomeDefinition(options.outcome, options.event, competing=options.competing).checked(written)
+        result = _against_values(types, options, seed, notes)
     if options.report is not None:
         result.report(options.report)
     return result
@@ -92,6 +96,47 @@ class _ColumnTypes:
         if name not in self.orders:
             return variable
         return _in_order(variable, self.orders[name] or _evident_order(variable, self.table))
+
+
+def _against_values(types: _ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
+    outcome, meaning, parts = _outcome(options.outcome, options.event, types)
+    if len(np.unique(outcome.values[~outcome.missing])) < 2:
+        raise ClinfitError(f"The outcome `{options.outcome}` does not vary, so nothing can be tested against it.")
+    known = int(known_outcomes(outcome.values, notes).sum())
+    variables = _predictors(items(options.predictors), parts, types, notes)
+    rng, z = np.random.default_rng(seed), normal_quantile(options.level)
+    groups = dict(zip(outcome.labels, np.bincount(outcome.codes), strict=False)) if outcome.is_categorical else {}
+    rows = {name: baseline_row(variable, outcome, rng, z) for name, variable in variables.items()}
+    table = Baseline(outcome.name, meaning, known, len(types.table) - known, groups, rows, options.level, seed, notes)
+    return Screening(table, outcome, variables)
+
+
+def _against_times(written: Expr, types: _ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
+    definition = OutcomeDefinition(options.outcome, options.event, horizon=math.inf, competing=options.competing)
+    read = read_outcome(written, definition, types.table, notes)
+    known = known_outcomes(read.whole.events, notes)
+    outcome, z = read.whole.take(known), normal_quantile(options.level)
+    assert isinstance(outcome, EventTimes)
+    if not outcome.events.any():
+        raise ClinfitError(f"No patient has the event ({read.event.meaning}), so nothing can be tested against it.")
+    everyone = _predictors(items(options.predictors), read.columns, types, notes)
+    variables = {name: variable.holding(variable.values[known]) for name, variable in everyone.items()}
+    rows = {
+        name: row_for_times(variable, outcome, np.random.default_rng(seed), z) for name, variable in variables.items()
+    }
+    counts = len(outcome), len(known) - len(outcome)
+    table = Baseline(
+        options.outcome,
+        read.event.meaning,
+        *counts,
+        {},
+        rows,
+        options.level,
+        seed,
+        notes,
+        events=int(outcome.events.sum()),
+    )
+    return Screening(table, outcome, variables)
 
 
 def _evident_order(variable: PatientVariable, table: Table) -> list[str]:
@@ -118,7 +163,7 @@ def _in_order(variable: PatientVariable, order: list[str]) -> PatientVariable:
 def _outcome(text: str, event: str | None, types: _ColumnTypes) -> tuple[PatientVariable, str | None, list[str]]:
     """The outcome, with the event last if it has two values; what the event is; and the columns that it reads."""
     if (name := types.table.find(text)) is None:
-        read = read_outcome(parse_expression(text), types.table, event)
+        read = read_event(parse_expression(text), types.table, event)
         return PatientVariable(text, read.values, ("no", "yes")), read.meaning, read.columns
     variable = types.variable(name)
     if len(variable.distinct) != 2 and event is None:
@@ -126,7 +171,7 @@ def _outcome(text: str, event: str | None, types: _ColumnTypes) -> tuple[Patient
     labels = types.table.factor(name).levels
     # The odds ratios need a direction, and the result says which was taken.
     event = event or (event_levels(labels) or labels)[-1]
-    read = read_outcome(parse_expression(f"`{name}`"), types.table, event)
+    read = read_event(parse_expression(f"`{name}`"), types.table, event)
     is_event = types.table.factor(name).code_of(event)
     return PatientVariable(name, read.values, labels if is_event else labels[::-1]), read.meaning, [name]
 

@@ -1,4 +1,4 @@
-"""The picture that suits a pair of variables: a scatter plot, a mosaic or box plots."""
+"""The picture that suits a pair of variables: a scatter plot, a mosaic, box plots or Kaplan-Meier curves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from clinfit.pages import style
 from clinfit.risk.formatting import fixed, p_value
+from clinfit.risk.outcomes.event_times import EventTimes
 from clinfit.risk.patients.association import cross_table
 from clinfit.risk.patients.variables import PatientVariable, Variables
 from clinfit.risk.plotting import grid_height, in_percent, panels
@@ -21,6 +22,8 @@ MOST_POINTS = 2000
 MOST_OUTLIERS = 100
 LONGEST_LABEL = 16
 LETTERS_ACROSS = 28  # the width of a panel
+MOST_CURVES = 6
+_FEWEST_AT_RISK = 5
 _GAP = 0.02
 _NARROWEST = 0.1  # the room that a rare category gets for its label
 
@@ -28,7 +31,7 @@ _NARROWEST = 0.1  # the room that a rare category gets for its label
 @dataclass(frozen=True)
 class ScreeningPlots(Public):
     findings: Baseline
-    outcome: PatientVariable
+    outcome: PatientVariable | EventTimes
     variables: Variables
 
     def variable(self, name: str) -> Figure:
@@ -52,6 +55,8 @@ class ScreeningPlots(Public):
         axes.set_title(f"{found.test.partition(' (')[0]}{rho}, p {p if p.startswith('<') else '= ' + p}", fontsize=9)
         if not found.overall.rows:
             axes.set(xticks=[], yticks=[], xlabel=name)
+        elif isinstance(outcome, EventTimes):
+            _incidence(axes, variable, outcome)
         elif variable.is_categorical and outcome.is_categorical:
             _mosaic(axes, variable, outcome)
         elif variable.is_categorical or outcome.is_categorical:
@@ -62,6 +67,25 @@ class ScreeningPlots(Public):
 
 def _thinned(values: np.ndarray, most: int) -> np.ndarray:
     return values[np.linspace(0, len(values) - 1, min(len(values), most)).astype(int)]
+
+
+def _incidence(axes: Axes, variable: PatientVariable, outcome: EventTimes) -> None:
+    """A curve for each of the commonest categories, or for each third of a number."""
+    if variable.is_categorical:
+        groups = {label[:LONGEST_LABEL]: variable.codes == code for code, label in enumerate(variable.labels)}
+    else:
+        cuts = np.unique(np.nanquantile(variable.values, (1 / 3, 2 / 3), method="lower"))
+        labels = [*(f"up to {cut:.4g}" for cut in cuts), f"over {cuts[-1]:.4g}"]
+        thirds = np.where(variable.missing, -1, np.searchsorted(cuts, variable.values))
+        groups = {label: thirds == code for code, label in enumerate(labels)}
+    commonest = sorted(groups, key=lambda label: -groups[label].sum())[:MOST_CURVES]
+    for label, rows in ((label, rows) for label, rows in groups.items() if label in commonest and rows.any()):
+        table = outcome.life_table(rows.astype(float))
+        shown = _thinned(np.flatnonzero(table.at_risk >= min(_FEWEST_AT_RISK, rows.sum())), MOST_POINTS // MOST_CURVES)
+        axes.step([0, *outcome.times[shown]], [0, *table.incidence[shown]], where="post", linewidth=1.2, label=label)
+    axes.set(xlabel="Time", ylabel="Had the event", xlim=(0, None), ylim=(0, None))
+    in_percent(axes.yaxis)
+    axes.legend(title=variable.name, fontsize=7, title_fontsize=8, loc="upper left", handlelength=1)
 
 
 def _scatter(axes: Axes, x: PatientVariable, y: PatientVariable) -> None:

@@ -9,9 +9,11 @@ import polars as pl
 
 from clinfit.loading import load_table
 from clinfit.pages.page import Page
-from clinfit.risk.logistic.fitter import collinear_columns, one_blas_thread
 from clinfit.risk.notes import Notes
+from clinfit.risk.outcomes.outcome import Outcome
+from clinfit.risk.patients.cohort import Cohort
 from clinfit.risk.patients.variables import any_missing
+from clinfit.risk.regression.fitter import collinear_columns, one_blas_thread
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.storage import as_score
@@ -110,6 +112,8 @@ def _population(options: FeedbackOptions, notes: Notes) -> SourcePopulation:
 
 def _case_mix(equation: Equation, table: Table, notes: Notes) -> SourcePopulation:
     names = equation.design.names
+    if equation.horizon is not None:
+        raise ClinfitError("The simulation refits a logistic score, and this is a Cox score.")
     if len(names) == 1:
         raise ClinfitError("The score has no variable, so it cannot choose among patients.")
     variables = equation.read(table)
@@ -118,7 +122,8 @@ def _case_mix(equation: Equation, table: Table, notes: Notes) -> SourcePopulatio
         raise ClinfitError("No row of data has every variable of the score.")
     if not rows.all():
         notes.tell(f"Left out {counted(int((~rows).sum()), 'row')} with a missing predictor.")
-    cohort = equation.cohort(table, variables, rows, np.zeros(rows.sum()))
+    chosen = {name: variable.holding(variable.values[rows]) for name, variable in variables.items()}
+    cohort = Cohort(equation.design, chosen, Outcome(np.zeros(rows.sum())), table.take(rows))
     pool = cohort.completed(np.ones(len(cohort)), np.random.default_rng(0)).sample
     if fixed := [names[column] for column in collinear_columns(pool, pool.all_columns)]:
         raise ClinfitError(f"In data, {listed(fixed)} is constant or collinear, so no refit could estimate it.")

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import EXACT, ROUGH, LogisticFit, Penalty, WeightedRows, estimate
+from clinfit.risk.regression.fitter import EXACT, ROUGH, Penalty, RegressionFit, WeightedRows, estimate
 from clinfit.risk.simulation.options import Setting
 from clinfit.risk.simulation.population import Candidates
 
@@ -23,7 +23,7 @@ def shown_years(setting: Setting) -> list[int]:
 @dataclass(frozen=True)
 class History:
     path: np.ndarray  # the coefficients in each of the years shown
-    fit: LogisticFit
+    fit: RegressionFit
     operated: np.ndarray
     assessed: np.ndarray  # each candidate's logit under the score then in force
     registry: WeightedRows  # the rows that the last score was fitted to

@@ -155,7 +155,7 @@ class FeedbackPlots(Public):
             values = self._values(candidates, column)
             order = np.argsort(values)
             effects.append(np.interp(grid, values[order], effect[order]) - effect.mean())
-        excess = sample.logit(beta).mean() + effects[0] + effects[1][:, None] - self.study.setting.threshold
+        excess = sample.predictor(beta).mean() + effects[0] + effects[1][:, None] - self.study.setting.threshold
         if excess.min() < 0 < excess.max():
             axes.contour(*grids, excess, [0], colors=style.INK, linestyles=line, linewidths=1.2)
         axes.plot([], [], line, color=style.INK, linewidth=1.2, label=label)

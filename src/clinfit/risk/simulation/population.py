@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import LogisticFit, WeightedRows, inv_logit, maximise, unstandardiser
+from clinfit.risk.regression.fitter import RegressionFit, WeightedRows, inv_logit, maximise, unstandardiser
 from clinfit.risk.simulation.options import Setting
 
 _REFERENCE_ROWS = 200_000
@@ -43,7 +43,7 @@ class SourcePopulation:
         if not frailty:
             return self.beta
         patients = self.pool or self.draw(_REFERENCE_ROWS, np.random.default_rng(0))
-        risk = average_risk(patients.logit(self.beta), frailty)
+        risk = average_risk(patients.predictor(self.beta), frailty)
         return maximise(WeightedRows.of(patients.columns, risk, None, patients.offset), patients.all_columns).beta
 
 
@@ -63,13 +63,13 @@ class Candidates:
         rows, frailty = setting.candidates, setting.frailty
         sample = population.draw(rows, rng)
         (u, e, z), (fate, lottery) = rng.standard_normal((3, rows)), rng.random((2, rows))
-        logit = sample.logit(population.beta)
+        logit = sample.predictor(population.beta)
         own_risk, opinion = inv_logit(logit + frailty * u), frailty * u + setting.judgement * e - setting.surgeon * z
         sample.outcome[:] = fate < own_risk
         return cls(sample, average_risk(logit, frailty), own_risk, opinion, z, lottery)
 
-    def predicted_risk(self, fit: LogisticFit) -> np.ndarray:
-        return inv_logit(self.sample.logit(fit.beta))
+    def predicted_risk(self, fit: RegressionFit) -> np.ndarray:
+        return inv_logit(self.sample.predictor(fit.beta))
 
 
 def average_risk(logit: np.ndarray, frailty: float) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from clinfit.risk.formatting import exact_percent
-from clinfit.risk.logistic.fitter import ROUGH, Penalty, WeightedRows, estimate, inv_logit
+from clinfit.risk.regression.fitter import ROUGH, Penalty, WeightedRows, estimate, inv_logit
 from clinfit.risk.simulation.heckman import Heckman
 from clinfit.risk.simulation.loop import History, run_years
 from clinfit.risk.simulation.options import Setting

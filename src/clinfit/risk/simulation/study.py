@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clinfit.risk.logistic.fitter import ROUGH, inv_logit
-from clinfit.risk.logistic.intervals import normal_quantile
-from clinfit.risk.logistic.performance import calibration_line, concordance
+from clinfit.risk.outcomes.concordance import binary_concordance
+from clinfit.risk.outcomes.outcome import Outcome
+from clinfit.risk.performance.measures import calibration_line
+from clinfit.risk.regression.fitter import ROUGH, inv_logit
+from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.simulation.findings import (
     ArmMeasures,
     ArmResults,
@@ -89,7 +91,7 @@ class FeedbackStudy:
 
     def _measure(self, candidates: Candidates, history: History) -> _ArmRun:
         fit, operated, units = history.fit, history.operated, self.population.to_units
-        logit, outcome = candidates.sample.logit(fit.beta), candidates.sample.outcome
+        logit, outcome = candidates.sample.predictor(fit.beta), candidates.sample.outcome
         risk, order = inv_logit(logit), np.argsort(logit)
         members = {"operated": operated, "turned_down": ~operated, "everyone": np.ones(len(risk), bool)}
         groups, bands, band = {}, {}, np.searchsorted(self._risk_cuts, risk)
@@ -130,14 +132,14 @@ def _within(
     if not rows.any():
         return GroupMeasures(0, *[math.nan] * 5)
     outcome = candidates.sample.outcome
-    line = calibration_line(logit[rows], outcome[rows], None, ROUGH)
+    line = calibration_line(logit[rows], Outcome(outcome[rows]), None, ROUGH)
     return GroupMeasures(
         share=rows.mean(),
         risk_error=np.abs(risk - candidates.risk)[rows].mean(),
         predicted=risk[rows].mean(),
         actual=candidates.own_risk[rows].mean(),
         slope=line.beta[1] if line else math.nan,
-        c=concordance(logit, order, outcome, rows.astype(float)),
+        c=binary_concordance(logit, order, outcome, rows.astype(float)),
     )
 
 

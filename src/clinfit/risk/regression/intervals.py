@@ -5,10 +5,11 @@ import math
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from clinfit.risk.logistic.fitter import FINITE, NO_PENALTY, LogisticFit, Penalty, WeightedRows, maximise
+from clinfit.risk.regression.fitter import FINITE, NO_PENALTY, Penalty, RegressionFit, WeightedRows, maximise
 
 MAX_STEPS = 200
 NEAR = 0.1
+_ROWS_AT_ONCE = 50_000
 TOLERANCE = 3e-5  # for the inner fits, whose last step leaves far less than this
 CLOSE = 1e-3  # on the scale of z; the last correction, which is still made, leaves about the square of this
 
@@ -18,7 +19,7 @@ def normal_quantile(level: float) -> float:
     return float(ndtri((1 + level) / 2))
 
 
-def profile_limit(sample: WeightedRows, fit: LogisticFit, position: int, z: float) -> float:
+def profile_limit(sample: WeightedRows, fit: RegressionFit, position: int, z: float) -> float:
     """The value of coefficient `fit.used[position]` at which the signed root of the likelihood ratio is `z`."""
     column, variance = fit.used[position], fit.covariance[position, position]
     path = np.zeros(len(fit.beta))  # how the other coefficients follow this one
@@ -48,7 +49,7 @@ def profile_limit(sample: WeightedRows, fit: LogisticFit, position: int, z: floa
     return math.nan
 
 
-def _finite_penalty(fit: LogisticFit) -> Penalty:
+def _finite_penalty(fit: RegressionFit) -> Penalty:
     return FINITE if fit.penalty == NO_PENALTY else fit.penalty
 
 
@@ -59,7 +60,7 @@ def wald_reduction(beta: np.ndarray, covariance: np.ndarray, dropped: np.ndarray
     return float(beta[dropped] @ scaled), np.where(dropped, 0, beta - across @ scaled)
 
 
-def likelihood_ratio(sample: WeightedRows, fit: LogisticFit, dropped: np.ndarray) -> tuple[float, float]:
+def likelihood_ratio(sample: WeightedRows, fit: RegressionFit, dropped: np.ndarray) -> tuple[float, float]:
     """The statistic and p for the members of `fit.used` marked `dropped`. The penalty is the full model's."""
     approximate = np.zeros(len(fit.beta))
     approximate[fit.used] = wald_reduction(fit.beta[fit.used], fit.covariance, dropped)[1]
@@ -69,3 +70,11 @@ def likelihood_ratio(sample: WeightedRows, fit: LogisticFit, dropped: np.ndarray
             statistic = max(2 * (fit.objective - reduced.objective), 0)
             return statistic, float(chdtrc(dropped.sum(), statistic))
     return math.nan, math.nan
+
+
+def standard_errors(columns: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    variance = np.empty(columns.shape[1])
+    for start in range(0, len(variance), _ROWS_AT_ONCE):
+        part = columns[:, start : start + _ROWS_AT_ONCE]
+        variance[start : start + _ROWS_AT_ONCE] = np.einsum("ji,ji->i", covariance @ part, part)
+    return np.sqrt(np.maximum(variance, 0))

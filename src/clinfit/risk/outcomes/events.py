@@ -21,26 +21,14 @@ NO_EVENT_WORDS = {
 
 
 @dataclass(frozen=True)
-class BinaryOutcome:
+class EventColumn:
     values: np.ndarray  # 1, 0, or NaN where it is not known
     meaning: str  # `status = dead`
     columns: list[str]
     despite_blanks: int  # rows of a composite that are decided although a part is missing
 
-    def of_rows(self, rows: np.ndarray) -> np.ndarray:
-        """The values in these rows, which must hold both kinds of outcome."""
-        values = self.values[rows]
-        if not len(values):
-            raise ClinfitError("No row is left with an outcome and every predictor.")
-        if values.min() == values.max():
-            who = "Every" if values[0] else "No"
-            raise ClinfitError(
-                f"{who} patient of the {len(values):,} used has the event ({self.meaning}). Both kinds are needed."
-            )
-        return values
 
-
-def read_outcome(expr: Expr, table: Table, event: str | None = None) -> BinaryOutcome:
+def read_event(expr: Expr, table: Table, event: str | None = None) -> EventColumn:
     """`event` names the level that is the event, where the outcome is a single column."""
     expr = expr.bare()
     if event is not None and expr.kind != "name":
@@ -55,7 +43,7 @@ def read_outcome(expr: Expr, table: Table, event: str | None = None) -> BinaryOu
         )
     columns = columns_in([node])
     blanks = np.any([table.factor(name).codes < 0 for name in columns], axis=0) if len(columns) > 1 else False
-    return BinaryOutcome(values, meaning, columns, int((known & blanks).sum()))
+    return EventColumn(values, meaning, columns, int((known & blanks).sum()))
 
 
 def event_levels(levels: tuple[str, ...]) -> list[str] | None:

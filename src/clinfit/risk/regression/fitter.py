@@ -1,4 +1,4 @@
-"""Logistic regression on plain arrays."""
+"""Fitting a logistic or a Cox regression."""
 
 import math
 from collections.abc import Iterator
@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from clinfit.risk.logistic.likelihood import add_combination, log_likelihood
-from clinfit.risk.logistic.newton import CONVERGED, UNBOUNDED, newton
+from clinfit.risk.regression.logistic import add_combination
+from clinfit.risk.regression.newton import CONVERGED, UNBOUNDED, add_likelihood, newton
+from clinfit.risk.regression.risk_sets import RiskSets
 
 EXACT = 1e-13  # twice the log-likelihood that may be left to gain, for a fit that is reported
 ROUGH = 1e-2  # enough for a resample: the last step, which is still taken, leaves about the square of this
@@ -28,6 +29,7 @@ class WeightedRows:
     weight: np.ndarray
     offset: np.ndarray
     reach: np.ndarray  # a bound on each column's absolute values
+    risk_sets: RiskSets | None = None  # for a Cox regression
 
     @classmethod
     def of(
@@ -54,26 +56,31 @@ class WeightedRows:
 
     def take(self, rows: np.ndarray) -> "WeightedRows":
         vectors = (self.outcome[rows], self.weight[rows], self.offset[rows])
-        return WeightedRows(self.columns.take(rows, axis=1), *vectors, self.reach)
+        sets = None if self.risk_sets is None else self.risk_sets.take(rows)
+        return WeightedRows(self.columns.take(rows, axis=1), *vectors, self.reach, sets)
 
-    def logit(self, beta: np.ndarray) -> np.ndarray:
+    @property
+    def size(self) -> float:
+        """How many patients inform the fit. In a Cox regression those are the events."""
+        return self.weight.sum() if self.risk_sets is None else weighted_sum(self.weight, self.outcome)
+
+    def predictor(self, beta: np.ndarray) -> np.ndarray:
         """The linear predictor, given a coefficient for every column."""
-        used, logit = np.flatnonzero(beta), self.offset.copy()
-        add_combination(self.columns, used, beta[used], 0, logit)
-        return logit.round(10, out=logit)  # vector code rounds its last few rows differently, which would break ties
+        used, total = np.flatnonzero(beta), self.offset.copy()
+        add_combination(self.columns, used, beta[used], 0, total)
+        return total.round(10, out=total)  # vector code rounds its last few rows differently, which would break ties
 
     def derivatives(self, used: np.ndarray, beta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The unpenalised log-likelihood, gradient and information in the columns `used`."""
         size = len(used)
         gradient, information = np.zeros(size + 2), np.zeros((size + 2, size + 2))
-        rows = (self.columns, self.outcome, self.weight, self.offset)
-        value = log_likelihood(*rows, used, beta[used], np.empty((0, 0)), gradient, information)
-        lower = np.tril(information[:size, :size])
-        return value, gradient[:size], lower + np.tril(lower, -1).T
+        rows = (self.columns, self.outcome, self.weight, self.offset, self.risk_sets)
+        value = add_likelihood(*rows, used, beta[used], np.empty((0, 0)), gradient, information)
+        return value, gradient[:size], symmetric(information[:size, :size])
 
     def products(self, used: np.ndarray) -> np.ndarray:
         """The weighted sums of squares and products of the columns `used`."""
-        level = replace(self, offset=np.zeros(len(self.outcome)))
+        level = replace(self, offset=np.zeros(len(self.outcome)), risk_sets=None)
         return 4 * level.derivatives(used, np.zeros(len(self.columns)))[2]
 
 
@@ -99,7 +106,7 @@ FINITE = Penalty(ridge=1e-9)  # too slight to show in a likelihood ratio, yet ev
 
 
 @dataclass(frozen=True)
-class LogisticFit:
+class RegressionFit:
     beta: np.ndarray  # one for every column of the sample; zero where not used
     used: np.ndarray
     penalty: Penalty
@@ -127,17 +134,17 @@ def maximise(
     start: np.ndarray | None = None,
     tolerance: float = EXACT,
     held: np.ndarray | None = None,
-) -> LogisticFit:
+) -> RegressionFit:
     """One run of Newton's method. `held` marks the members of `used` that stay at their start."""
     if start is None:
         start = _first_guess(sample, used, penalty)
     found = start[used]
     held = np.zeros(len(used), bool) if held is None else held
-    rows = (sample.columns, sample.outcome, sample.weight, sample.offset, sample.reach)
+    rows = (sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets, sample.reach)
     outcome = newton(*rows, used, found, held, *penalty, tolerance)
     beta = np.zeros(len(start))
     beta[used] = found
-    return LogisticFit(beta, used, penalty, *outcome)
+    return RegressionFit(beta, used, penalty, *outcome)
 
 
 def estimate(
@@ -146,7 +153,7 @@ def estimate(
     penalty: Penalty = NO_PENALTY,
     start: np.ndarray | None = None,
     tolerance: float = EXACT,
-) -> LogisticFit:
+) -> RegressionFit:
     """A finite fit to any sample: collinear columns are left out, and separated data get Firth's penalty."""
     fit = maximise(sample, used, penalty, start, tolerance)
     if fit.converged:
@@ -203,6 +210,11 @@ def one_blas_thread() -> Iterator[None]:
 def weighted_sum(weight: np.ndarray, values: np.ndarray) -> float:
     """A dot product that, unlike BLAS's, gives the same bits on any number of threads."""
     return float(np.einsum("i,i", weight, values))
+
+
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this lower triangle."""
+    return np.tril(lower) + np.tril(lower, -1).T
 
 
 def inv_logit(logit: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
-"""Newton's method for the logistic likelihood, plain or with a ridge, lasso or Firth penalty."""
+"""Newton's method for the logistic likelihood or Cox's, plain or with a ridge, lasso or Firth penalty."""
 
 import math
 
 import numpy as np
 
-from clinfit.risk.logistic.likelihood import log_likelihood
+from clinfit.risk.regression.cox import partial_log_likelihood
+from clinfit.risk.regression.logistic import log_likelihood
+from clinfit.risk.regression.risk_sets import RiskSets
 from clinfit.support.jit import jit
 
 CONVERGED, UNBOUNDED, SINGULAR, STALLED = range(4)
@@ -65,11 +67,31 @@ def _lasso_step(
 
 
 @jit
+def add_likelihood(
+    columns: np.ndarray,
+    outcome: np.ndarray,
+    weight: np.ndarray,
+    offset: np.ndarray,
+    sets: RiskSets | None,
+    used: np.ndarray,
+    beta: np.ndarray,
+    whitener: np.ndarray,
+    gradient: np.ndarray,
+    information: np.ndarray,
+) -> float:
+    """Numba compiles only the branch that the type of `sets` takes."""
+    if sets is None:
+        return log_likelihood(columns, outcome, weight, offset, used, beta, whitener, gradient, information)
+    return partial_log_likelihood(columns, outcome, weight, offset, sets, used, beta, whitener, gradient, information)
+
+
+@jit
 def newton(
     columns: np.ndarray,
     outcome: np.ndarray,
     weight: np.ndarray,
     offset: np.ndarray,
+    sets: RiskSets | None,
     reach: np.ndarray,
     used: np.ndarray,
     beta: np.ndarray,
@@ -95,8 +117,8 @@ def newton(
         for adjusted in range(1 + firth):
             gradient.fill(0.0)
             information.fill(0.0)
-            plain = log_likelihood(
-                columns, outcome, weight, offset, used, beta, whitener[: adjusted * size], gradient, information
+            plain = add_likelihood(
+                columns, outcome, weight, offset, sets, used, beta, whitener[: adjusted * size], gradient, information
             )
             for j in range(1, size):
                 gradient[j] -= ridge * beta[j]
@@ -106,7 +128,7 @@ def newton(
         value = plain
         for j in range(size):
             value -= (0.5 * ridge * beta[j] ** 2 + lasso * abs(beta[j])) if j else 0.0
-            value -= math.log(whitener[j, j]) if firth and regular else 0.0
+            value -= math.log(whitener[j, j]) if firth and regular and (j or sets is None) else 0.0
         if best > -np.inf and (not value >= best - 1e-12 * abs(best) or (firth and not regular)):
             for j in range(size):
                 step[j] /= 2

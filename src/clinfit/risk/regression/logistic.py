@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from clinfit.support.jit import jit_sums
+from clinfit.support.jit import jit_inner, jit_sums
 
 BLOCK = 512
 
@@ -29,16 +29,22 @@ def add_combination(columns: np.ndarray, used: np.ndarray, factors: np.ndarray, 
             out[i] += f0 * x0[i] + f1 * x1[i] + f2 * x2[i]
 
 
+@jit_inner
+def exp_of_minus(size: float) -> float:
+    """exp(-size) for a size of 0 or more, as a power of two times a short series."""
+    size = min(size, 700.0)
+    halvings = np.int32(size / _LOG_2 + 0.5)
+    rest, series = halvings * _LOG_2 - size, 0.0
+    for term in _EXP_SERIES:
+        series = series * rest + term
+    return series * np.int64((1023 - halvings) << 52).view(np.float64)
+
+
 @jit_sums
 def _risks(logit: np.ndarray, outcome: np.ndarray, weight: np.ndarray, risk: np.ndarray, tail: np.ndarray) -> float:
     """Fill in each row's risk, and return the log-likelihood. `tail` is scratch space."""
-    for i in range(len(logit)):  # exp(-|logit|), as a power of two times a short series
-        size = min(abs(logit[i]), 700.0)
-        halvings = np.int32(size / _LOG_2 + 0.5)
-        rest, series = halvings * _LOG_2 - size, 0.0
-        for term in _EXP_SERIES:
-            series = series * rest + term
-        tail[i] = series * np.int64((1023 - halvings) << 52).view(np.float64)
+    for i in range(len(logit)):
+        tail[i] = exp_of_minus(abs(logit[i]))
     total = 0.0
     for i in range(len(logit)):  # log(1 + t) = 2 atanh(t / (2 + t))
         ratio, series = tail[i] / (2 + tail[i]), 0.0
@@ -50,7 +56,7 @@ def _risks(logit: np.ndarray, outcome: np.ndarray, weight: np.ndarray, risk: np.
 
 
 @jit_sums
-def _add_derivatives(
+def add_derivatives(
     columns: np.ndarray,
     used: np.ndarray,
     start: int,
@@ -121,5 +127,5 @@ def log_likelihood(
                 leverage = counts[i] * spread * logit[i] * logit[i]
                 residual[i] += leverage * (0.5 - risk[i])
                 variance[i] += leverage * spread
-        _add_derivatives(columns, used, start, residual, variance, gradient, information)
+        add_derivatives(columns, used, start, residual, variance, gradient, information)
     return total

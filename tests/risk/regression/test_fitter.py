@@ -8,7 +8,8 @@ from scipy.special import expit
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from clinfit.risk.logistic.fitter import (
+from clinfit.risk.patients.design import Term
+from clinfit.risk.regression.fitter import (
     EXACT,
     FIRTH,
     NO_PENALTY,
@@ -19,8 +20,7 @@ from clinfit.risk.logistic.fitter import (
     estimate,
     maximise,
 )
-from clinfit.risk.logistic.intervals import likelihood_ratio, profile_limit
-from clinfit.risk.patients.design import Term
+from clinfit.risk.regression.intervals import likelihood_ratio, profile_limit
 from clinfit.risk.scores.selection import backward, best_penalty
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)

@@ -1,0 +1,1 @@
+"""What a score predicts: an event, or an event by a horizon."""

@@ -1,0 +1,213 @@
+"""An outcome that is the time to an event, which censoring may hide and a competing event may forestall."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from clinfit.risk.outcomes.concordance import Concordance, lower_among_earlier, ranks
+from clinfit.risk.outcomes.outcome import ObservedRisk, Outcome
+from clinfit.risk.regression.fitter import WeightedRows, weighted_sum
+from clinfit.risk.regression.risk_sets import CENSORED, COMPETING, EVENT, KINDS, RiskSets
+
+_WHOLE = 1e-9  # what rounding leaves of a weight that has all been taken away
+
+
+class LifeTable(NamedTuple):
+    """By distinct time."""
+
+    at_risk: np.ndarray
+    endings: np.ndarray  # the weight that ends there, by kind
+
+    def share(self, *kinds: int) -> np.ndarray:
+        return self.endings[:, kinds].sum(axis=1) / np.maximum(self.at_risk, _WHOLE)
+
+    @property
+    def untouched(self) -> np.ndarray:
+        """The chance of having had no event of any kind, just before each time."""
+        return _before(1 - self.share(EVENT, COMPETING))
+
+    @property
+    def incidence(self) -> np.ndarray:
+        """Aalen and Johansen's estimate, which without competing events is 1 less Kaplan and Meier's."""
+        return np.cumsum(self.untouched * self.share(EVENT))
+
+
+def _before(factors: np.ndarray) -> np.ndarray:
+    return np.cumprod(np.append(1, factors[:-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class EventTimes(Outcome):
+    time: np.ndarray
+    competing: np.ndarray  # true where another event came first
+    by_time: float  # the horizon
+
+    @property
+    def horizon(self) -> float:
+        return self.by_time
+
+    @cached_property
+    def competing_events(self) -> int:
+        return int(self.competing.sum())
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, events=self.events[rows], time=self.time[rows], competing=self.competing[rows])
+
+    def until_horizon(self) -> Self:
+        is_early = self.time <= self.horizon
+        time = np.minimum(self.time, np.nextafter(self.horizon, math.inf))
+        return replace(self, events=self.events * is_early, time=time, competing=self.competing & is_early)
+
+    @cached_property
+    def _grid(self) -> tuple[np.ndarray, np.ndarray]:
+        times, place = np.unique(self.time, return_inverse=True)
+        return times, place
+
+    @property
+    def times(self) -> np.ndarray:
+        """The distinct times."""
+        return self._grid[0]
+
+    @cached_property
+    def _endings(self) -> np.ndarray:
+        return np.where(self.events == 1, EVENT, np.where(self.competing, COMPETING, CENSORED))
+
+    def life_table(self, weight: np.ndarray | None = None) -> LifeTable:
+        cells = KINDS * self._grid[1] + self._endings
+        endings = np.bincount(cells, weight, KINDS * len(self.times)).reshape(-1, KINDS).astype(float)
+        return LifeTable(np.cumsum(endings.sum(axis=1)[::-1])[::-1], endings)
+
+    @cached_property
+    def _everyone(self) -> LifeTable:
+        return self.life_table()
+
+    @cached_property
+    def _followed(self) -> np.ndarray:
+        """The chance of not being censored before each distinct time. At a tie, events come first."""
+        table = self._everyone
+        exposed = table.at_risk - table.endings[:, EVENT] - table.endings[:, COMPETING]
+        return _before(1 - table.endings[:, CENSORED] / np.maximum(exposed, _WHOLE))
+
+    @cached_property
+    def _is_event_time(self) -> np.ndarray:
+        return self._everyone.endings[:, EVENT] > 0
+
+    @cached_property
+    def _early(self) -> int:
+        """The number of distinct times within the horizon."""
+        return int(np.searchsorted(self.times, self.horizon, "right"))
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        place, is_event_time = self._grid[1], self._is_event_time
+        cell = (KINDS * np.cumsum(is_event_time)[place] + self._endings).astype(np.uint32)
+        carry = self.competing / self._followed[place] if self.competing_events else np.zeros(0)
+        return RiskSets(cell, carry, self._followed[is_event_time], int(is_event_time[: self._early].sum()))
+
+    @property
+    def clock(self) -> np.ndarray:
+        """The incidence just before each event time: a scale of time that no outlier stretches."""
+        return np.append(0, self._everyone.incidence[:-1])[self._is_event_time]
+
+    def sample(
+        self,
+        columns: np.ndarray,
+        weight: np.ndarray | None = None,
+        offset: np.ndarray | None = None,
+        rows: np.ndarray | slice = slice(None),
+    ) -> WeightedRows:
+        return replace(super().sample(columns, weight, offset, rows), risk_sets=self.risk_sets.take(rows))
+
+    def for_imputing(self) -> np.ndarray:
+        """Each kind of event, and Nelson and Aalen's cumulative hazard of it (White and Royston, 2009)."""
+        kinds = (EVENT, COMPETING) if self.competing_events else (EVENT,)
+        hazards = [np.cumsum(self._everyone.share(kind))[self._grid[1]] for kind in kinds]
+        return np.column_stack([*(self._endings == kind for kind in kinds), *hazards])
+
+    @cached_property
+    def at_horizon(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those censored earlier pass their weight on to those still followed."""
+        is_known = (self._endings != CENSORED) | (self.time >= self.horizon)
+        reached = np.minimum(self._grid[1], np.searchsorted(self.times, self.horizon))
+        is_followed = not math.isnan(self.observed_risk(np.ones(len(self))).risk)
+        weight = is_known / self._followed[reached] if is_followed else np.full(len(self), math.nan)
+        return self.events * (self.time <= self.horizon), weight
+
+    def observed_risk(self, weight: np.ndarray) -> ObservedRisk:
+        """The variance is Greenwood's, as Marubini and Valsecchi extend it to competing events."""
+        whole = self.life_table(weight)
+        table = LifeTable(whole.at_risk[: self._early], whole.endings[: self._early])
+        is_followed = whole.at_risk[self.times >= self.horizon].any()
+        if not (is_followed or (table.share(EVENT, COMPETING) > 1 - _WHOLE).any()):
+            return ObservedRisk(math.nan, math.nan)
+        if not self._early:
+            return ObservedRisk(0.0, 0.0)
+        incidence, before = table.incidence, table.untouched
+        own, either, rest = table.share(EVENT), table.share(EVENT, COMPETING), incidence[-1] - incidence
+        terms = rest**2 * either / np.maximum(1 - either, _WHOLE) + before * own * (before * (1 - own) - 2 * rest)
+        return ObservedRisk(min(float(incidence[-1]), 1.0), float((terms / np.maximum(table.at_risk, _WHOLE)).sum()))
+
+    def risks_above(self, risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        chosen = (risk >= threshold for threshold in thresholds)
+        return np.array([self.observed_risk(rows.astype(float)).risk if rows.any() else 0 for rows in chosen])
+
+    def greatest_r2(self) -> float:
+        """As Riley and others (2019) take it, from an exponential model."""
+        share = self.events.mean()
+        return -math.expm1(2 * share * (math.log(share) - 1))
+
+    @cached_property
+    def _stages(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's stage, with an event before a censoring at the same time, and the order of the rows by it."""
+        stage = 2 * (self.risk_sets.cell // KINDS).astype(np.int32) - (self.events == 1)
+        return stage, np.argsort(stage, kind="stable")
+
+    @cached_property
+    def _event_weights(self) -> dict[str, np.ndarray]:
+        """Harrell counts every pair. Uno counts those within the horizon, and makes up for those that censoring hid."""
+        return {
+            "c": self.events,
+            "uno_c": self.events * (self.time <= self.horizon) / self._followed[self._grid[1]] ** 2,
+        }
+
+    def _as_event(self, rank: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """For each event, the weight of the rows still at risk that had a lower risk, and of all of them."""
+        (stage, order), asks = self._stages, self.events * weight > 0
+        pairs = np.array(lower_among_earlier(rank, order[::-1].copy(), stage, weight, asks))
+        if self.competing_events:
+            lingering = lower_among_earlier(rank, order, stage, weight * self.risk_sets.carry, asks)
+            pairs += self._followed[self._grid[1]] * np.array(lingering)
+        return pairs
+
+    def _as_other(self, rank: np.ndarray, of_events: np.ndarray) -> np.ndarray:
+        """For each row, the weight of the events while it was at risk that had a higher risk, and of all of them."""
+        (stage, order), turned = self._stages, rank.max() - rank
+        pairs = np.array(lower_among_earlier(turned, order, stage, of_events, np.ones(len(self), bool)))
+        if self.competing_events:
+            later = of_events * self._followed[self._grid[1]]
+            lingering = lower_among_earlier(turned, order[::-1].copy(), stage, later, self.competing)
+            pairs += self.risk_sets.carry * np.array(lingering)
+        return pairs
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def concordances(self, predictor: np.ndarray) -> dict[str, Concordance]:
+        """The variance is the infinitesimal jackknife's."""
+        rank, found = ranks(predictor, np.argsort(predictor)), {}
+        as_event = self._as_event(rank, np.ones(len(self)))
+        for name, weight in self._event_weights.items():
+            agreeing, compared = weight * as_event + self._as_other(rank, weight)
+            value = agreeing.sum() / compared.sum()
+            found[name] = Concordance(float(value), 2 * (agreeing - value * compared) / compared.sum())
+        return found
+
+    def weighted_concordances(self, predictor: np.ndarray, weights: list[np.ndarray]) -> list[dict[str, float]]:
+        rank = ranks(predictor, np.argsort(predictor))
+
+        def share(weight: np.ndarray, pairs: np.ndarray) -> float:
+            return weighted_sum(weight, pairs[0]) / (weighted_sum(weight, pairs[1]) or math.nan)
+
+        counted = [(weight, self._as_event(rank, weight)) for weight in weights]
+        return [{name: share(w * own, pairs) for name, own in self._event_weights.items()} for w, pairs in counted]

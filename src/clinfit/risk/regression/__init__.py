@@ -1,0 +1,1 @@
+"""Logistic and Cox regression on plain arrays."""

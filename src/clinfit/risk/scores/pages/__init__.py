@@ -1,0 +1,1 @@
+"""The accounts and figures of a score, a validation and a comparison."""
