@@ -66,6 +66,8 @@ def _absorption_starts(population: Population, point: np.ndarray) -> list[tuple[
 def are_twins(prepared: PreparedModel, first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two solutions lie far apart, and an exact symmetry of each subject's curve takes one to the other."""
     model = prepared.model
+    if any(response.law.parts for response in model.responses):  # one mean can be that of different mixtures
+        return False
     if model.latents and are_relabelled(model, first, second):
         return True
     shapes_curve = [parameter.role in (Role.VALUE, Role.SLOPE) and not parameter.is_noise for parameter in model.free]

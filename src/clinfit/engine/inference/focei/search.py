@@ -64,8 +64,11 @@ def maxima(marginal: Marginal, given: Mode | None, settings: FitSettings, stopwa
         modes = find_modes(marginal, settings, may_go_on=False)  # the exploration goes on, by the objective itself
     with stopwatch.phase("search"):
         search = _Exploration(modes, known, settings)
+        first = search.tops[0]
         if settings.starts is None:
             search.settle_doubts()
+        if search.is_above(first) or marginal.model.latents:  # the classes' labels depend on the exact top
+            search.try_twins()
         return Maxima(*_reported(marginal.prepared, search.tops), search.starts)
 
 
@@ -122,12 +125,13 @@ class _Exploration:
         first = self.tops[0]
         if self._is_odd() and not (self.is_quick or self._is_disputed()):
             self._visit_neighbours()
-        if self._is_in_doubt() or self._is_above(first):
+        if self._is_in_doubt() or self.is_above(first):
             self._keep_starting()
-        if self._is_above(first):
-            self._climb_from(twin_starts(self.marginal.population, self.tops[0].point))
 
-    def _is_above(self, other: Maximum) -> bool:
+    def try_twins(self) -> None:
+        self._climb_from(twin_starts(self.marginal.population, self.tops[0].point))
+
+    def is_above(self, other: Maximum) -> bool:
         return self.tops[0].log_likelihood > other.log_likelihood + _SAME_HEIGHT
 
     def _is_odd(self) -> bool:
