@@ -63,8 +63,18 @@ def declare_implied(outline: Outline, scope: ModelScope, coding: Coding) -> None
                 coding.known_scales.append(name.text)
             if name.text not in coding.known_scales:
                 outline.predictors[name.text] = link, Statement("~", name, Expr("number", "1", (), name.span))
+        if call.text == "categorical" and all(_is_implied(weight, outline) for weight in call.args):
+            raise call.error("Only the weights' ratios count. Write 1 for the first, as in `categorical(1, w2, w3)`.")
         if line.kind == "latent":
             scope.declared[line.left.text] = stand_in(number, tuple(map(float, _own_labels(call))))
+
+
+def _is_implied(name: Expr, outline: Outline) -> bool:
+    """Whether it is a parameter of which the model says nothing more."""
+    is_set = any(
+        name.text == target.text for line in outline.settings if line.kind != "start" for target in line.left.args
+    )
+    return name.text in outline.predictors and outline.predictors[name.text][1].left is name and not is_set
 
 
 def _own_labels(call: Expr) -> tuple[str, ...]:
@@ -80,12 +90,15 @@ class LatentLines:
         for line, name in self.columns.items():
             if list(self.columns.values()).count(name) > 1:
                 raise line.left.error(f"`{name}` has two `missing` lines. Keep one.")
+            if scope.training and not scope.table.frame[name].count():
+                raise line.left.error(f"`{name}` has no values, so nothing tells of its blanks.")
             if (group := _parts(line)[1]) is not None:
                 scope.table = _with_one_value(scope.table, name, scope.required_column(group))
         self.latents: list[Latent] = []
         self.imputed: list[Imputed] = []
         self._read: list[Latent | Imputed] = []  # as written
         self._codes: dict[Statement, np.ndarray] = {}  # each row's level of the line's grouping
+        self._responses: set[str] = set()  # their columns
         self._meanings: dict[Node, Node] = {}
 
     def read(self, groupings: Sequence[Grouping]) -> list[Grouping]:
@@ -164,6 +177,10 @@ class LatentLines:
         except CycleError as error:
             raise error.args[1][0].left.error("This distribution depends on its own value.") from None
         for each in (expanded[line].mapped(self.filled_in) for line in order):
+            if symbols_in(each.nodes, "state", "time"):
+                raise each.source.right.error("This cannot depend on the doses or the running time.")
+            if self._responses.intersection(columns_in(each.nodes)):
+                raise each.source.right.error("This cannot depend on the response, whose own line already bears on it.")
             if isinstance(each, Imputed):
                 self.imputed.append(each)
                 self._meanings[column(each.column)] = each.value
@@ -173,7 +190,7 @@ class LatentLines:
             if each.column is None:
                 self._meanings[self.scope.declared[each.name]] = each.by_class(list(map(float, each.labels)))
             else:
-                self._meanings |= each.meanings(is_numeric=not self.scope.table.is_text(each.column))
+                self._meanings |= each.meanings()
 
     def filled_in(self, nodes: Sequence[Node]) -> list[Node]:
         """The expressions with each class and each blank as a function of its effect."""
@@ -191,7 +208,7 @@ class LatentLines:
 
     def _check_chances(self, latent: Latent) -> None:
         given_classes = substitute(latent.chances, {other.index: ONE for other in self.latents})
-        if symbols_in(given_classes, "effect", "state", "time"):
+        if symbols_in(given_classes, "effect"):
             raise latent.source.right.error("A class's chance may depend on parameters, columns and other classes.")
         table, codes = self.scope.table, self._codes[latent.source]
         first = np.unique(codes, return_index=True, return_inverse=True)
@@ -201,13 +218,14 @@ class LatentLines:
 
     def check(self, responses: Sequence[Response], groupings: Sequence[Grouping], outline: Outline) -> None:
         """Refuse these values wherever only the table's own will do."""
+        self._responses = {response.column for response in responses}
         of_data = [node for r in responses for node in (r.rows, r.transform, *(c.condition for c in r.censoring))]
         groups = {name for grouping in groupings for name in grouping.name.split(":")}
         for line in self.lines:
             name, is_latent = line.left.text, line.kind == "latent"
             if is_latent and (name in groups or self._is_used(line, of_data)):
                 raise line.left.error(f"`{name}` is not known, so it cannot choose rows or groups. Use `ifelse`.")
-            if not is_latent and self.columns[line] in (*(r.column for r in responses), *columns_in(of_data), *groups):
+            if not is_latent and self.columns[line] in (*self._responses, *columns_in(of_data), *groups):
                 raise line.left.error(f"`missing` is for a predictor, and `{name}` is a response or chooses rows.")
             if is_latent and name not in outline.names_used():
                 raise line.left.error(f"Nothing uses `{name}`.")

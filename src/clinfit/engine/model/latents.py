@@ -6,6 +6,7 @@ class is the interval that this effect falls in. Estimation never moves it acros
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -88,12 +89,12 @@ class Latent:
         """The value of the effect in the middle of a class."""
         return probit(add_up(self.chances[:place]) + self.chances[place] / 2)
 
-    def meanings(self, is_numeric: bool) -> Iterator[tuple[Node, Node]]:
+    def meanings(self) -> Iterator[tuple[Node, Node]]:
         """What the column's symbols stand for."""
         assert self.column is not None
         for place, label in enumerate(self.labels):
             yield level(self.column, label), equal(self.index, as_node(place))
-        if is_numeric:
+        with suppress(ValueError):  # labels that are text give the column no number
             yield column(self.column), self.by_class(list(map(float, self.labels)))
 
 

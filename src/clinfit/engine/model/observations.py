@@ -260,7 +260,8 @@ def check_complete(model: Model, rows_by_response: list[np.ndarray]) -> None:
         needs.append(([model.single_dose_time], everywhere))
     for nodes, rows in needs:
         for name in (name for name in columns_in(nodes) if name not in model.modelled_columns):
-            refuse_rows(table, rows & table.frame[name].is_null().to_numpy(), name, "the value is missing.")
+            advice = f"Fill it in, leave the row out, or give the column a distribution: `missing {name} ~ ...`."
+            refuse_rows(table, rows & table.frame[name].is_null().to_numpy(), name, f"the value is missing. {advice}")
     for grouping in model.groupings:
         refuse_rows(table, grouping.factor.codes < 0, grouping.name, "the group is missing.")
     used = np.any(rows_by_response, axis=0)

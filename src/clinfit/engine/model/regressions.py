@@ -61,7 +61,7 @@ def refuse_known_means(model: Model) -> None:
     """Refuse `y ~ poisson(1 + x)`, which looks like a regression, but has nothing to estimate."""
     for response in model.sketch.responses:
         right, curve = response.source.right, response.law.distribution.location()
-        if not is_data(curve):
+        if not is_data(curve) or symbols_in([curve], "stand_in"):
             continue
         if not right.is_call(*FAMILIES):
             expand_terms(right)  # says why it is no regression

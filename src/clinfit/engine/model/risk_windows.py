@@ -158,7 +158,7 @@ def refuse_unknown_course(model: Model, response: Response, windows: Windows) ->
             "List the doses that were given, with ADDL, or start the time at risk here."
         )
         refuse_rows(table, _marked(table, records.row[restarts & is_pending & is_skipped]), name, reason)
-    for name in columns_in(response.law.nodes):
+    for name in (name for name in columns_in(response.law.nodes) if name not in model.modelled_columns):
         is_blank = table.frame[name].is_null().to_numpy() & _marked(table, records.row[is_pending])
         refuse_rows(table, is_blank, name, "the value is missing, and the hazard needs it all through the follow-up.")
 

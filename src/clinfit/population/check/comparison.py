@@ -139,6 +139,8 @@ def compare_fits(fits: Mapping[str, Examination], by: Unit | None) -> Comparison
     for name, other in others:
         _refuse_unlike(first_name, first, name, other)
     owner = _common_subjects(fits, required=by == "subject")
+    if by == "subject" or not first.fitted.is_posterior:
+        _refuse_other_predictors(fits)
     if first.fitted.is_posterior:
         by, sign = by or "observation", -1
         scored = {name: _by_loo(each, by, owner) for name, each in fits.items()}
@@ -197,6 +199,15 @@ def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examinat
         )
     if is_unlike.any():
         raise ClinfitError(f"Of {both}, one gives counts a probability and one a density. Those cannot be compared.")
+
+
+def _refuse_other_predictors(fits: Mapping[str, Examination]) -> None:
+    """A subject's likelihood counts its values of each predictor that has a distribution."""
+    if len({frozenset(each.model.modelled_columns) for each in fits.values()}) > 1:
+        raise ClinfitError(
+            "These likelihoods count different predictors' values. "
+            "Give every model the same `missing` lines, even one that does not use the column."
+        )
 
 
 def _first_seen(codes: np.ndarray) -> np.ndarray:

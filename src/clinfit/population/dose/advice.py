@@ -183,7 +183,7 @@ class Advice:
             targets=options.targets,
             after=options.after,
             route=self.route.route,
-            covariates=patient.next_covariates,
+            covariates={name: value for name, value in patient.next_covariates.items() if value is not None},
             fresh_effects=[grouping.name for grouping in patient.occasions],
             level=options.level,
             patient=self._parameters(self.posterior),

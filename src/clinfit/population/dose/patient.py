@@ -11,6 +11,7 @@ from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags
+from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import check_complete, check_support, observe, response_rows
 from clinfit.engine.model.outline import outline_of
@@ -160,6 +161,8 @@ class Patient:
 
     def _is_occasion(self, grouping: Grouping, stated: str | None) -> bool:
         """Whether the future gets a level of its own, rather than the patient's."""
+        if grouping.name == BY_ROW:
+            return True
         table, study = self.model.table, self.study
         parts = [fold(part) for part in grouping.name.split(":")]
         groupings = [[fold(part) for part in each.name.split(":")] for each in self.model.groupings]
@@ -191,12 +194,12 @@ class Patient:
             )
         return False
 
-    def _next_covariates(self, stated: dict[str, Cell]) -> dict[str, Cell]:
+    def _next_covariates(self, stated: dict[str, Cell]) -> dict[str, Cell | None]:
         """The latest value of each covariate; for one that only acts on a dose, that of the doses."""
         covariates, records, study = self.covariates, self.model.records, self.study
         of_doses = set(columns_in(self.system.dosing.values()))
         of_doses -= set(columns_in([self.curve, *self.system.slopes.values()]))
-        doses, values = records.row[records.is_dose], {}
+        doses, values = records.row[records.is_dose], dict[str, Cell | None]()
         for name, cells in covariates.cells.items():
             rows = [
                 row for row in (doses if name in of_doses and len(doses) else records.row) if cells[row] is not None
@@ -208,6 +211,9 @@ class Patient:
                 values[name] = covariates.checked(name, stated[name], labels)
             elif is_name_for("DOSE", name) and np.array_equal(cells[doses], records.amount[records.is_dose]):
                 self._dose_columns.append(name)
+            elif not past and name in self.model.modelled_columns:
+                values[name] = None
+                self.notes.append(f"`{name}` is blank, so it comes from its distribution and from the levels.")
             elif self._is_in_doubt(name, past, name in of_doses):
                 raise ClinfitError(f"The table does not settle `{name}` for the doses to come. Give --at {name}=VALUE.")
             else:

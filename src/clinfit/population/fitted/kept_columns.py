@@ -58,7 +58,7 @@ def _written_columns(model: Model) -> list[str]:
     sides = [*(line.right for line in [*lines, *outline.censoring]), *(line.left for line in outline.responses)]
     declared = {*model.individual, *(name for name in model.parameters if name not in model.coding.known_scales)}
     declared |= {"t"} if model.has_records else set()
-    names = {name.text for side in sides for name in side.names()} - declared
+    names = ({name.text for side in sides for name in side.names()} - declared) | set(model.modelled_columns)
     groups = {name for grouping in model.groupings for name in grouping.name.split(":")}
     return [column for name in names | groups if (column := model.table.find(name))]
 

@@ -12,7 +12,7 @@ from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.graph import symbols_in
+from clinfit.graph import substitute, symbol, symbols_in
 from clinfit.graph.traversal import nodes_under
 
 FLAT = 0.01  # information, by coordinate
@@ -89,7 +89,8 @@ def smoothness(log_likelihood: LogLikelihood, points: np.ndarray, widths: np.nda
 
 def may_have_kinks(model: Model) -> bool:
     """Whether a parameter meets a comparison, times a dose, or sets an end of a response's range."""
-    switches = [node for node in nodes_under(model.nodes) if node.op in ("abs", "min", "max", "less", "at_most")]
+    nodes = substitute(model.nodes, {latent.index: symbol("class", latent.name) for latent in model.latents})  # summed
+    switches = [node for node in nodes_under(nodes) if node.op in ("abs", "min", "max", "less", "at_most")]
     timings = [node for place, node in model.sketch.system.dosing_places() if place != "f"]
     ends = [end for response in model.responses for end in response.law.bounds() if end is not None]
     return bool(timings or symbols_in([*switches, *ends], "parameter", "effect", "state"))
