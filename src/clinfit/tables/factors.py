@@ -61,6 +61,7 @@ def label_of(value: object) -> str:
 
 
 def numeric_factor(cells: pl.Series, labels: Mapping[float, str]) -> Factor:
+    cells = cells.cast(pl.Float64) if cells.dtype == pl.Null else cells
     distinct = cells.drop_nulls().unique().sort()
     codes = distinct.search_sorted(cells).to_numpy().astype(np.int64)
     codes[cells.is_null().to_numpy()] = -1
