@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from clinfit.engine.inference.summaries import PointSummary
+from clinfit.engine.model.risk_windows import windows_of
 from clinfit.pages.page import Page
 from clinfit.pages.result import Result
 from clinfit.population.check.examination import Examination
@@ -160,22 +161,27 @@ def compare_fits(fits: Mapping[str, Examination], by: Unit | None) -> Comparison
         tests = likelihood_ratios({name: each.fitted for name, each in fits.items()})
         if not tests and len(others) == 1:
             untested = why_no_test(first.fitted, others[0][1].fitted) or "neither model is seen to include the other"
-    return Comparison(ranked, by, len(first.data.cells), owner is not None, tests, untested)
+    return Comparison(ranked, by, len(first.scored.cells), owner is not None, tests, untested)
 
 
 def _order(examination: Examination) -> np.ndarray:
     """Observations by row and then by column, whatever the order of the model's lines."""
-    cells, columns = examination.data.cells, [r.column.casefold() for r in examination.model.responses]
+    cells, columns = examination.scored.cells, [r.column.casefold() for r in examination.model.responses]
     return np.lexsort((np.unique(columns, return_inverse=True)[1][cells.response], cells.row))
 
 
 def _observed(examination: Examination) -> np.ndarray:
-    """Each observation's value, its censoring, and whether it is a count."""
-    data, observed = examination.data, examination.fitted.prepared.observations.by_response
+    """Each observation's value, its censoring, its time at risk if it is an event, and whether it is a count."""
+    data, observed = examination.scored, examination.fitted.prepared.observations.by_response
     measured = data.cells.pick([each.measured for each in observed])
     modelled = data.cells.pick([each.value for each in observed])
     values = np.where(data.is_discrete, modelled, measured)
-    return np.array([values, data.side, data.is_discrete])[:, _order(examination)]
+    spans = np.zeros((3, len(values)))
+    for number, response in enumerate(data.model.responses):
+        if response.follow_up is not None:
+            windows, own = windows_of(data.model, response.follow_up), data.cells.response == number
+            spans[:, own] = np.array([windows.entry, windows.left, windows.stop])[:, data.cells.row[own]]
+    return np.array([values, data.side, *spans, data.is_discrete])[:, _order(examination)]
 
 
 def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examination) -> None:
@@ -189,10 +195,10 @@ def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examinat
             f"{different}: {ours.shape[1]:,} and {theirs.shape[1]:,} of them. Fit both to the same rows."
         )
     is_unlike = ~np.isclose(ours, theirs, rtol=1e-9, atol=0)
-    if is_unlike[:2].any():
+    if is_unlike[:-1].any():
         if np.array_equal(np.sort(ours[0]), np.sort(theirs[0])) and is_unlike[0].any():
             raise ClinfitError(f"{both} have their observations in different orders. Fit both to one table.")
-        where = fit.data.name(_order(fit)[is_unlike[:2].any(axis=0).argmax()])
+        where = fit.scored.name(_order(fit)[is_unlike[:-1].any(axis=0).argmax()])
         raise ClinfitError(
             f"{different}: they first differ at {where}. To compare a transformed response, "
             "write the transformation in the model, as in `log(y) ~ ...`, and not in the table."
@@ -218,8 +224,8 @@ def _first_seen(codes: np.ndarray) -> np.ndarray:
 
 def _common_subjects(fits: Mapping[str, Examination], required: bool) -> np.ndarray | None:
     """Each observation's subject. A model that knows of none takes those of the others."""
-    grouped = [each for each in fits.values() if each.data.subject_name is not None]
-    owners = [_first_seen(each.data.subject[_order(each)]) for each in grouped]
+    grouped = [each for each in fits.values() if each.scored.subject_name is not None]
+    owners = [_first_seen(each.scored.subject[_order(each)]) for each in grouped]
     obstacle = None
     if not owners or not owners[0].any():
         obstacle = "These models do not have several subjects"
@@ -233,7 +239,7 @@ def _common_subjects(fits: Mapping[str, Examination], required: bool) -> np.ndar
 
 def _subjects_for(examination: Examination, owner: np.ndarray | None) -> tuple[Subjects, np.ndarray]:
     """The fit's subjects, and the order that lines up those with observations with the other fits'."""
-    data, order = examination.data, _order(examination)
+    data, order = examination.scored, _order(examination)
     if owner is None:
         owner = _first_seen(data.subject[order])
     subjects = examination.subjects
@@ -258,7 +264,7 @@ def _by_loo(examination: Examination, by: Unit, owner: np.ndarray | None) -> _Sc
 def _by_aic(examination: Examination, owner: np.ndarray | None) -> _Scored:
     """The criteria on the column's own scale, and each subject's share of the deviance (Vuong 1989)."""
     fitted, (subjects, order) = examination.fitted, _subjects_for(examination, owner)
-    jacobians, observed = subject_jacobians(fitted, examination.data, subjects)
+    jacobians, observed = subject_jacobians(fitted, examination.scored, subjects)
     terms = -2 * (subjects.laplace(fitted.typical_parameters, examination.effects)[observed] + jacobians)
     assert isinstance(fitted.summary, PointSummary)
     aic, bic = (total - 2 * float(jacobians.sum()) for total in (fitted.summary.aic, fitted.summary.bic))
