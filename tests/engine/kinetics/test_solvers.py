@@ -121,3 +121,18 @@ def test_a_level_too_small_to_resolve_is_refused():
     data = {"TIME": [0, 1, 50], "AMT": [1, 0, 0], "y": [None, 0.4, 2e-22]}
     with pytest.raises(clinfit.ClinfitError, match="does not resolve"):
         prepared_model("y ~ lognormal(log(A), s)\nd/dt(A) = -k*A\nlog(k) ~ 1", data)
+
+
+def test_a_switch_may_be_any_straight_line_in_time_and_may_read_another():
+    model = "y ~ x\nsince = max(t - 3, 1e-10)\nd/dt(x) = ifelse(2*since <= span, 4/span, 0) - 0.1*x\nlog(span) ~ 1"
+    got = clinfit.simulate(model, {"TIME": [20]}, set={"span": 5})["PRED"][0]
+    assert got == pytest.approx(8 * (1 - np.exp(-0.55)) * np.exp(-1.45), rel=1e-10)
+    Density(prepared_model(model + "\nstart span = 5", {"TIME": [4, 9, 20], "y": [2, 2.5, 1]})).check_gradient()
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"), [("exp(-t) - exp(-2*t)", 0.5), ("exp(3*log(t + 1e-30) - t)", 6), ("max(1 - abs(t - 70), 0)", 1)]
+)
+def test_a_smooth_pulse_early_in_a_long_interval_is_not_stepped_over(pulse, area):
+    got = clinfit.simulate(f"y ~ x\nd/dt(x) = {pulse}\ninitial(x) = 1", {"TIME": [400]})["PRED"][0]
+    assert got == pytest.approx(1 + area, rel=1e-5)

@@ -5,50 +5,35 @@ one for good once stability, not accuracy, limits its steps. That also serves wh
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from clinfit.engine.kinetics.linear_part import LinearSolution, linear_blocks, solve_linear
 from clinfit.engine.kinetics.step_control import Accuracy, Memory, Progress, Steps, Stretch, larger, smaller
 from clinfit.engine.kinetics.steppers import dormand_prince, input_error, rodas
 from clinfit.engine.kinetics.system import TIME
+from clinfit.engine.kinetics.timed_inputs import decay_time, may_spike, with_switches
 from clinfit.graph import ONE, ZERO, Node, substitute, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import equal, frozen, select
 from clinfit.graph.loops import branch
 from clinfit.graph.matrices import Vector
 from clinfit.graph.node import Loop
-from clinfit.graph.traversal import nodes_under
 
 # Errors are judged against a state's size, but no less than this share of its peak so far. So no tolerance has a unit.
 FLOOR_IF_OBSERVED, FLOOR_UNDER_RELATIVE_NOISE, FLOOR_IF_HIDDEN = 1e-5, 1e-12, 1e-2
 _MOST_CANCELLING = 1e8  # the size of a closed form's terms, over that of their sum
-_SHARP = ("less", "at_most", "equal", "abs", "min", "max")
-
-
-def _may_spike(slopes: Vector, switches: Collection[Node]) -> bool:
-    """Whether an input could rise and fall again within one step, as exp(-(t - 100)^2) or sin(t) > 0.99 can."""
-    is_timed: dict[Node, bool] = {}
-    for node in nodes_under(slopes):
-        timed_args = sum(is_timed[arg] for arg in node.args)
-        is_timed[node] = node is TIME or (timed_args > 0 and node not in switches)
-        is_sharp = node.op in _SHARP or (node.op == "mul" and timed_args == 2)
-        if is_timed[node] and is_sharp and not symbols_in([node], "state"):
-            return True
-    return False
+_MOST_PIECES = 1000  # of an interval; a switch that reads another can flip more than once
 
 
 class OdeSolver:
     """`slopes` are expressions of the `states` symbols and of TIME. Each state has one of the `floors` above."""
 
     def __init__(self, states: Vector, slopes: Vector, floors: Sequence[float], tolerance: float) -> None:
-        self.states, self.slopes, self.floors, self.tolerance = states, slopes, floors, tolerance
-        # A long step could pass over a pulse such as `t > 5 and t < 6` unseen, so intervals are cut where one switches.
-        comparisons = [node for node in nodes_under(slopes) if node.op in ("less", "at_most") and TIME in node.args]
-        limits = {node: node.args[node.args[0] is TIME] for node in comparisons}
-        self.switches = {node: limit for node, limit in limits.items() if not symbols_in([limit], "state", "time")}
-        self.accuracy = Accuracy(tolerance, floors, _may_spike(slopes, self.switches))
-        self.linear_blocks = linear_blocks(states, slopes, self.switches)
+        self.states, self.floors, self.tolerance = states, floors, tolerance
+        self.slopes, self.switches = with_switches(slopes)
+        self.accuracy = Accuracy(tolerance, floors, may_spike(self.slopes, self.switches))
+        self.linear_blocks = linear_blocks(states, self.slopes, self.switches)
         self.stepped = [i for i in range(len(states)) if not any(i in block for block in self.linear_blocks)]
 
     def fresh_memory(self) -> Memory:
@@ -64,16 +49,17 @@ class OdeSolver:
         driven = [a + b for a, b in zip(self.slopes, infusions, strict=True)]
         if not self.switches:
             return self._smooth(driven, state, start, length, memory, parent)
-        pieces = Loop(len(self.switches) + 1, parent)
+        pieces = Loop(_MOST_PIECES, parent)
         begins, is_over = pieces.carry(0), pieces.carry(0)
         pieces.condition = ~is_over
-        stops = length
-        for limit in self.switches.values():
-            stops = select((limit - start > begins) & (limit - start < stops), limit - start, stops)
+        stops, settled = length, dict[Node, Node]()
+        for switch, when in self.switches.items():
+            flips = substitute([when], settled)[0] - start
+            stops = select((flips > begins) & (flips < stops), flips, stops)
+            settled[switch] = substitute([switch], settled | {TIME: start + 0.5 * (begins + stops)})[0]
         pieces.update(begins, stops)
         pieces.update(is_over, ~(stops < length))
-        settled = substitute(list(self.switches), {TIME: start + 0.5 * (begins + stops)})
-        driven = substitute(driven, dict(zip(self.switches, settled, strict=True)))
+        driven = substitute(driven, settled)
         count = len(state)
         carried = [pieces.carry(value) for value in (*state, *memory.flat())]
         moved, learnt = self._smooth(
@@ -120,12 +106,14 @@ class OdeSolver:
             return self.at(own, interval.start + elapsed, [known.get(i, ZERO) for i in range(len(state))])
 
         scales = [linear.time_scale(i, self.floors[i] * begun.memory.peaks[i] + 1e-290) for i in read]
+        if (of_time := decay_time(own, interval.start)) is not None:
+            scales.append(of_time)
         steps = Steps(self.accuracy, interval, begun, self.stepped, reduce(smaller, scales) if scales else None)
         steps.loop.condition &= is_sound
         opening = [steps.loop.carry(slope) for slope in self.at(own, interval.start, state)]
         taken = dormand_prince(slopes, steps.elapsed, steps.state, opening, steps.step)
         error = taken.error
-        if read:
+        if scales:
             of_input = input_error(slopes, steps.elapsed, taken.state, steps.step)
             error = [a if b is ZERO else abs(a) + abs(b) for a, b in zip(error, of_input, strict=True)]
         reached = steps.judge(taken.state, error, order=5)
@@ -136,7 +124,7 @@ class OdeSolver:
 
     def _implicit(self, driven: Vector, interval: Stretch, begun: Progress) -> Progress:
         """Steps for all the states."""
-        steps = Steps(self.accuracy, interval, begun, range(len(driven)))
+        steps = Steps(self.accuracy, interval, begun, range(len(driven)), decay_time(driven, interval.start))
         time = interval.start + steps.elapsed
         rows = [self.at(row, time, steps.state) for row in jacobian(driven, [*self.states, TIME])]
         by_state, by_time = [row[:-1] for row in rows], [row[-1] for row in rows]
