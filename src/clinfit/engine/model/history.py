@@ -127,10 +127,8 @@ class HistoryBuilder:
 
     @property
     def history(self) -> RowHistory:
-        responses = tuple(filter(None, map(self.scope.table.find, self.responses)))
-        return RowHistory(
-            tuple(self.named), dict(self.lagged), self._subject or self.scope.table.roles.subject, responses
-        )
+        responses = tuple(filter(None, map(self.scope.table.find, self.responses if self.lagged else [])))
+        return RowHistory(tuple(self.named), dict(self.lagged), self._subject, responses)
 
     def name(self, expr: Expr) -> Node | None:
         """The column that one of the language's own names stands for, unless the table has one of that name."""
