@@ -90,6 +90,15 @@ class SubjectEffects:
             return self.integrated(parameters[None], effects[None], effects, 1, 0, 1)[0]
         return self._searched(parameters, effects).laplace[self._lane_of]
 
+    def normal_approximations(self, parameters: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By subject: `laplace`, and the covariance of its own effects about their mode."""
+        if not self.coordinates.local:
+            return self.laplace(parameters, effects), np.zeros((len(self._lane_of), 0, 0))
+        search = self._searched(parameters, effects)
+        prior = self.precision(self.layout.local_slots, self.population.unconstrained(parameters))
+        information = search.reference[self.coordinates.information_fields].transpose(2, 0, 1)
+        return search.laplace[self._lane_of], np.linalg.inv(information + prior)[self._lane_of]
+
     def _searched(self, parameters: np.ndarray, effects: np.ndarray) -> "ModeSearch":
         search = ModeSearch(self, start=self._own(effects))
         search.run(self._points(parameters[None], effects[None])[0], _FOR_A_REPORT)

@@ -16,7 +16,8 @@ from clinfit.support.options import items, takes
 @takes(CheckOptions)
 def check(options: CheckOptions) -> Checks:
     """The checks are leave-one-out, the predictive check, residuals with shrinkage, and the weight of the priors."""
-    examination = Examination(as_fitted(options.fit), options.replicates, options.seed, options.threads, options.refit)
+    fitted = as_fitted(options.fit, options.values, options.data)
+    examination = Examination(fitted, options.replicates, options.seed, options.threads, options.refit)
     checks = Checks(examination, items(options.only))
     if remark := remark_on_covariates(examination.fitted):
         note(remark)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
-from clinfit.population.fitted.options import HoldsFit, SavedFit
+from clinfit.nmtran.options import RunValues
+from clinfit.population.fitted.options import FitOrRun, HoldsFit, RunData
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.files import PathLike
 from clinfit.support.options import Names, Option, Options, Report, Threads, items, whole
@@ -30,8 +31,10 @@ def _check_only(_: str, names: Names) -> None:
 class CheckOptions(Options):
     """Check a fit against its data, and say what deserves attention."""
 
-    fit: SavedFit
+    fit: FitOrRun
+    data: RunData = None
     _: KW_ONLY
+    values: RunValues = None
     only: Annotated[Names, Option(f"Some of {','.join(CHECKS)}. All by default.", _check_only)] = None
     replicates: Annotated[
         int, Option("How many times the predictive check and NPDE simulate the study.", check_replicates)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated
 
+from clinfit.nmtran.options import RunValues
 from clinfit.population.exposure.options import Curve, Settings, set_covariates
 from clinfit.population.fitted.options import Covariates, HoldsFit, Values, held_values
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number, positive_number
@@ -45,9 +46,10 @@ class TargetRange:
 class DoseOptions(Reading):
     """Update one patient's parameters, and rank doses and intervals by the chance of meeting a target."""
 
-    model: Annotated[HoldsFit | PathLike, Option("A saved fit, or a model with every value fixed.")]
+    model: Annotated[HoldsFit | PathLike, Option("A saved fit, a model with every value fixed, or a control stream.")]
     patient: Annotated[Data, Option("One new patient's dosing records, levels and covariates.")]
     _: KW_ONLY
+    values: RunValues = None
     target: Annotated[
         str | Sequence[str],
         Option("trough=LOW:HIGH, peak=LOW:HIGH or auc24=LOW:HIGH. Give several that must all hold.", repeated=True),

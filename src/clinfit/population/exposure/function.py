@@ -90,7 +90,7 @@ class Exposure(Result):
 @takes(ExposureOptions)
 def exposure(options: ExposureOptions) -> Exposure:
     """The metrics are for one dose at time 0, and for the steady state if there is an interval."""
-    fitted = as_fitted(options.fit)
+    fitted = as_fitted(options.fit, options.values, options.data, needs_observations=False)
     return Exposure(ExposureAnalysis(fitted, options).findings(), fitted.is_posterior)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from clinfit.population.fitted.options import SavedFit
+from clinfit.nmtran.options import RunValues
+from clinfit.population.fitted.options import FitOrRun, RunData
 from clinfit.support.errors import ClinfitError, finite_number
 from clinfit.support.options import ColumnComparison, Option, Options, Threads, named_texts, share, whole
 
@@ -23,8 +24,10 @@ def set_covariates(whose: str) -> Option:
 class ExposureOptions(Options):
     """AUC, Cmax, Tmax, half-life and mean residence time of a fitted curve, for the typical subject and each one."""
 
-    fit: SavedFit
+    fit: FitOrRun
+    data: RunData = None
     _: KW_ONLY
+    values: RunValues = None
     time: Annotated[str | None, Option("The column that is the time, where a formula leaves it in doubt.")] = None
     at: Annotated[Settings, set_covariates("for all subjects")] = None
     compare: Annotated[

@@ -16,6 +16,7 @@ from clinfit.population.fit.result import Fit
 from clinfit.population.fit.separate import SeparateFits, fit_separately
 from clinfit.population.fitted.fitted import Fitted, Provenance
 from clinfit.population.fitted.kept_columns import named_columns
+from clinfit.population.fitted.nonmem_estimates import nonmem_run
 from clinfit.population.fitted.sources import ModelSource, as_fitted, load_for_model, model_text
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
@@ -25,7 +26,7 @@ from clinfit.support.parallel import choose_seed
 from clinfit.support.stopwatch import Stopwatch
 from clinfit.tables import Table
 
-_NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwise", "report")
+_NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwise", "report", "tables")
 
 
 @takes(FitOptions)
@@ -37,12 +38,16 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
     seed, stopwatch = int(choose_seed(options.seed)), Stopwatch()
     options = replace(options, seed=seed)
     with stopwatch.phase("read"):
-        text, table, options, notes = _read(options)
-        source = ModelSource(text, ModelOptions())
+        source, table, options = _read(options)
+        run, files = source.run, None
+        if run is not None and options.tables is not None:
+            from clinfit.population.fit.nonmem_files import RunFiles
+
+            files = RunFiles(options.tables, options.model, run.stream)
         named_columns(table, options.keep)  # a misspelt name must not wait for the fit
         held = source.options_with(options.set, options.tolerance, options.covariates, options.lloq)
         prepared = prepare(source.text, table, held)
-        prepared = prepared.with_model(prepared.model.with_notes(notes))
+        prepared = prepared.with_model(prepared.model.with_notes(run.notes if run else ()))
     if not METHODS[options.method].is_posterior:
         prepared = prepared.with_model(prepared.model.with_notes(ignored_prior_notes(prepared)))
     for remark in prepared.model.notes:
@@ -67,30 +72,37 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
         cpu_seconds=dict(stopwatch.cpu),
     )
     result = Fit(Fitted.of(estimation, table, provenance))
+    if run is not None:
+        result.fitted.nonmem = nonmem_run(run.stream.text, run.translation.elements, estimation)
     if not result.converged:
         note(" ".join(["The fit did not converge.", *result.doubts]))
     if options.out is not None:
         result.save(options.out)
         if options.pointwise:  # afterwards, so that the fit is not lost if these are too many
             result.save(options.out, pointwise=True)
+    if files is not None:
+        files.write(result.fitted, estimation, options.data, options.threads)
     if options.report is not None:
         result.report(options.report, threads=options.threads)
     return result
 
 
-def _read(options: FitOptions) -> tuple[str, Table, FitOptions, list[str]]:
-    """The model's text, its table, the options with a method, and any notes."""
+def _read(options: FitOptions) -> tuple[ModelSource, Table, FitOptions]:
+    """The model, its table, and the options with a method."""
     text = model_text(options.model)
     if is_control_stream(text):
         from clinfit.population.fit.streams import as_the_stream_asks
 
-        return as_the_stream_asks(text, options)
+        run, options = as_the_stream_asks(text, options)
+        return ModelSource(run.translation.text, ModelOptions(), run=run), run.table, options
+    if options.tables is not None:
+        raise ClinfitError("--tables is for a NONMEM control stream. `predict` and `check` give a model's rows.")
     if options.values is not None:
         raise ClinfitError("--values is for a NONMEM control stream. To start from an earlier fit, give --from.")
     if options.data is None:
         raise ClinfitError("Give a table after the model. Only a NONMEM control stream names its own.")
     chosen = replace(options, method=options.method or "nuts")
-    return text, load_for_model(text, options.data, options), chosen, []
+    return ModelSource(text, ModelOptions()), load_for_model(text, options.data, options), chosen
 
 
 def _arguments_to_repeat(options: FitOptions) -> dict[str, Any]:

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias, get_args
 from clinfit.engine.inference.methods import MethodName, refuse_misplaced
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.nmtran.options import RunValues
-from clinfit.population.fitted.options import Covariates, HoldsFit, SavedFit, Tolerance, Values, held_values
+from clinfit.population.fitted.options import (
+    Covariates,
+    FitOrRun,
+    HoldsFit,
+    RunData,
+    RunTables,
+    Tolerance,
+    Values,
+    held_values,
+)
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
 from clinfit.support.options import Names, Option, Options, Report, Seed, share
@@ -41,6 +50,7 @@ class FitOptions(FitSettings, Reading):
     covariates: Covariates = "next"
     seed: Seed = None  # type: ignore[assignment]  # `fit` chooses one before a method sees these options
     out: Annotated[PathLike | None, Option("Save the fit to this netCDF file.", is_output=True)] = None
+    tables: RunTables = None
     pointwise: Annotated[
         bool, Option("Also save each observation's log-likelihood and predictive draws, for ArviZ.")
     ] = False
@@ -53,6 +63,8 @@ class FitOptions(FitSettings, Reading):
         super().__post_init__()
         if self.by is not None and self.report is not None:
             raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
+        if self.by is not None and self.tables is not None:
+            raise ClinfitError("--tables is for one fit, and --by makes several. Choose one with --where.")
         if self.method is None:
             return
         if self.evaluate and self.method == "nuts":  # the default, which has no objective
@@ -84,7 +96,9 @@ class FitOptions(FitSettings, Reading):
 class SummaryOptions(Options):
     """Print a saved fit again."""
 
-    fit: SavedFit
+    fit: FitOrRun
+    data: RunData = None
     _: KW_ONLY
+    values: RunValues = None
     level: Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)] = None
     report: Report = None

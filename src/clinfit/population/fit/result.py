@@ -196,7 +196,7 @@ def load(path: PathLike) -> Fit:
 @takes(SummaryOptions)
 def summary(options: SummaryOptions) -> Fit:
     """Returns the fit, ready to print."""
-    fit = Fit(as_fitted(options.fit)).at_level(options.level)
+    fit = Fit(as_fitted(options.fit, options.values, options.data)).at_level(options.level)
     if options.report is not None:
         fit.report(options.report)
     return fit

@@ -10,20 +10,14 @@ from clinfit.nmtran.function import stream_from
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.translation import translated
 from clinfit.population.fit.options import FitOptions
+from clinfit.population.fitted.streams import PublishedRun, refuse_reading_options
 from clinfit.records.loading import admit
-from clinfit.support.errors import ClinfitError
 from clinfit.support.files import check_outputs
-from clinfit.support.options import declared
-from clinfit.tables import Table
-from clinfit.tables.options import Reading
 
 
-def as_the_stream_asks(text: str, options: FitOptions) -> tuple[str, Table, FitOptions, list[str]]:
-    """The model's text, its table, the options with the stream's own for any that were not given, and notes."""
-    for parameter, _ in declared(Reading):
-        if parameter.name != "where" and getattr(options, parameter.name) != parameter.default:
-            flag = parameter.name.replace("_", "-")
-            raise ClinfitError(f"--{flag} does not go with a control stream, whose $INPUT and $DATA say how to read.")
+def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, FitOptions]:
+    """The translated run with its table admitted, and the options with the stream's own for any not given."""
+    refuse_reading_options(options)
     stream = stream_from(options.model, text, options.values)
     outputs = {name: path for name in ("out", "report") if (path := getattr(options, name)) is not None}
     check_outputs(outputs, [stream.data_path])
@@ -31,7 +25,7 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[str, Table, FitO
     translation = translated(stream, table)
     table = admit(table, options, Compartments(outline_of(translation.text)).use)
     notes = [*translation.notes, *(stream.tasks.notes if options.method is None else ())]
-    return translation.text, table, _with_tasks(options, stream, any(translation.etas)), notes
+    return PublishedRun(stream, translation, table, tuple(notes)), _with_tasks(options, stream, any(translation.etas))
 
 
 def _with_tasks(options: FitOptions, stream: ControlStream, has_effects: bool) -> FitOptions:

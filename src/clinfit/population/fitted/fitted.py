@@ -17,6 +17,7 @@ from clinfit.engine.inference.unknowns import chances_in_draws, imputed_values
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.population import Population
+from clinfit.population.fitted.nonmem_estimates import NonmemRun
 from clinfit.population.fitted.typical import posterior_centre
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
@@ -68,6 +69,7 @@ class Fitted:
     effects: np.ndarray  # by chain, draw and effect
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # the sampler's, by chain and draw
     estimate: PointEstimate | None = None  # None for a posterior
+    nonmem: NonmemRun | None = None  # for a control stream
 
     @classmethod
     def of(cls, found: Estimation, table: Table, provenance: Provenance) -> "Fitted":
@@ -133,7 +135,8 @@ class Fitted:
 
     def document(self) -> dict[str, Any]:
         """The keys of `fit --json` and of a saved fit's report."""
-        return by_key(self.data) | by_key(self.summary) | by_key(self.provenance)
+        nonmem = {} if self.nonmem is None else {"nonmem": self.nonmem}
+        return by_key(self.data) | by_key(self.summary) | nonmem | by_key(self.provenance)
 
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
         """The parameters and the effects, with the chains joined end to end."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 from clinfit.support.errors import finite_number
 from clinfit.support.files import PathLike
 from clinfit.support.options import Option, between, named_numbers
+from clinfit.tables.options import Data
 
 if TYPE_CHECKING:
     from clinfit.population.fitted.fitted import Fitted
@@ -28,7 +29,13 @@ def held_values(help: str) -> Option:
 
 
 SavedFit = Annotated[HoldsFit | PathLike, Option("A fit, as saved by `fit --out`.")]
-ModelOrFit = Annotated[HoldsFit | PathLike, Option("A model, or a saved fit.")]
+ModelOrFit = Annotated[HoldsFit | PathLike, Option("A model, a saved fit, or a NONMEM control stream.")]
+FitOrRun = Annotated[HoldsFit | PathLike, Option("A fit, as saved by `fit --out`, or a NONMEM control stream.")]
+RunData = Annotated[Data | None, Option("A control stream's data, in place of the file that $DATA names.")]
+RunTables = Annotated[
+    PathLike | None, Option("Write a control stream's $TABLE files in this folder, and for a fit its .ext and .phi.")
+]
+Task = Literal["predict", "simulate", "dose"]  # what a model is wanted for
 Values = Mapping[str, float] | None
 Tolerance = Annotated[
     float | None,

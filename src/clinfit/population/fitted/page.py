@@ -9,6 +9,7 @@ from clinfit.engine.inference.methods import METHODS, method_used
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorRow, PosteriorSummary
 from clinfit.pages.page import Page, Section
 from clinfit.population.fitted.fitted import DataSummary, Fitted
+from clinfit.population.fitted.nonmem_estimates import add_nonmem_estimates
 from clinfit.support.text import counted, number
 
 _KINDS = {"group": "Group effects", "population": "Population", "noise": "Noise", "derived": "Derived"}
@@ -46,6 +47,8 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
             "unless its name shows a link. "
             "A slope, and the sd of a group effect, are on the scale of their parameter's link."
         )
+    if fitted.nonmem is not None:
+        add_nonmem_estimates(section, fitted.nonmem)
     _add_unknowns(section, summary, full)
     _add_solutions(section, summary)
     _add_priors(section, fitted)

@@ -11,8 +11,10 @@ from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import Response, split_rows
 from clinfit.graph import Node, symbols_in
 from clinfit.language.expressions import cell_reader, column, columns_in
+from clinfit.population.fitted.nonmem_curves import unlogged
 from clinfit.records.records import Records
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number
+from clinfit.support.messages import note
 from clinfit.tables import Table
 from clinfit.tables.factors import fold, label_of
 
@@ -40,6 +42,14 @@ def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:
         raise ClinfitError(
             f"The model has no curve `{wanted}`.{did_you_mean(str(wanted), curves)} Its responses are: {responses}."
         )
+    if (
+        model.system
+        and model.system.follows_nonmem
+        and name in labels
+        and (level := unlogged(curves[name])) is not None
+    ):
+        note(f"`{name}` is a logarithm in this model, and is read as one. The curve and any target are of the level.")
+        return f"exp({name})", level
     return name, curves[name]
 
 

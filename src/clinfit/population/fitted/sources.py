@@ -2,20 +2,28 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
 
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.outline import outline_of
 from clinfit.loading import reading_for_model
+from clinfit.nmtran.source import is_control_stream
 from clinfit.population.fitted.fitted import Fitted
-from clinfit.population.fitted.options import Covariates, HoldsFit, Tolerance, Values
-from clinfit.records.loading import load_records
+from clinfit.population.fitted.options import Covariates, HoldsFit, Task, Tolerance, Values
+from clinfit.records.loading import admit, load_records
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_bytes, read_text
 from clinfit.tables import Data, Table
 from clinfit.tables.options import Reading
 
+if TYPE_CHECKING:
+    from clinfit.nmtran.stream import ControlStream
+    from clinfit.population.fitted.streams import PublishedRun
+
+_AS_IT_IS = Reading()
 _NETCDF_SIGNATURE = b"\x89HDF"
 
 
@@ -26,13 +34,55 @@ class ModelSource:
     text: str
     options: ModelOptions
     fitted: Fitted | None = None
+    run: "PublishedRun | None" = None  # for a control stream
 
     @classmethod
-    def of(cls, model: HoldsFit | PathLike) -> "ModelSource":
-        if isinstance(model, str | os.PathLike) and not _is_saved_fit(model):
-            return cls(model_text(model), ModelOptions())
-        fitted = as_fitted(model)
+    def of_fit(cls, fitted: Fitted) -> "ModelSource":
         return cls(fitted.recipe.text, fitted.recipe.options, fitted)
+
+    @classmethod
+    def of(
+        cls, model: HoldsFit | PathLike, values: PathLike | None = None, data: Data | None = None, reading: Reading = _AS_IT_IS, task: Task = "predict"
+    ) -> "ModelSource":
+        """A control stream is translated for the rows that it will be used on, so this needs to know of those."""
+        if is_stream(model):
+            from clinfit.population.fitted.streams import PublishedRun
+
+            run = PublishedRun.of(model, values, data, reading, task)
+            return cls(run.translation.text, ModelOptions(), run=run)
+        if isinstance(model, str | os.PathLike) and not _is_saved_fit(model):
+            _refuse_values(values)
+            return cls(model_text(model), ModelOptions())
+        return cls.of_fit(as_fitted(model, values))
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """A fit's or a control stream's values, by the parameter's name."""
+        return self.fitted.typical_by_name if self.fitted else self.run.translation.values if self.run else {}
+
+    @cached_property
+    def stream(self) -> "ControlStream | None":
+        """The control stream that the model or the fit came from."""
+        if self.fitted is None or self.fitted.nonmem is None:
+            return self.run.stream if self.run else None
+        from clinfit.nmtran.stream import read_stream
+
+        return read_stream(self.fitted.nonmem.control_stream)
+
+    def rows(self, data: Data | Table | None, reading: Reading, task: Task = "predict") -> Table:
+        """The table to use the model on. A patient's is nobody's data set, so NONMEM's rules do not read it."""
+        use = Compartments(outline_of(self.text)).use
+        use = replace(use, follows_nonmem=False) if task == "dose" else use
+        if self.run is not None:
+            return admit(self.run.table, reading, use)
+        if data is None:
+            raise ClinfitError("Give a table of rows after the model. Only a NONMEM control stream names its own.")
+        if self.stream is not None and not isinstance(data, Table):
+            from clinfit.population.fitted.streams import rows_for
+
+            return admit(rows_for(self.stream, data, reading, task), reading, use)
+        earlier = self.fitted.recipe.table if self.fitted and task == "predict" else None
+        return load_records(data, reading_for_model(self.text, reading, earlier), use)
 
     def options_with(
         self, values: Values, tolerance: Tolerance, covariates: Covariates, lloq: float | None
@@ -48,7 +98,33 @@ class ModelSource:
         )
 
 
-def as_fitted(fit: HoldsFit | PathLike) -> Fitted:
+def is_stream(model: HoldsFit | PathLike) -> TypeGuard[PathLike]:
+    """Whether it is a NONMEM control stream, or the path of one."""
+    if not isinstance(model, str | os.PathLike) or _is_saved_fit(model):
+        return False
+    return is_control_stream(read_bytes(model).decode("latin-1") if _is_file(model) else str(model))
+
+
+def _refuse_values(values: PathLike | None) -> None:
+    if values is not None:
+        raise ClinfitError("--values is for a NONMEM control stream. A fit has its own, and a model takes --set.")
+
+
+def as_fitted(
+    fit: HoldsFit | PathLike,
+    values: PathLike | None = None,
+    data: Data | None = None,
+    reading: Reading = _AS_IT_IS,
+    needs_observations: bool = True,
+) -> Fitted:
+    """A fit, or a control stream evaluated on its data at its values. The other arguments are for a stream."""
+    if is_stream(fit):
+        from clinfit.population.fitted.streams import PublishedRun
+
+        return PublishedRun.of(fit, values, data, reading, "predict").evaluated(reading, needs_observations)
+    _refuse_values(values)
+    if data is not None:
+        raise ClinfitError("A table goes only with a NONMEM control stream here. A fit holds its own rows.")
     if isinstance(fit, str | os.PathLike):
         from clinfit.population.fitted.storage import load
 
@@ -64,12 +140,9 @@ def model_text(model: PathLike) -> str:
     return str(model) if is_text else read_text(model)
 
 
-def load_for_model(text: str, data: Data | Table, reading: Reading, fitted: Table | None = None) -> Table:
-    """Load the table. `where` takes care not to lose the doses that a model on records needs.
-
-    `fitted` is the table of an earlier fit, whose subjects the new rows may name.
-    """
-    return load_records(data, reading_for_model(text, reading, fitted), Compartments(outline_of(text)).use)
+def load_for_model(text: str, data: Data | Table, reading: Reading) -> Table:
+    """Load the table. `where` takes care not to lose the doses that a model on records needs."""
+    return load_records(data, reading_for_model(text, reading), Compartments(outline_of(text)).use)
 
 
 def _is_file(source: PathLike) -> bool:

@@ -24,6 +24,7 @@ from clinfit.language import Coding
 from clinfit.population.fitted.fitted import DataSummary, Fitted, Provenance, by_key
 from clinfit.population.fitted.kept_columns import with_kept_columns
 from clinfit.population.fitted.migrations import Contents, migrate
+from clinfit.population.fitted.nonmem_estimates import NonmemRun
 from clinfit.support.documents import checksum, typed
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, atomic_write, read_bytes
@@ -195,4 +196,5 @@ def _read(file: h5netcdf.File, version: int) -> Fitted:
     else:
         summary, estimate = typed(PointSummary, report), PointEstimate(**{"effects": np.zeros(0)} | contents.arrays)
     data, provenance = typed(DataSummary, report), typed(Provenance, report)
-    return Fitted(recipe, data, summary, provenance, parameters, effects, statistics, estimate)
+    nonmem = typed(NonmemRun, report["nonmem"]) if "nonmem" in report else None
+    return Fitted(recipe, data, summary, provenance, parameters, effects, statistics, estimate, nonmem)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from clinfit.population.fitted.sources import as_fitted, load_for_model
+from clinfit.population.fitted.sources import ModelSource, as_fitted, is_stream
 from clinfit.population.predict.options import PredictOptions
 from clinfit.population.predict.prediction import predict_rows
 from clinfit.support.messages import note
@@ -15,12 +15,13 @@ def predict(options: PredictOptions) -> pl.DataFrame:
 
     A subject that the fit has not seen is drawn from the population.
     """
-    fitted = as_fitted(options.fit)
+    if is_stream(options.fit):  # its rows are both the fitted ones and those to predict
+        fitted = as_fitted(options.fit, options.values, options.data, options, needs_observations=False)
+        return predict_rows(fitted, None, options)
+    fitted = as_fitted(options.fit, options.values)
     recipe, table = fitted.recipe, None
     if options.data is not None or options.where:
-        table = load_for_model(
-            recipe.text, recipe.table if options.data is None else options.data, options, recipe.table
-        )
+        table = ModelSource.of_fit(fitted).rows(recipe.table if options.data is None else options.data, options)
     if not fitted.converged:
         note("The fit did not converge, so do not trust these predictions.")
     if fitted.prior_only:

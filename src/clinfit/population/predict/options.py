@@ -3,7 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
-from clinfit.population.fitted.options import SavedFit
+from clinfit.nmtran.options import RunValues
+from clinfit.population.fitted.options import FitOrRun
 from clinfit.support.options import Level, Option, Threads, whole
 from clinfit.tables.options import Data, Reading
 
@@ -14,11 +15,12 @@ Subjects = Literal["fitted", "new"]
 class PredictOptions(Reading):
     """Predict a table's rows from a fit, with the curve's estimate and interval."""
 
-    fit: SavedFit
+    fit: FitOrRun
     data: Annotated[
         Data | None, Option("The rows to predict, with or without responses. The fit's own by default.")
     ] = None
     _: KW_ONLY
+    values: RunValues = None
     typical: Annotated[bool, Option("Set group effects to zero.")] = False
     noise: Annotated[bool, Option("Add residual error, for the interval of a new observation.")] = False
     subjects: Annotated[

@@ -3,7 +3,15 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from clinfit.population.fitted.options import Covariates, ModelOrFit, Tolerance, Values, held_values
+from clinfit.nmtran.options import RunValues
+from clinfit.population.fitted.options import (
+    Covariates,
+    ModelOrFit,
+    RunTables,
+    Tolerance,
+    Values,
+    held_values,
+)
 from clinfit.support.errors import finite_number
 from clinfit.support.options import Option, Seed, Threads, whole
 from clinfit.tables.options import Data, Reading
@@ -20,8 +28,11 @@ class SimulateOptions(Reading):
         None
     )
     _: KW_ONLY
+    values: RunValues = None
     set: Annotated[Values, held_values("gives a parameter its value.")] = None
-    replicates: Annotated[int, Option("How many times to simulate the table.", whole(1))] = 1
+    replicates: Annotated[
+        int | None, Option("How many times to simulate the table: 1, or a control stream's SUBPROBLEMS.", whole(1))
+    ] = None
     draw_parameters: Annotated[
         bool, Option("Give each replicate its own draw of a fit's parameters, in place of the estimates.")
     ] = False
@@ -30,3 +41,4 @@ class SimulateOptions(Reading):
     covariates: Covariates = None
     seed: Seed = None
     threads: Threads = None
+    tables: RunTables = None

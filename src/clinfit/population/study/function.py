@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from clinfit.engine.inference.settings import FitSettings
-from clinfit.population.fitted.sources import ModelSource, load_for_model
+from clinfit.population.fitted.sources import ModelSource
 from clinfit.population.study.journal import Journal
 from clinfit.population.study.options import StudyOptions
 from clinfit.population.study.replicates import Plan, Replicate, Replicator
@@ -31,16 +31,18 @@ def study(options: StudyOptions) -> Study:
 
 
 def _plan(options: StudyOptions, seed: int) -> Plan:
-    source = ModelSource.of(options.model)
+    source = ModelSource.of(options.model, options.values, options.design, options, "simulate")
     fitted = source.fitted
+    for remark in source.run.notes if source.run else ():
+        note(remark)
     return Plan(
         source.text,
-        load_for_model(source.text, options.design, options),
+        source.rows(options.design, options, "simulate"),
         replace(source.options_with(None, options.tolerance, options.covariates, None), lloq=options.lloq),
         fitted.recipe.coding if fitted else None,
-        fitted.typical_by_name if fitted else {},
+        source.estimates,
         {name: float(value) for name, value in (options.set or {}).items()},
-        options.method,
+        options.method or (source.run.method if source.run else "nuts"),
         FitSettings.of(options, seed=seed, threads=1),
     )
 
