@@ -3,14 +3,14 @@
 import math
 
 from clinfit.engine.compiler import Kernel
+from clinfit.engine.density.classes import drawn_over_classes
 from clinfit.engine.density.likelihood import Likelihood
-from clinfit.engine.density.lookups import lookups
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.model.parameters import Grouping
 from clinfit.graph import ZERO, Node
-from clinfit.graph.derivatives import gradient
+from clinfit.graph.lookup import binned_gradient
 from clinfit.graph.loops import Buffer, address, lane
-from clinfit.graph.matrices import Vector, dot, lower_pairs, symmetric
+from clinfit.graph.matrices import Matrix, Vector, dot, lower_pairs, symmetric
 from clinfit.graph.node import Loop
 
 # The arguments that compiled callers point elsewhere, by their place in a call's table.
@@ -28,12 +28,14 @@ def compile_density(nodes: PositionNodes, likelihood: Likelihood | None, with_pr
     effects = Buffer("effects", coordinates.shared + coordinates.local)
 
     z = [nodes.position.lanes(lanes.field(i, coordinates.outer)) for i in range(len(coordinates.entries))]
-    local, of_subject = _whitened(nodes, z)
-    if likelihood is not None:
-        rows = nodes.rows(blocks, local)
-        for lookup in lookups(layout, nodes.population):
-            nodes.look_up(lookup, rows)
-        of_subject += rows.loop.total(likelihood.log_density(rows))
+
+    def in_class(nodes: PositionNodes) -> tuple[Vector, Node]:
+        local, log_prior = nodes.local_prior.whiten(*gaussian_likelihood(nodes), z)
+        if likelihood is None:
+            return local, log_prior
+        return local, log_prior + subject_log_likelihood(nodes, likelihood, blocks, local)
+
+    local, of_subject = in_class(nodes) if likelihood is None else drawn_over_classes(nodes, z, in_class)
     total = blocks.total(of_subject) + (nodes.population.log_prior(nodes.inputs) if with_prior else ZERO)
     stores = nodes.stores(effects, local, coordinates.shared)
     for grouping in layout.shared:
@@ -42,27 +44,34 @@ def compile_density(nodes: PositionNodes, likelihood: Likelihood | None, with_pr
         stores += level_stores
 
     inputs, gathered = list(nodes.inputs.values()), list(nodes.gathered)
-    by_input = iter(gradient(total, [*inputs, *z, *gathered]))
+    derivatives, binning = binned_gradient(total, [*inputs, *z, *gathered])
+    by_input = iter(derivatives)
     stores += [slopes.store(address(i), slopes.scalar(i) + next(by_input)) for i in range(len(inputs))]
     stores += nodes.stores(slopes, [next(by_input) for _ in z], coordinates.outer)
     stores += [slopes.scatter_add(read.args[0], next(by_input), read.loop) for read in gathered if read.loop]
     # Storing the value runs the loops, so their scattered sums are there when the population's slopes are added.
-    stores = [slopes.clear(0, coordinates.outer), value.store(address(0), total), *stores]
+    stores = [slopes.clear(0, coordinates.outer), *binning, value.store(address(0), total), *stores]
     arguments = [nodes.position, slopes, value, effects, nodes.reference, nodes.shared_reference, nodes.noise_weights]
     return Kernel(stores, arguments, layout.width)
 
 
-def _whitened(nodes: PositionNodes, z: Vector) -> tuple[Vector, Node]:
-    """A subject's effects and their log prior. h moves with the anchors, and H and h fall as the noise grows."""
-    fields = iter(nodes.per_subject(nodes.reference))
+def subject_log_likelihood(nodes: PositionNodes, likelihood: Likelihood, parent: Loop, effects: Vector) -> Node:
+    """Each subject's log-likelihood at these values of its own effects."""
+    rows = nodes.rows(parent, effects)
+    return rows.loop.total(likelihood.log_density(rows))
+
+
+def gaussian_likelihood(nodes: PositionNodes) -> tuple[Matrix, Vector]:
+    """The H and h that whiten a subject's effects. h moves with the anchors, and both fall as the noise grows."""
+    fields, count = iter(nodes.per_subject(nodes.reference)), len(nodes.coordinates.entries)
     variances = [nodes.parameters[parameter.symbol] ** 2 for parameter in nodes.coordinates.noise]
     weights = [nodes.noise_weights.scalar(i) for i in range(nodes.noise_weights.size)]
     scale = 1 / (weights[0] + dot(weights[1:], variances)) if variances else 1
-    information = symmetric([scale * next(fields) for _ in lower_pairs(len(z))], len(z))
-    linear = [next(fields) for _ in z]
+    information = symmetric([scale * next(fields) for _ in lower_pairs(count)], count)
+    linear = [next(fields) for _ in range(count)]
     for anchor in nodes.anchor_values():
         linear = [value + next(fields) * anchor for value in linear]
-    return nodes.local_prior.whiten(information, [scale * value for value in linear], z)
+    return information, [scale * value for value in linear]
 
 
 def _shared_levels(nodes: PositionNodes, grouping: Grouping, effects: Buffer) -> tuple[Node, list[Node]]:

@@ -54,6 +54,12 @@ class EffectPrior:
         effects = solve_transposed(factor, [a + b for a, b in zip(solve_lower(factor, linear), z, strict=True)])
         return effects, self.log_density(effects) - log_determinant(factor)
 
+    def coordinates_of(self, information: Matrix, linear: Vector, effects: Vector) -> Vector:
+        """The z at which `whiten` gives these effects."""
+        factor = self.posterior_factor(information)
+        pairs = zip(transposed(factor), solve_lower(factor, linear), strict=True)
+        return [dot(column, effects) - centre for column, centre in pairs]
+
 
 def solve_transposed(factor: Matrix, right: Vector) -> Vector:
     return solve_upper(transposed(factor), right)

@@ -127,6 +127,7 @@ def _is_like_prior(parameter: Parameter, values: np.ndarray) -> bool:
     if (prior := prior_draws(parameter, {})) is None:
         return False
     quartiles = np.array([np.quantile(sample, [0.25, 0.75]) for sample in (values, prior)])
-    widths = np.diff(np.log(quartiles) if parameter.bounded_prior().distribution.is_logged else quartiles)[:, 0]
+    is_log = parameter.default is not None and parameter.default.family.endswith(("lognormal", "inv_gamma"))
+    widths = np.diff(np.log(quartiles) if is_log else quartiles)[:, 0]
     low, high = np.quantile(prior, _BULK)
     return bool(widths[0] > _AS_WIDE_AS_PRIOR * widths[1] and low < np.median(values) < high)

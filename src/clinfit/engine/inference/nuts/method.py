@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from clinfit.engine.density.collapse import COLLAPSED, Collapses
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference import convergence
 from clinfit.engine.inference.estimation import Estimation
@@ -85,9 +86,13 @@ def _diagnostics(model: Model, posterior: Posterior, prior_only: bool) -> Sample
     chains, draws = run.points.shape[:2]
     held = [] if prior_only else held_by_default_priors(model, posterior.parameters.reshape(chains * draws, -1))
     has_solver = model.system is not None and not model.system.has_closed_form
+    problems = [] if verdict.converged else posterior_problems(model, posterior)
+    centre = np.median(posterior.parameters, axis=(0, 1))
+    if not prior_only and Collapses(posterior.prepared).at(centre[None], run.effects.mean(axis=(0, 1))).any():
+        problems.insert(0, COLLAPSED)
     return SamplerDiagnostics(
-        converged=verdict.converged,
-        problems=[] if verdict.converged else posterior_problems(model, posterior),
+        converged=verdict.converged and not problems,
+        problems=problems,
         chains=chains,
         draws=draws,
         max_rhat=verdict.worst_rhat,
