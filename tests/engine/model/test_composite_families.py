@@ -124,6 +124,22 @@ def test_misuse_is_refused(model, reason):
         clinfit.fit(model, graded(), method="ml")
 
 
+def test_an_end_category_with_no_rows_has_no_point_estimate():
+    fit = clinfit.fit("grade ~ ordinal(eta, levels=0:3)\neta ~ arm", graded(), method="ml")
+    assert any("`grade` is never 3" in doubt for doubt in fit.doubts)
+
+
+@pytest.mark.parametrize("grades", [["0", "2"], ["0.5", "1.5"]])
+def test_grades_share_a_column_with_levels_and_doses(grades):
+    model = "DV[DVID == 1] ~ normal(C, 1)\nDV[DVID == 2] ~ ordinal(C)\nC = pk(cl=CL, v=10)\nlog(CL) ~ 1"
+    rows = {"ID": [1] * 5, "TIME": [0, 1, 1, 2, 2], "AMT": [10, 0, 0, 0, 0], "DVID": [2, 1, 2, 1, 2]}
+    rows |= {"DV": ["-99" if grades[0] == "0" else "0", "0.7", grades[1], "<0.1", grades[0]]}
+    first, second = np.exp([-0.1, -0.2])
+    expected = [0, stats.norm.logpdf(0.7, first), special.log_expit(first - 0.4)]
+    expected += [stats.norm.logcdf(0.1, second), special.log_expit(0.4 - second)]
+    np.testing.assert_allclose(row_log_likelihood(model, rows, **{"CL": 1, "cut[1]": 0.4}), expected)
+
+
 def by_expectation_maximisation(y, means):
     weights, sds = np.full(2, 0.5), np.ones(2)
     for _ in range(500):

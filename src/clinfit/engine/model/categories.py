@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from clinfit.language import Coding, Expr, Statement, data_values
 from clinfit.language.expressions import data_node
 from clinfit.records.records import numbers_or_zero, refuse_rows
 from clinfit.tables import Table
+from clinfit.tables.factors import label_of
 
 MAX_CATEGORIES = 50
 
@@ -96,26 +98,33 @@ def _found_labels(line: Statement, scope: ModelScope, given_cuts: int) -> list[s
         rows = _may_be_observations(table, scope.has_state)
         if condition is not None:
             rows &= np.abs(data_values([data_node(condition, scope)], table)[0]) > 0
-        factor = table.factor(column)
-        labels = [factor.levels[code] for code in np.unique(factor.codes[rows]) if code >= 0]
+        labels = _labels_in(table, column, rows)
     if given_cuts and len(labels) != given_cuts + 1:
         return [str(value) for value in range(1, given_cuts + 2)]
     if column is None:
         advice = table.advice_on_missing(left.label) or " To simulate it, give its categories, as in `levels=0:4`."
         raise left.error(f"The response `{left.label}` is not a column.{advice}")
-    if not table.is_text(column):
-        table.numbers(column)  # a slip among numbers is no category
-    elif (graded := _by_number(labels)) and not table.has_order(column):
-        labels = graded
-    elif not (graded == labels or table.meaning(column).labels or _is_deliberate(labels, table, column)):
-        example = ", ".join(f'"{label}"' for label in labels[:MAX_CATEGORIES])
-        raise line.right.error(
-            f"`{column}` holds text, which has no order of its own. List the levels from the lowest to the highest, "
-            f"as in `ordinal({line.right.args[0].span.text}, levels=c({example}))`."
-        )
+    if table.is_text(column) and not _is_deliberate(labels, table, column):
+        labels = _by_number(labels) or _refuse_text(line, column, labels)
     if table.is_text(column) or not are_numbered(labels) or int(labels[-1]) - int(labels[0]) >= len(labels):
         scope.notes.append(f"The categories of `{column}` are, in order: {', '.join(labels)}.")
     return labels
+
+
+def _labels_in(table: Table, column: str, rows: np.ndarray) -> list[str]:
+    if table.is_text(column):
+        factor = table.factor(column)
+        return [factor.levels[code] for code in np.unique(factor.codes[rows]) if code >= 0]
+    values = table.censored_numbers(column, lloq=0.0)[0][rows]  # other rows may hold another response's limits
+    return list(map(label_of, np.unique(values[~np.isnan(values)])))
+
+
+def _refuse_text(line: Statement, column: str, labels: list[str]) -> NoReturn:
+    example = ", ".join(f'"{label}"' for label in labels[:MAX_CATEGORIES])
+    raise line.right.error(
+        f"`{column}` holds text, which has no order of its own. List the levels from the lowest to the highest, "
+        f"as in `ordinal({line.right.args[0].span.text}, levels=c({example}))`."
+    )
 
 
 def _by_number(labels: list[str]) -> list[str]:
@@ -127,8 +136,9 @@ def _by_number(labels: list[str]) -> list[str]:
 
 
 def _is_deliberate(labels: list[str], table: Table, column: str) -> bool:
-    """Whether a frame gives an order, other than the alphabetical one that it would have by default."""
-    return table.has_order(column) and labels not in (sorted(labels), sorted(labels, key=str.casefold))
+    """Whether the source gives codes, or an order other than the alphabetical one that a frame has by default."""
+    meaning = table.meaning(column)
+    return bool(meaning.labels or (meaning.order and labels not in (sorted(labels), sorted(labels, key=str.casefold))))
 
 
 def _may_be_observations(table: Table, has_records: bool) -> np.ndarray:
@@ -137,7 +147,7 @@ def _may_be_observations(table: Table, has_records: bool) -> np.ndarray:
 
 
 def category_values(response: Response, table: Table, has_records: bool) -> np.ndarray:
-    """Each row's category as its value; NaN where the row has none."""
+    """Each row's category as its value, where categories count from 1; NaN where the row has none."""
     factor, categories = table.factor(response.column), response.law.distribution.categories
     by_code = np.full(len(factor.levels) + 1, np.nan)
     for value, label in categories:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clinfit.engine.model.categories import category_values
+from clinfit.engine.model.categories import are_numbered, category_values
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate
@@ -47,12 +47,13 @@ def values_and_sides(model: Model, response: Response, lloq: float | None) -> tu
     table = model.table
     if is_data(response.transform):  # a comparison with text
         return data_values([response.transform], table)[0], np.zeros(len(table))
-    if response.law.distribution.categories:
+    if not are_numbered([label for _, label in response.law.distribution.categories]):
         return category_values(response, table, model.has_records), np.zeros(len(table))
     values, side = table.censored_numbers(response.column, lloq)
     if response.law.distribution.is_discrete:
         advice = f"write a count's limit as a number, and mark its rows with `censor {response.column} below ...`."
-        refuse_rows(table, side != 0, response.column, advice)
+        is_own = np.abs(data_values([response.rows], table)[0]) > 0
+        refuse_rows(table, is_own & (side != 0), response.column, advice)
     if flag_column(model, response) is not None:
         flags = numbers_or_zero(table, "CENS")
         refuse_rows(table, ~np.isin(flags, (-1, 0, 1)), "CENS", "CENS must be 0, 1 (below the limit) or -1 (above).")

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from clinfit.engine.model.categories import are_numbered
 from clinfit.engine.model.censoring import flag_column, given, reads_flags, values_and_sides, with_marked_rows
 from clinfit.engine.model.dose_rows import dose_rows, placeholders
 from clinfit.engine.model.model import Model
@@ -100,7 +101,7 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
 def observe(model: Model, lloq: float | None) -> Observations:
     if lloq is not None and model.responses[0].follow_up is not None:
         raise ClinfitError("--lloq is for measured levels, and this model has only the times of events.")
-    columns = {each.column: _column(model, each, lloq) for each in model.responses if each.follow_up is None}
+    columns = {_reading(each): _column(model, each, lloq) for each in model.responses if each.follow_up is None}
     is_level = np.any([has_level for *_, has_level in columns.values()], axis=0)
     is_observation, is_candidate = observation_rows(model, is_level)
     by_response = []
@@ -109,7 +110,7 @@ def observe(model: Model, lloq: float | None) -> Observations:
             by_response.append(_events(model, response))
             is_candidate = is_candidate | by_response[-1].used
             continue
-        measured, side, _ = columns[response.column]
+        measured, side, _ = columns[_reading(response)]
         measured, side = with_marked_rows(model, response, rows & is_observation, measured, side, lloq)
         used = counted_rows(response, rows & is_observation & ~np.isnan(measured), model.table)
         if not used.any():
@@ -139,6 +140,12 @@ def _events(model: Model, response: Response) -> Observed:
         raise response.source.left.error(f"No rows have a value for `{response.label}`.")
     event, side = np.where(used, windows.event, 0), np.zeros(len(model.table))
     return Observed(used, event, side, event, side - np.inf, side + np.inf, _known(response.weight, model))
+
+
+def _reading(response: Response) -> tuple[str, ...]:
+    """What decides the values that a response reads: its column, and any labels that it turns into numbers."""
+    labels = [label for _, label in response.law.distribution.categories]
+    return (response.column,) if are_numbered(labels) else (response.column, *labels)
 
 
 def _column(model: Model, response: Response, lloq: float | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from clinfit.engine.density.collapse import COLLAPSED, Collapses
 from clinfit.engine.inference.estimation import Estimation, PointEstimate
 from clinfit.engine.inference.point.bent_draws import along_the_ridge
 from clinfit.engine.inference.point.errors import Errors, errors_at
+from clinfit.engine.inference.point.no_maximum import why_no_maximum
 from clinfit.engine.inference.point.optimum import Optimum
 from clinfit.engine.inference.point.uncertainty import draw_points, parameter_slopes, standard_errors, wald_intervals
 from clinfit.engine.inference.point.verdict import verdict
@@ -47,8 +47,8 @@ def _estimation(optimum: Optimum, errors: Errors, settings: FitSettings) -> Esti
     rows = point_rows(
         model, estimate, optimum.freedom, settings.level, None if errors.points is None else draws, errors.profiled
     )
-    if not settings.evaluate and Collapses(prepared).at(estimate.parameters[None], modes).any():
-        errors = replace(errors, problems=[*errors.problems, COLLAPSED])
+    if not settings.evaluate:
+        errors = replace(errors, problems=[*errors.problems, *why_no_maximum(prepared, estimate)])
     diagnostics, warnings = verdict(optimum, errors, estimate.covariance)
     deviance, solutions = optimum.solutions[0].deviance, optimum.solutions
     if optimum.objective is not None:
