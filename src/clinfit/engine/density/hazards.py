@@ -124,6 +124,10 @@ class _OfLifetime(Hazard):
         )
         return first - second, ZERO if middle is None else second - third
 
+    def since_start(self) -> Node:
+        start = self._read(self.windows.start)
+        return self.between(start, None, select(self.is_own, self.stop, start), self.loop)[0]
+
     def log_hazard(self) -> Node:
         return self._within(
             self.is_own & self.happened,

@@ -23,7 +23,13 @@ from clinfit.engine.model.regressions import with_regression
 from clinfit.engine.model.responses import IMPLIED_SCALE, response_of
 from clinfit.engine.model.scope import ModelScope, uses_coefficient
 from clinfit.engine.model.settings import Directory, is_simple_name, named_levels, with_settings
-from clinfit.engine.model.surv_lines import clock_of, event_response_of, expanded_response, is_surv_line
+from clinfit.engine.model.surv_lines import (
+    clock_of,
+    event_response_of,
+    expanded_response,
+    is_surv_line,
+    with_blank_clock,
+)
 from clinfit.engine.model.weights import with_weights
 from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 from clinfit.graph.traversal import in_order, nodes_under
@@ -74,6 +80,8 @@ class _Binder:
 
     def model(self) -> Model:
         self.scope.hazard_stop = clock_of(self.outline.responses)
+        if not (self.needs_response or self.scope.has_state):
+            self.scope.table = with_blank_clock(self.scope.table, self.scope.hazard_stop, self.outline)
         self._declare()
         fixed = [name.text for line in self.outline.settings if line.kind == "fix" for name in line.left.args]
         given = [] if self.needs_response else [*fixed, *self.options.values]

@@ -40,14 +40,20 @@ def windows_of(model: Model, follow_up: FollowUp) -> Windows:
     rows = claimed_rows(model, follow_up) & ~np.isnan(start + stop)
     if not follow_up.is_along_records:
         return Windows(rows, start, start, left, stop, event)
-    if follow_up.rows is ONE:  # a blank then means that the row is about something else
-        subject = subjects_of(table).codes
-        is_told = np.bincount(subject, rows & ~np.isnan(event))[subject] > 0
-        rows &= np.where(is_told, ~np.isnan(event), ~dose_rows(model))
+    rows &= ~_about_something_else(model, follow_up, rows, event)
     earlier, later = successive(model, rows)
     entry = start.copy()
     entry[later] = np.maximum(start[later], stop[earlier])
     return Windows(rows, start, entry, left, stop, event)
+
+
+def _about_something_else(model: Model, follow_up: FollowUp, rows: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """Among records, the blank events that leave nothing unknown, since the subject's other rows say how it ended."""
+    subject, is_blank = subjects_of(model.table).codes, np.isnan(event)
+    is_last = rows & ~_marked(model.table, successive(model, rows)[0])
+    tells = ~is_blank if follow_up.rows is ONE else (event == 1) | (is_last & ~is_blank)
+    is_told = np.bincount(subject, rows & tells)[subject] > 0
+    return is_blank & (is_told | (dose_rows(model) & ~is_last))
 
 
 def claimed_rows(model: Model, follow_up: FollowUp) -> np.ndarray:
@@ -202,7 +208,7 @@ def _refuse_unclear_events(model: Model, response: Response, windows: Windows) -
 
 def doubts_of_follow_up(model: Model) -> Iterator[str]:
     """Refuse what only a user's whole table can show to be a mistake, and give notes on what was counted."""
-    subject, covered = _subjects(model), np.zeros(len(model.table), dtype=bool)
+    subject, covered = subjects_at_risk(model), np.zeros(len(model.table), dtype=bool)
     for response in model.responses:
         if (follow_up := response.follow_up) is None:
             continue
@@ -218,7 +224,8 @@ def doubts_of_follow_up(model: Model) -> Iterator[str]:
         yield f"No `Surv` line has a row of {counted(absent, 'subject')}."
 
 
-def _subjects(model: Model) -> np.ndarray | None:
+def subjects_at_risk(model: Model) -> np.ndarray | None:
+    """Each row's subject; None where nothing tells them apart."""
     if model.has_records or model.table.roles.candidates("ID") == [model.table.roles.subject]:
         return subjects_of(model.table).codes
     return max(model.groupings, key=lambda grouping: grouping.size).factor.codes if model.groupings else None

@@ -102,8 +102,7 @@ class ModelScope(Scope):
             return None
         if name := self.table.find("t"):
             return column(name)
-        is_known = all(name.text in self.declared or self.table.find(name.text) for name in self.hazard_stop.names())
-        return frozen(self.node(self.hazard_stop)) if is_known else symbol("known", "t")
+        return frozen(self.node(self.hazard_stop))
 
     @property
     def time_column(self) -> Node | None:

@@ -9,6 +9,7 @@ from clinfit.engine.kinetics.system import TIME
 from clinfit.engine.model.families import FAMILIES, Family
 from clinfit.engine.model.follow_up import RUNNING_TIME, FollowUp
 from clinfit.engine.model.laws import Law, law_of
+from clinfit.engine.model.outline import Outline
 from clinfit.engine.model.responses import MEASURED, Response, split_rows
 from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import ONE, ZERO, Node, as_node, substitute, symbols_in
@@ -16,6 +17,7 @@ from clinfit.graph.functions import equal
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import Expr, Statement
 from clinfit.language.expressions import columns_in, data_node
+from clinfit.tables import Table
 
 _FORMS = (
     "Write `Surv(time, event)`, `Surv(start, stop, event)` or, for an event within an interval, "
@@ -36,10 +38,20 @@ def spelled_times(statement: Statement) -> dict[str, Expr]:
     given, named = call.arguments("time", "time2", "event", "type")
     given += [named[name] for name in ("time", "time2", "event") if name in named]
     kind = named["type"].text if "type" in named else "counting" if len(given) == 3 else "right"
+    kind = "counting" if kind == "repeated" else kind
     forms = {"right": ("stop", "event"), "counting": ("start", "stop", "event"), "interval2": ("left", "stop")}
     if kind not in forms or len(given) != len(forms[kind]):
         raise call.error(_FORMS)
     return dict(zip(forms[kind], given, strict=True))
+
+
+def says_repeated(statement: Statement) -> bool:
+    """Whether the line says that events repeat, which a table without any cannot show."""
+    return any(
+        arg.text == "type" and arg.args[0].text == "repeated"
+        for arg in split_rows(statement.left)[0].args
+        if arg.kind == "keyword"
+    )
 
 
 def clock_of(lines: Sequence[Statement]) -> Expr | None:
@@ -47,6 +59,13 @@ def clock_of(lines: Sequence[Statement]) -> Expr | None:
     hazards = [line for line in lines if is_surv_line(line) and line.right.is_call("hazard")]
     spelled = spelled_times(hazards[0]) if hazards else {}
     return spelled.get("left") or spelled.get("stop")  # an interval's right end may be infinite
+
+
+def with_blank_clock(table: Table, clock: Expr | None, outline: Outline) -> Table:
+    """New rows need no time for their curves, but `t` needs a column to stand for."""
+    names = [] if clock is None else [name.text for name in clock.names()]
+    lacking = [name for name in names if not (outline.declares(name) or table.find(name))]
+    return table.with_columns(dict.fromkeys(lacking, math.nan)) if lacking else table
 
 
 def event_response_of(statement: Statement, scope: ModelScope, needs_columns: bool) -> Response:
@@ -118,14 +137,15 @@ def expanded_response(response: Response, expand: Callable[[list[Node]], list[No
                 f"The arguments of `{law.family.name}` hold for a whole lifetime, but these change with time. "
                 "Write the hazard itself, as in `hazard(h0*shape*t^(shape - 1)*exp(b*C))`."
             )
-        return response
+    else:
+        args = [_over_running_time(args[0], follow_up, scope)]
     if has_states and not scope.has_state:
         raise right.error(
             "This hazard needs dosing records, and a model that reads them: `pk` without `dose=`, or `d/dt`."
         )
     is_along_records = has_states or follow_up.stop is scope.time_column
     family = replace(law.family, build=replace(follow_up, is_along_records=is_along_records))
-    return replace(response, law=Law(family, (_over_running_time(args[0], follow_up, scope),)))
+    return replace(response, law=Law(family, tuple(args)))
 
 
 def _over_running_time(hazard: Node, follow_up: FollowUp, scope: ModelScope) -> Node:

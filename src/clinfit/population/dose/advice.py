@@ -20,10 +20,10 @@ from clinfit.population.dose.plausibility import LevelCheck, MeasuredLevel
 from clinfit.population.dose.ranking import RankedRegimen, rank
 from clinfit.population.dose.route import choose_route
 from clinfit.population.dose.units import HOURS, Units, standard
-from clinfit.population.dose.updating import FEWEST_EFFECTIVE_DRAWS, PatientDraws, update
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.fitted.scenarios import Cell, table_of
+from clinfit.population.fitted.updating import FEWEST_EFFECTIVE_DRAWS, PatientDraws, update
 from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import choose_seed
 
@@ -79,7 +79,7 @@ class Advice:
                 parameters[: options.draws], self.prior.effects[: options.draws], options.draws
             )
         else:
-            self.posterior = update(patient, options.draws, rng)
+            self.posterior = update(patient.prepared, patient.population_draws, options.draws, rng)
             self.check = LevelCheck(patient.prepared, self.prior, self.posterior, tails(options.level))
         self.forecaster = Forecaster(patient, self.posterior, rng, options.threads)
         regimens = [self.regimen(amount, interval) for amount, interval in options.candidates]

@@ -14,11 +14,11 @@ from clinfit.engine.kinetics.transit import has_transit, transit_span
 from clinfit.engine.model.model import Model
 from clinfit.graph import ZERO
 from clinfit.population.dose.patient import Patient
-from clinfit.population.dose.updating import PatientDraws
 from clinfit.population.fitted.curves import chunks, row_quantiles
 from clinfit.population.fitted.grid import smooth_grid
 from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.fitted.scenarios import Cell, Given, table_of
+from clinfit.population.fitted.updating import PatientDraws
 from clinfit.records.records import Records
 from clinfit.support.parallel import run_all
 from clinfit.tables import Factor

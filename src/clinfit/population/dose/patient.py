@@ -87,6 +87,7 @@ class Patient:
         fitted = self.fitted
         coding = fitted.recipe.coding if fitted else published_coding(text, self._options.values, table, self.notes)
         model = bind_table(text, table, self._options, coding, needs_response=False)
+        model = replace(model, responses=[response for response in model.responses if response.follow_up is None])
         if fitted is None and model.free:
             raise ClinfitError(
                 f"There is no value for {listed([parameter.name for parameter in model.free])}. "

@@ -11,9 +11,9 @@ from clinfit.engine.model.laws import log_between
 from clinfit.graph import Node
 from clinfit.graph.functions import exp, select
 from clinfit.population.dose.history import written_time
-from clinfit.population.dose.updating import PatientDraws
 from clinfit.population.fitted.curves import chunks, row_quantiles
 from clinfit.population.fitted.scenarios import response_name
+from clinfit.population.fitted.updating import PatientDraws
 from clinfit.support.text import number
 
 _FALSE_ALARMS = 1e-3  # the chance that either check doubts a patient who does come from the model

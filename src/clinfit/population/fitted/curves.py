@@ -89,7 +89,8 @@ class Curves:
     def __init__(self, model: Model, cells: Cells, noise: bool = False) -> None:
         self.model, self.cells = model, cells
         nodes = [response.curve for response in model.responses]
-        nodes += [node for response in model.responses for node in noise_nodes(response)] if noise else []
+        noisy = [response for response in model.responses if noise and response.follow_up is None]
+        nodes += [node for response in noisy for node in noise_nodes(response)]
         self._outputs = {node: place for place, node in enumerate(dict.fromkeys(nodes))}
         self.pointwise = Pointwise(Layout(model), list(self._outputs))
         places = np.array([self._outputs[response.curve] for response in model.responses])
@@ -105,6 +106,8 @@ class Curves:
     def simulate(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         drawn = [
             draw_response(self.model, response, [values[:, self._outputs[n]] for n in noise_nodes(response)], rng)
+            if response.follow_up is None
+            else values[:, self._outputs[response.curve]]  # a chance has no noise
             for response in self.model.responses
         ]
         return self.cells.pick(np.stack(drawn, axis=1))

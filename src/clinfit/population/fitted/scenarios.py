@@ -31,9 +31,14 @@ def response_name(response: Response) -> str:
 
 def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:
     """The first response's curve, or one named by its label, its position from 1, a definition or a compartment."""
-    labels = [response_name(response) for response in model.responses]
-    curves = model.individual | {response_name(response): response.curve for response in model.responses}
-    columns = [response.column for response in model.responses]
+    measured = [response for response in model.responses if response.follow_up is None]
+    if not measured and wanted not in model.individual:
+        raise ClinfitError(
+            "This model has only events. For their chances, use `predict --times`; or name a curve with --response."
+        )
+    labels = [response_name(response) for response in measured]
+    curves = model.individual | {response_name(response): response.curve for response in measured}
+    columns = [response.column for response in measured]
     spellings = {name: name for name in curves} | {str(i): label for i, label in enumerate(labels, start=1)}
     spellings |= {name: label for name, label in zip(columns, labels, strict=True) if columns.count(name) == 1}
     name = {key.replace(" ", ""): name for key, name in spellings.items()}.get(str(wanted or 1).replace(" ", ""))

@@ -25,6 +25,7 @@ from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import Cells, subjects_in
 from clinfit.population.predict.chances import with_chances
 from clinfit.population.predict.options import PredictOptions, Subjects
+from clinfit.population.predict.survival import predict_survival
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import counted, listed
@@ -118,7 +119,12 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
     else:
         is_own = options.data is None
         sources = effect_sources(fitted.model, model, options.subjects or ("fitted" if is_own else None), is_own)
+    names = (table or fitted.recipe.table).names
+    if options.times is not None:
+        return predict_survival(fitted, model, sources, list(names), options)
     claimed = response_rows(model)
+    if model.responses[0].follow_up is not None and not np.any(claimed):
+        raise ClinfitError("No row has a time to predict survival at. Give some with --times, such as --times 1,2,5.")
     is_unclaimed = ~np.any(claimed, axis=0)
     cells = Cells.where([claimed[0] | is_unclaimed, *claimed[1:]])
     chosen = Draws(fitted, _chosen_draws(fitted, len(cells), options.draws), sources)
@@ -126,15 +132,19 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
     found = table_bands(model, cells, chosen, options.level, options.noise, seed, options.threads)
     is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
     columns = _columns(found, is_observation[cells.row], is_unclaimed[cells.row])
-    frame = model.table.frame.select((table or fitted.recipe.table).names)
+    frame = model.table.frame.select(names)
     if len(cells) > len(frame):
         frame = frame[cells.row]
     for response in model.responses:
-        if not is_undone(response):
+        if response.follow_up is not None and claimed[model.responses.index(response)].any():
+            note(f"For `{response.label}`, these are the chances of no such event by each row's time. See --times.")
+        elif not is_undone(response):
             note(f"These are predictions of `{response.label}`, not of `{response.column}`.")
     if len(model.responses) > 1:
-        names = pl.Series("response", [predicted_name(response) for response in model.responses]).gather(cells.response)
-        columns.insert(0, names.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
+        labels = pl.Series("response", [predicted_name(response) for response in model.responses]).gather(
+            cells.response
+        )
+        columns.insert(0, labels.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
     return with_added(frame, columns)
 
 

@@ -16,6 +16,7 @@ from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
+from clinfit.population.simulate.event_rows import EventRows
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note, progress
 from clinfit.support.parallel import run_all
@@ -41,7 +42,13 @@ class Simulator:
                 f"There is no value for {listed(lacking)}. Give each with a `fix` line, or with --set NAME=VALUE."
             )
         self.has_effects = self._can_draw_effects()
-        self.noisy = [response for response in model.responses if self._can_draw(response)]
+        drawn = [response for response in model.responses if self._can_draw(response)]
+        self.noisy = [response for response in drawn if response.follow_up is None]
+        self.events = None
+        if lines := [response for response in drawn if response.follow_up is not None]:
+            measured = [self._rows_of(response) for response in model.responses if response.follow_up is None]
+            self.events = EventRows(model, lines, np.any([np.zeros_like(self.is_observation), *measured], axis=0))
+            self.notes += self.events.notes
         self.limits = SimulatedLimits(model, {response: self._rows_of(response) for response in self.noisy})
         shown = [predictor.name for predictor in model.sketch.predictors if not predictor.is_plain]
         shown += [latent.name for latent in model.latents if latent.column is None]
@@ -88,14 +95,16 @@ class Simulator:
         at_typical = self.pointwise.at(self.typical)
         predicted = self._curve("PRED", at_typical)
 
-        def replicate(number: int) -> pl.DataFrame:
-            added = [predicted, *self._individual_columns(at_typical, np.random.default_rng([seed, number]), lloq)]
-            frame = table.frame.with_columns(added)
-            return frame if replicates == 1 else frame.select(pl.lit(number + 1).alias("replicate"), pl.all())
+        def replicate(number: int) -> tuple[pl.DataFrame, int]:
+            rng = np.random.default_rng([seed, number])
+            frame, undrawn = self._replicate(table.frame.with_columns(predicted), at_typical, rng, lloq)
+            numbered = frame if replicates == 1 else frame.select(pl.lit(number + 1).alias("replicate"), pl.all())
+            return numbered, undrawn
 
         with progress("Simulating", replicates) as show:
-            result = pl.concat(run_all(replicate, range(replicates), threads, show))
-        if failed := failed_rows(result) or self._undrawn_rows(result):
+            frames, undrawn = zip(*run_all(replicate, range(replicates), threads, show), strict=True)
+        result = pl.concat(frames, how="vertical_relaxed")
+        if failed := failed_rows(result) or sum(undrawn):
             causes = "a solve failed, or a value is impossible"
             if self.model.has_records and self.model.records.steady.any():
                 causes += ", or there is no steady state because some amount keeps growing"
@@ -104,10 +113,9 @@ class Simulator:
 
     def _undrawn_rows(self, result: pl.DataFrame) -> int:
         """A curve can have a value that the response's distribution cannot take, such as a probability of 1.5."""
-        is_undrawn = np.zeros((len(result) // len(self.is_observation), len(self.is_observation)), dtype=bool)
+        is_undrawn = np.zeros(len(result), dtype=bool)
         for response in self.noisy:
-            is_empty = result[_simulated_name(response)].is_null().to_numpy()
-            is_undrawn |= is_empty.reshape(is_undrawn.shape) & self._rows_of(response)
+            is_undrawn |= result[_simulated_name(response)].is_null().to_numpy() & self._rows_of(response)
         return int(is_undrawn.sum())
 
     def _rows_of(self, response: Response) -> np.ndarray:
@@ -120,22 +128,24 @@ class Simulator:
         is_claimed = np.any(self.rows, axis=0)
         return _series(name, curve, (is_claimed & self.is_observation) | (~self.is_observation & ~np.isnan(curve)))
 
-    def _individual_columns(
-        self, at_typical: np.ndarray, rng: np.random.Generator, lloq: float | None
-    ) -> list[pl.Series]:
-        model, values = self.model, at_typical
+    def _replicate(
+        self, frame: pl.DataFrame, at_typical: np.ndarray, rng: np.random.Generator, lloq: float | None
+    ) -> tuple[pl.DataFrame, int]:
+        """The frame with new subjects and their responses, and the number of those that could not be drawn."""
+        model, parameters = self.model, self.typical
         if not self.has_effects:
-            return []
-        if self.draws or model.groupings:
-            parameters = self.typical
-            if self.draws:
-                chosen = rng.integers(len(next(iter(self.draws.values()))))
-                parameters = np.array([self.draws[parameter.name][chosen] for parameter in model.free])
-            values = self.for_new_subjects(parameters, rng)
-        return self.columns_of(values, rng, lloq)
-
-    def for_new_subjects(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.pointwise.at(parameters, draw_effects(self.model, parameters[None], rng)[0])
+            return frame, 0
+        if self.draws:
+            chosen = rng.integers(len(next(iter(self.draws.values()))))
+            parameters = np.array([self.draws[parameter.name][chosen] for parameter in model.free])
+        effects = draw_effects(model, parameters[None], rng)[0]
+        values = self.pointwise.at(parameters, effects) if self.draws or model.groupings else at_typical
+        frame = frame.with_columns(self.columns_of(values, rng, lloq))
+        undrawn = self._undrawn_rows(frame)
+        if self.events is not None:
+            curves = ["PRED", "IPRED", *(model.system.compartments if model.system else [])]
+            frame = self.events.rewritten(frame, curves, parameters, effects, rng)[0]
+        return frame, undrawn
 
     def columns_of(self, values: np.ndarray, rng: np.random.Generator, lloq: float | None) -> list[pl.Series]:
         """IPRED, the individual values, and then the simulated responses and their censoring."""

@@ -14,6 +14,7 @@ from clinfit.engine.model.responses import MEASURED
 from clinfit.graph import ONE
 from clinfit.language import Coding, columns_in
 from clinfit.population.fitted.page import is_readable
+from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.simulate.simulator import Simulator
 from clinfit.population.study.truths import Truths
 from clinfit.support.documents import optional
@@ -93,10 +94,13 @@ class Replicator:
         """A replicate's truth, its table, and the seed of its fit."""
         rng = np.random.default_rng([self.plan.settings.seed, 4, number])
         parameters = self.truths.draw(rng)
-        values = self.simulator.for_new_subjects(parameters, rng)
+        effects = draw_effects(self.model, parameters[None], rng)[0]
+        values = self.simulator.pointwise.at(parameters, effects)
         curve, *columns = self.simulator.columns_of(values, rng, self.plan.options.lloq)
         drawn = {column.name: column for column in columns[len(self.simulator.individual) :]}
         for response, rows in zip(self.model.responses, self.simulator.rows, strict=True):
+            if response.follow_up is not None:
+                continue
             is_lost = ~np.isfinite(drawn[response.column].to_physical().to_numpy()) & (curve.to_numpy() != 0)
             if (is_lost := is_lost & rows & self.simulator.is_observation).any():
                 row = self.design.row_name(is_lost.argmax())
@@ -104,7 +108,14 @@ class Replicator:
                     f"The model has no value in {row}: a solve failed, or the truth is impossible there."
                 )
         truth = {name: float(value) for name, value in self._quantities(self.model, parameters).items()}
-        return truth, self.design.with_columns(drawn), int(rng.integers(2**31))
+        table = self.design.with_columns(drawn) if drawn else self.design
+        if (events := self.simulator.events) is not None:
+            frame, rows = events.rewritten(table.frame, (), parameters, effects, rng)
+            table = table.take(rows)
+            table = table.with_columns(
+                {c.name: c for c in frame if not c.equals(table.frame.get_column(c.name, default=c[:0]))}
+            )
+        return truth, table, int(rng.integers(2**31))
 
     def _quantities(self, model: Model, parameters: np.ndarray) -> dict[str, np.ndarray]:
         """An intercept whose truth lies far outside the data is judged on its link's scale."""
@@ -151,9 +162,9 @@ def _refuse_unsuited(model: Model, lloq: float | None) -> None:
     for response in model.responses:
         if response.transform is not MEASURED and response.untransformed(2 * ONE) is 2 * ONE:
             raise response.source.left.error("A study cannot simulate the column behind this. Name a plain column.")
-        if lloq is not None and response.law.distribution.is_discrete:
+        if lloq is not None and response.law.distribution.is_discrete and not response.follow_up:
             raise ClinfitError(f"--lloq does not go with `{response.label}`: a count cannot be censored.")
-    if lloq is not None and len({response.column for response in model.responses}) > 1:
-        raise ClinfitError("--lloq is one limit, and this model has responses in several columns.")
+    if lloq is not None and len({response.column for response in model.responses if not response.follow_up}) != 1:
+        raise ClinfitError("--lloq is one limit, so it needs a model with one column of levels.")
     if model.table.roles.censoring in columns_in(model.nodes):
         raise ClinfitError("A study writes the column CENS anew, so the model cannot read it. Rename it.")

@@ -12,10 +12,10 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
+from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subjects import SubjectEffects
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.population import covariance_root
-from clinfit.population.dose.patient import Patient
 from clinfit.population.fitted.curves import chunks, spread_evenly
 from clinfit.support.errors import ClinfitError
 
@@ -47,16 +47,16 @@ def effect_factors(model: Model, parameters: np.ndarray) -> np.ndarray:
     return factors
 
 
-def update(patient: Patient, count: int, rng: np.random.Generator) -> PatientDraws:
-    model, population = patient.model, patient.population_draws
-    assert patient.prepared is not None
+def update(prepared: PreparedModel, population: np.ndarray, count: int, rng: np.random.Generator) -> PatientDraws:
+    """`prepared` has the patient's levels, and `population` is draws of the free parameters."""
+    model = prepared.model
     if model.effect_count > MOST_EFFECTS:
         raise ClinfitError(
             f"The patient has {model.effect_count:,} effects over all occasions; the limit is {MOST_EFFECTS}."
         )
     most = min(len(population), _MOST_CENTRES, _MOST_MATRIX_CELLS // max(model.effect_count, 1) ** 2)
     centres = population[spread_evenly(len(population), most)]
-    prepared, factors = patient.prepared, effect_factors(model, centres)
+    factors = effect_factors(model, centres)
     layout = Layout(prepared.model, prepared.likelihood.known, most_local=_MOST_LOCAL)
     proposal = _Proposal(*SubjectEffects(prepared, layout).approximations(centres), factors)
     likelihood = Pointwise(layout, lambda rows: [prepared.likelihood.log_density(rows)])
