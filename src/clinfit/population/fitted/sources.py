@@ -42,7 +42,12 @@ class ModelSource:
 
     @classmethod
     def of(
-        cls, model: HoldsFit | PathLike, values: PathLike | None = None, data: Data | None = None, reading: Reading = _AS_IT_IS, task: Task = "predict"
+        cls,
+        model: HoldsFit | PathLike,
+        values: PathLike | None = None,
+        data: Data | None = None,
+        reading: Reading = _AS_IT_IS,
+        task: Task = "predict",
     ) -> "ModelSource":
         """A control stream is translated for the rows that it will be used on, so this needs to know of those."""
         if is_stream(model):
