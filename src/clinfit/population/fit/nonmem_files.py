@@ -5,20 +5,20 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 
-from clinfit.engine.density.layout import Layout
+from clinfit.engine.density.layout import Expansion, Layout
 from clinfit.engine.density.subjects import SubjectEffects
 from clinfit.engine.inference.estimation import Estimation
 from clinfit.engine.inference.focei.approximations import APPROXIMATIONS, FOCEI, MOST_EFFECTS
 from clinfit.engine.inference.summaries import PointSummary
 from clinfit.nmtran.stream import ControlStream
 from clinfit.population.check.examination import Examination
-from clinfit.population.check.residuals import Centre
+from clinfit.population.fit.nonmem_residuals import WeightedResiduals
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.nonmem_estimates import NonmemRow, covariance_of
 from clinfit.population.fitted.nonmem_tables import Columns, RunFolder, TableWriter, run_name, table_files
@@ -65,7 +65,7 @@ class RunFiles:
 
 
 def _line(first: Sequence[object], values: Iterable[float], objective: float | None = None) -> str:
-    last = "" if objective is None else f" {objective:21.14f}"
+    last = "" if objective is None else f" {objective + 0.0:21.14f}"
     return "".join(f"{each:>13}" for each in first) + "".join(f" {x + 0.0:12.5E}" for x in values) + last
 
 
@@ -134,6 +134,8 @@ class _Run:
             for response, observed in zip(prepared.model.responses, prepared.observations.by_response, strict=True)
         ]
         constants = math.log(2 * math.pi) * np.bincount(self.subject.codes, np.sum(normal_rows, axis=0))
+        is_unobserved = np.bincount(self.subject.codes, prepared.observations.used) == 0
+        own[is_unobserved] = heights[is_unobserved] = 0  # as NONMEM leaves them
         return -2 * heights - constants, chosen @ own @ chosen.T
 
     def phi(self) -> str:
@@ -149,29 +151,20 @@ class _Run:
         return _table(self.title, ["SUBJECT_NO", "ID", *labels, "OBJ"], lines)
 
     def columns(self) -> Columns:
-        """The items that need residuals or simulations. They are 0 on the rows that are not normal observations."""
-        examination = self.examination
+        """The items that need more than the code's own variables."""
+        examination, tables = self.examination, self.writer.files
 
-        def by_row(values: np.ndarray) -> np.ndarray:
+        def by_row(values: Iterable[float]) -> np.ndarray:
             rows = np.zeros(len(self.subject.codes))
-            rows[examination.data.cells.row] = np.nan_to_num(values)
+            rows[examination.data.cells.row] = list(values)
             return rows
 
-        def npd() -> np.ndarray:
-            return np.array(list(map(NormalDist().inv_cdf, examination.prediction_errors.ranks)))
-
-        def typical() -> Centre:
-            return Centre(examination.data, self.fitted.typical_parameters, 0 * self.effects)
-
-        of_observations = {
-            ("WRES", "WRESI", "NWRES"): lambda: typical().cwres(examination.subjects),
-            ("CWRES", "CWRESI"): lambda: examination.cwres,
-            ("CIWRES", "CIWRESI", "IWRS"): lambda: examination.centre.iwres,
-            ("NPDE",): lambda: examination.npde,
-            ("NPD",): npd,
-        }
-        columns = {item: partial(lambda f: by_row(f()), f) for items, f in of_observations.items() for item in items}
-        return {**columns, "OBJI": lambda: self._by_subject[0][self.subject.codes]}
+        columns = {"OBJI": lambda: self._by_subject[0][self.subject.codes]}
+        if self.writer.translation.simulation_refusal is None:
+            columns["NPDE"] = lambda: by_row(examination.npde)
+            columns["NPD"] = lambda: by_row(map(NormalDist().inv_cdf, examination.prediction_errors.ranks))
+        residuals = WeightedResiduals(self.fitted, self.effects, any("WRESCHOL" in table.options for table in tables))
+        return {**columns, **residuals.columns(APPROXIMATIONS.get(self.method, FOCEI).expansion is Expansion.NONE)}
 
     def listing(self, control: str) -> str:
         """The few lines of a listing that other programs look for."""
