@@ -6,6 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE, TIME, System, amount_in
 from clinfit.engine.model.categories import CategoryScale, absorbed_intercepts, ordinal_lines, scale_of
+from clinfit.engine.model.carried import with_least_carried
+from clinfit.engine.model.history import names_on_this_row
 from clinfit.engine.model.censor_lines import with_censoring
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.families import FAMILIES, SCALE_PLACES
@@ -66,7 +68,7 @@ class _Binder:
         self.compartments = Compartments(written)
         self.outline: Outline = with_regression(written, [*options.values, *self.compartments.names])
         self.coding = coding or Coding()
-        self.scope = ModelScope(table, coding is None, self.compartments.has_records)
+        self.scope = ModelScope(table, coding is None, self.compartments.has_records, self.outline)
         declare_implied(self.outline, self.scope, self.coding)
         self.unknown = LatentLines(self.outline, self.scope, self.coding)
         self.predictors: dict[str, Predictor] = {}
@@ -89,6 +91,7 @@ class _Binder:
             self.scope.given_levels = named_levels(given)
         for name, line in ordinal_lines(self.outline).items():
             self.scales[line] = scale_of(name, line, self.scope, self.coding, given)
+        self.scope.history.settle()
         builder = PredictorBuilder(self.scope, self.coding, absorbed_intercepts(self.outline, self.options.values))
         self.predictors = {name: builder.predictor(*line) for name, line in self.outline.predictors.items()}
         self._declare_rest(builder.groupings())
@@ -118,15 +121,17 @@ class _Binder:
             parameters={},
             groupings=groupings,
             responses=tuple(expanded_response(response, self.expand, self.scope) for response in responses),
-            system=self._expanded_system(system) if self.compartments.has_state else None,
+            system=self._expanded_system(system) if self.compartments.has_state or system.carried else None,
             single_dose_time=single_dose_time,
             individual=dict(zip(named, self.expand([self.scope.declared[name] for name in named]), strict=True)),
             derived=self._derived(),
             sketch=sketch,
+            history=self.scope.history.history,
             latents=self.unknown.latents,
             imputed=self.unknown.imputed,
             notes=tuple(self.notes),
         ).with_parameters(kept)
+        model = with_least_carried(model, self.outline.names_used())
         _refuse_depth(model)
         check_fixed_correlations(model)
         check_orders(model)
@@ -165,17 +170,18 @@ class _Binder:
                 self._declare_scales(line.right)
         waiting = set()
         for line in self.outline.definitions_in_order():
-            if uses_coefficient(line.right) or any(name.text in waiting for name in line.right.names()):
+            if uses_coefficient(line.right) or any(name.text in waiting for name in names_on_this_row(line.right)):
                 waiting.add(line.left.text)
             else:
-                declared[line.left.text] = self.scope.node(line.right)
+                declared[line.left.text] = self.scope.history.defined(line)
 
     def _declare_rest(self, groupings: list[Grouping]) -> None:
         """The definitions that use slopes, sds or correlations, which the predictors have now declared."""
         self.scope.coefficient = Directory(self._declared_parameters(groupings)).symbol
         for line in self.outline.definitions_in_order():
             if line.left.text not in self.scope.declared:
-                self.scope.declared[line.left.text] = self.scope.node(line.right)
+                self.scope.declared[line.left.text] = self.scope.history.defined(line)
+        self.scope.history.settle()
 
     def _declare_plain(self, name: str, source: Expr | None) -> None:
         if name not in self.scope.declared and name not in self.outline.definitions:

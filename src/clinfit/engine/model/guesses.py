@@ -310,6 +310,8 @@ class _Guesser:
             "vp2": volume.plus(Size(1)),
             "vmax": clearance.plus(level).plus(Size(0.7)),
             "km": level,
+            "mtt": times.early,
+            "n": Size(1),
         }
         for name, node in call.arguments.items():
             self.match(node, usual.get(name))

@@ -24,8 +24,9 @@ from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
 from clinfit.population.dose.units import check_units, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
+from clinfit.population.fitted.nonmem_curves import as_observed
 from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, system_for_regimens
-from clinfit.population.fitted.sources import ModelSource, load_for_model
+from clinfit.population.fitted.sources import ModelSource
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.records.schedule import stretches
 from clinfit.support.errors import ClinfitError
@@ -44,7 +45,7 @@ class Patient:
     """`prepared` is None before the first level. `study` is the model as it was fitted; None for a published one."""
 
     def __init__(self, options: DoseOptions) -> None:
-        source = ModelSource.of(options.model)
+        source = ModelSource.of(options.model, options.values, options.patient, options, "dose")
         self.fitted = fitted = source.fitted
         if fitted is not None and options.set:
             raise ClinfitError("--set is for a model file. A fit's values are its own.")
@@ -55,13 +56,18 @@ class Patient:
         self.study = None if fitted is None else fitted.model
         self.population_draws = np.zeros((1, 0)) if fitted is None else fitted.flat()[0]  # of the free parameters
         self.warnings, self.notes = list[str](), list[str]()
-        self._options = source.options_with(options.set, None, options.covariates, options.lloq)
-        table = load_for_model(source.text, options.patient, options)
+        self.warnings += source.run.notes if source.run else ()
+        values = {**source.estimates, **(options.set or {})} if source.run else options.set
+        self._options = source.options_with(values, None, options.covariates, options.lloq)
+        table = source.rows(options.patient, options, "dose")
         ignored = [table.require(name) for name in items(options.ignore)]
         self.identity = identity_of(table, ignored, options.where)
         self.model = model = self._bind(source.text, table := _as_records(table))
         self.unread = [name for name in unread_columns(model) if name not in self.identity]
         self.label, self.curve = choose_curve(model, options.response)
+        if model.system and model.system.follows_nonmem:
+            library = source.stream.library if source.stream else None
+            self.curve = as_observed(self.curve, model, library.default_observation if library else None)
         if not symbols_in([self.curve], "state"):
             raise ClinfitError(f"`{self.label}` does not depend on the doses. Choose a curve with --response.")
         check_complete(model, [np.zeros(len(table), dtype=bool) for _ in model.responses])

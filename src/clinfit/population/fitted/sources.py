@@ -44,10 +44,7 @@ class ModelSource:
     def of(
         cls,
         model: HoldsFit | PathLike,
-        values: PathLike | None = None,
-        data: Data | None = None,
-        reading: Reading = _AS_IT_IS,
-        task: Task = "predict",
+        values: PathLike | None, data: Data | None, reading: Reading, task: Task
     ) -> "ModelSource":
         """A control stream is translated for the rows that it will be used on, so this needs to know of those."""
         if is_stream(model):
