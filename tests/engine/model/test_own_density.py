@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from elementwise import compiled
 from scipy import optimize, special, stats
+from simulated_studies import boluses
 
 import clinfit
 from clinfit.graph import evaluate, symbol
@@ -51,6 +52,16 @@ def test_a_written_likelihood_with_group_effects_is_the_named_one(named, own, re
     assert estimates(found) == pytest.approx(estimates(expected), abs=2e-3)
     with pytest.raises(clinfit.ClinfitError, match="not how to draw one"):
         clinfit.simulate(found, grouped())
+    with pytest.raises(clinfit.ClinfitError, match="nothing to predict"):
+        found.predict()
+
+
+def test_a_written_proportional_error_reaches_laplaces_optimum():
+    rest = "\nC = pk(cl=CL, v=V)\nlog(CL) + log(V) ~ 1 + (1 | ID)\nlog(s) ~ 1"
+    named = clinfit.fit(f"DV ~ proportional(C, s){rest}", boluses(), method="laplace", seed=1)
+    own = "DV ~ log_density(-0.5*((DV - C)/(s*C))^2 - log(s*C) - 0.5*log(2*pi))"
+    written = clinfit.fit(own + rest, boluses(), method="ml", seed=1)
+    assert written.to_dict()["loglik"] == pytest.approx(named.to_dict()["loglik"], abs=1e-4)
 
 
 def test_a_probit_regression_is_at_the_likelihoods_maximum():

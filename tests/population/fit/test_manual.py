@@ -28,6 +28,7 @@ VALUES = {
     "Emax": EFFECT | {"sd(E0)": 5},
     "Effect compartment": EFFECT | {"ke0": 0.5},
     "Turnover": {"R0": 100, "IC50": 1, "kout": 0.15, "sigma": 3},
+    "A graded effect": {"slope": 0.6, "sd(eta)": 0.7, "cut[1]": 0.5, "cut[2]": 2},
     "Target-mediated disposition": {"kel": 0.03, "R0": 1.6, "kint": 0.14},
 }
 
@@ -46,7 +47,7 @@ def test_each_model_to_copy_recovers_its_values(title):
     truth = {
         name: value
         for name, value in (SHARED | VALUES[title]).items()
-        if name.removeprefix("sd(").rstrip(")") in re.findall(r"\w+", model)
+        if name.removeprefix("sd(").rstrip(")") in re.findall(r"\w+", model) or name.startswith("cut")
     }
     varied = [name for line in model.splitlines() if "(1 | ID)" in line for name in re.findall(r"log\((\w+)\)", line)]
     data = clinfit.simulate(model, table, set=truth | {f"sd({name})": 0.25 for name in varied}, seed=1).select(

@@ -77,7 +77,8 @@ def _peak(
     choosers = [latent.effect for latent in nodes.layout.model.latents]
     entries = nodes.coordinates.entries
     first = [ZERO if effect in choosers else value for (*_, effect), value in zip(entries, first, strict=True)]
-    effects, objective, information = _scoring(nodes, likelihood, confinement, first, tolerance)
+    by_newton = exact_curvature and any(term.law.distribution.has_rough_information for term in likelihood.terms)
+    effects, objective, information = _scoring(nodes, likelihood, confinement, first, tolerance, by_newton)
     if exact_curvature:
         information = _observed_information(nodes, likelihood, effects)
     prior = nodes.local_prior
@@ -117,9 +118,17 @@ def _observed_information(nodes: PositionNodes, likelihood: Likelihood, effects:
 
 
 def _scoring(
-    nodes: PositionNodes, likelihood: Likelihood, confinement: Confinement, first: Vector, tolerance: Node
+    nodes: PositionNodes,
+    likelihood: Likelihood,
+    confinement: Confinement,
+    first: Vector,
+    tolerance: Node,
+    by_newton: bool,
 ) -> tuple[Vector, Node, Matrix]:
-    """The mode, the log joint density there, and the information there."""
+    """The mode, the log joint density there, and the information there.
+
+    With `by_newton`, a step follows the observed curvature wherever that is a peak's.
+    """
     prior, count = nodes.local_prior, len(first)
     loop = Loop(MOST_ITERATIONS, nodes.layout.lanes.blocks)
     best, direction = [loop.carry(value) for value in first], [loop.carry(0) for _ in first]
@@ -130,8 +139,14 @@ def _scoring(
     trial = confinement.inside([value + step * move for value, move in zip(best, direction, strict=True)], loop)
     rows = nodes.rows(loop, trial)
     log_likelihood, slopes, information = score(rows, likelihood.log_density(rows), likelihood.information(rows), trial)
-    slopes = [slope - pull for slope, pull in zip(slopes, prior.pull(trial), strict=True)]
     factor = prior.posterior_factor(information)
+    if by_newton:
+        exact = prior.posterior_factor([[-entry for entry in row] for row in jacobian(slopes, trial)])
+        is_peak = is_finite(log_determinant(exact))
+        factor = [
+            [select(is_peak, *pair) for pair in zip(*both, strict=True)] for both in zip(exact, factor, strict=True)
+        ]
+    slopes = [slope - pull for slope, pull in zip(slopes, prior.pull(trial), strict=True)]
     half_solved = solve_lower(factor, slopes)
     allowed = confinement.limited(half_solved, trial, factor, loop)
     newton, new_promise = solve_transposed(factor, allowed), dot(half_solved, allowed)

@@ -11,14 +11,15 @@ from clinfit.graph.functions import add_up, frozen, maximum, select
 from clinfit.graph.matrices import Matrix
 from clinfit.graph.traversal import in_order, nodes_under
 
-_ROUNDING = 1e-8  # of a pivot, as a share of its diagonal entry
+_ROUNDING = 1e-8  # of a pivot, as a share of its part's size
 
 
 def observed_information(log_density: Node) -> Information:
     """The curvature by each linear part, as squares with positive weights (Gill and Murray's LDL')."""
     parts = _linear_parts(log_density)
-    curvature = jacobian(jacobian([-log_density], parts)[0], parts)
-    sizes = [abs(row[i]) for i, row in enumerate(curvature)]
+    [slopes] = jacobian([-log_density], parts)
+    curvature = jacobian(slopes, parts)
+    sizes = [abs(curvature[i][i]) + slope**2 for i, slope in enumerate(slopes)]  # either alone can pass through 0
     pairs = []
     for j, part in enumerate(parts):
         later = [i for i in range(j + 1, len(parts)) if curvature[i][j] is not ZERO]
@@ -34,7 +35,7 @@ def observed_information(log_density: Node) -> Information:
 
 
 def _safe_pivot(curvature: Matrix, sizes: list[Node], j: int, later: list[int]) -> Node:
-    """Large enough that its column takes from no later diagonal entry more than that holds."""
+    """Large enough that its column takes from no later diagonal entry more than that part's size."""
     pivot = maximum(abs(curvature[j][j]), _ROUNDING * sizes[j])
     for i in later:
         pivot = maximum(pivot, select(sizes[i] > 0, curvature[i][j] ** 2 / sizes[i], 0))

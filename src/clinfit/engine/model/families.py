@@ -37,6 +37,7 @@ class Distribution:
     is_for_correlations = False
     is_only_a_density = False  # it has no curve, no tails and no draws
     has_quantiles = True  # from `in_scipy`; without them it cannot be truncated
+    has_rough_information = False  # so that a search for an exact mode needs the observed curvature
     has_open_ends = False  # it cannot give the ends of its support
     spreads: ClassVar[tuple[str, ...]] = ("sd", "scale", "add")  # the arguments about as large as the response's sd
     signed: ClassVar[tuple[str, ...]] = ()  # the arguments that may be negative, though their names say otherwise

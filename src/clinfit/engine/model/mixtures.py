@@ -59,6 +59,8 @@ def _of_a_choice(log_yes: Node, log_no: Node) -> Information:
 
 
 class Mixture(Composite):
+    has_rough_information = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.is_multiplicative = all(part.is_multiplicative for part in self.parts)

@@ -15,7 +15,7 @@ class OwnDensity(Distribution):
     """`value` reads the response as it does any other column."""
 
     value: Any
-    is_only_a_density = True
+    is_only_a_density = has_rough_information = True
     has_quantiles = False
 
     def curve(self) -> Node:

@@ -42,6 +42,8 @@ def attention(examination: Examination, found: CheckFindings) -> Iterator[str]:
         yield from _about_replicates(examination.model, predictive, found.prior_only)
     for events in [] if found.prior_only else found.survival or []:
         yield from _about_events(events)
+    for tally in [] if found.prior_only else found.tallies:
+        yield from tally.attention()
     if found.prior_only and examination.has_residuals:
         yield from _about_prior_curve(examination)
     if found.residuals:

@@ -13,6 +13,7 @@ from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LooSummary
 from clinfit.population.check.options import CHECKS
 from clinfit.population.check.priors import PriorWeight
+from clinfit.population.check.tallies import Tally, tallied_responses
 from clinfit.support.text import counted, number, percent
 
 FEW_UNRELIABLE = 3  # Where subjects have effects of their own, more unreliable observations than this are usual.
@@ -126,6 +127,7 @@ class CheckFindings:
     residuals: ResidualCheck | None
     predictive: PredictiveCheck | None
     survival: list[SurvivalCheck] | None
+    tallies: list[Tally]  # of the counts and the ordered categories
     shrinkage: dict[str, float] | None
     priors: dict[str, PriorWeight] | None
     notes: list[str]  # the limits of the checks themselves, which say little about the model
@@ -151,6 +153,7 @@ class CheckFindings:
             ResidualCheck.of(examination) if "residuals" in wanted and examination.has_residuals else None,
             PredictiveCheck.of(examination) if "predictive" in wanted and examination.has_residuals else None,
             [history.check() for history in histories] or None,
+            [Tally.of(examination.replicates, n) for n in tallied_responses(examination) if "predictive" in wanted],
             examination.shrinkage if "residuals" in wanted else None,
             examination.priors if "priors" in wanted else None,
             [_unreliable(examination, unit, each) for unit, each in units.items() if each and each.unreliable],
@@ -167,6 +170,8 @@ class CheckFindings:
             yield self.predictive.section(self.prior_only)
         if self.survival:
             yield _survival_section(self.survival)
+        for tally in self.tallies:
+            yield tally.section(Topic.PREDICTIVE)
         if self.residuals:
             yield self.residuals.section()
         if self.shrinkage:

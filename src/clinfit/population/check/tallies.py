@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from clinfit.pages.page import Section
+from clinfit.population.check.examination import Examination
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.residuals import Replicates
 
@@ -16,11 +17,10 @@ _RARE_P = 0.01
 _LEAST_MISS = 0.02  # as a share of the observations
 
 
-def tallied_responses(data: Measurements) -> list[int]:
-    """The positions of the responses that are ordered categories or counts."""
-    distributions = [response.law.distribution for response in data.model.responses]
-    tallied = [each.is_discrete and not each.is_binary for each in distributions]
-    return [int(number) for number in np.unique(data.cells.response) if tallied[number]]
+def tallied_responses(examination: Examination) -> list[int]:
+    """Among the responses that are checked, the positions of those that are ordered categories or counts."""
+    distributions = [each.law.distribution for each in examination.model.responses if each.can_be_checked]
+    return [number for number, each in enumerate(distributions) if each.is_discrete and not each.is_binary]
 
 
 def classes_of(data: Measurements, response: int) -> tuple[np.ndarray, list[str]]:

@@ -12,10 +12,15 @@ from clinfit.graph.functions import exp
 
 
 def with_chances(model: Model) -> Model:
-    """The model with a yes or no for each category, in place of each ordered response."""
-    if not any(response.law.distribution.categories for response in model.responses):
-        return model
-    return replace(model, responses=tuple(each for response in model.responses for each in _by_category(response)))
+    """The model with a yes or no for each category of an ordered response, and without those that have no curve."""
+    kept = [response for response in model.responses if not response.law.distribution.is_only_a_density]
+    if not kept:
+        raise model.responses[0].source.right.error(
+            "`log_density` says how likely a value is, but not what to expect, so there is nothing to predict. "
+            "Name a distribution in its place."
+        )
+    responses = tuple(each for response in kept for each in _by_category(response))
+    return model if responses == tuple(model.responses) else replace(model, responses=responses)
 
 
 def _by_category(response: Response) -> Iterator[Response]:

@@ -60,7 +60,7 @@ class TallyPlots(PlotGroup):
         return figure
 
     def _tallied(self, response: str | int | None) -> int:
-        tallied = tallied_responses(self._data)
+        tallied = tallied_responses(self._examination)
         number = next(iter(tallied), -1) if response is None else self._data.response_number(response)
         if number not in tallied:
             raise ClinfitError("This plot is for a response that is a count, or ordered categories.")
@@ -68,7 +68,7 @@ class TallyPlots(PlotGroup):
 
     @in_report(Topic.PREDICTIVE)
     def _tallies_in_report(self) -> Captioned:
-        for number in tallied_responses(self._data):
+        for number in tallied_responses(self._examination):
             label = self._data.labels[number]
             if self._data.model.responses[number].law.distribution.categories:
                 yield self.shares(response=number), f"Each category's share of {label} should stay inside its band."
