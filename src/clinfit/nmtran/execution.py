@@ -37,6 +37,7 @@ _UNSUPPORTED_VARIABLES = re.compile(
 _UNSUPPORTED_VALUES = re.compile(
     r"MIXEST|MIXP|DOSTIM|DOSREC|TSTATE|MTIME|MNOW|MPAST|MNEXT|N?IREC|NDREC|LIREC|NINDR|INDR[12]|PR_Y|PR_CT|FUNC[A-Z]+"
 )
+_NO_LIMITS = {"YLO": -1e100, "YUP": 1e100}
 _ONLY_OUTPUT = ("WRITE", "PRINT", "OPEN", "CLOSE", "REWIND")
 
 Variables = dict[str, CodeTerm]
@@ -165,6 +166,8 @@ class Execution:
 
     def _unset(self, key: str, condition: CodeTerm, span: Span, is_random: bool) -> CodeTerm:
         """What a variable holds where no statement has assigned it at this record."""
+        if key in _NO_LIMITS:
+            return number(_NO_LIMITS[key])
         if is_random or _NOT_CARRIED.fullmatch(key):
             return NOUGHT
         amounts = map(symbol, self.references.names.compartments)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
+from clinfit.nmtran.conditions import outcomes
 from clinfit.nmtran.execution import Execution, Variables
 from clinfit.nmtran.library import DIFFERENTIAL, GENERAL_LINEAR, Library
 from clinfit.nmtran.terms import NOUGHT, UNITY, CodeTerm, apply, ifelse, named, number, replaced, symbol, term, total
@@ -48,7 +49,8 @@ class Predpp:
         get, c, trans = self._required, self.central, self.library.trans
         absorption, peripherals = {"ka": get("KA")} if c == 2 else {}, range(c + 1, self.output)
         # The amounts do not depend on a volume that the stream does not give, so its scale will do.
-        volume = self.scale(c) if trans not in (2, 3, 4) else get(f"V{c}" if trans == 4 else "V")
+        may_vanish = any(each.value == 0 or each.op == "previous" for each in outcomes(self.scale(c)))
+        volume = get(f"V{c}" if trans == 4 else "V") if trans in (2, 3, 4) else UNITY if may_vanish else self.scale(c)
         if self.library.advan == 10:
             return {"vmax": get("VM"), "km": get("KM") / volume, "v": volume}
         if trans == 3:

@@ -71,6 +71,24 @@ def is_linear(value: CodeTerm, span: Span) -> bool:
     return not any(map(epsilons_in, [*conditions, *slopes]))
 
 
+def lognormal_law(execution: Execution, span: Span) -> CodeTerm | None:
+    """The exact distribution of a Y such as F*EXP(EPS(1)), whose log is linear in EPS."""
+    y, exponents = execution.variables["Y"], []
+    factors = [y]
+    while factors:
+        factor = factors.pop().meaning
+        if factor.op == "*":
+            factors += factor.args
+        elif factor.op == "exp" and epsilons_in(factor):
+            exponents.append(factor.args[0])
+        elif epsilons_in(factor):
+            return None
+    if not exponents or not is_linear(total(exponents), span) or execution.variables.keys() & {"YLO", "YUP"}:
+        return None
+    slopes = _slopes(total(exponents), span)
+    return term("lognormal", apply("log", without_noise(y).bare), _sd(slopes, execution.references))
+
+
 def response_lines(execution: Execution, span: Span) -> Iterator[ResponseLine]:
     variables = execution.variables
     if (y := variables.get("Y")) is None:
@@ -96,26 +114,30 @@ def response_lines(execution: Execution, span: Span) -> Iterator[ResponseLine]:
 
 def _normal(y: CodeTerm, execution: Execution, span: Span) -> CodeTerm:
     references, mean = execution.references, ifelse(execution.exits, _NOT_A_NUMBER, without_noise(y))
-    slopes = {each.detail: without_noise(_slope(y, each, span)) for each in epsilons_in(y)}
+    slopes = _slopes(y, span)
     limits = {"lower": execution.variables.get("YLO"), "upper": execution.variables.get("YUP")}
     keywords = [term("keyword", limit, detail=name) for name, limit in limits.items() if limit is not None]
     if not slopes:
         reason = "Y has no EPS in it. If it is a likelihood, say so in $ESTIMATION or by F_FLAG."
         return term("normal", mean, refusal(span.error(reason if references.names.epsilons else SINGLE_SUBJECT)))
-    sds = {i: symbol(str(_covariance(references, i, i)[0])) for i in slopes}
-    shared = [
-        number(2) * slopes[i] * slopes[j] * product_of(_covariance(references, j, i))
-        for i, j in combinations(slopes, 2)
-    ]
-    by_slope = {slope: sds[i] for i, slope in slopes.items()}
-    if len(slopes) == 1:
-        [(slope, sd)] = by_slope.items()
-        return term("normal", mean, apply("abs", slope) * sd, *keywords)
-    if len(slopes) == 2 and shared == [NOUGHT] and by_slope.keys() == {UNITY, mean}:
+    by_slope = {slope: _sd({i: UNITY}, references) for i, slope in slopes.items()}
+    if len(slopes) == 2 and by_slope.keys() == {UNITY, mean} and _covariance(references, *slopes) is NOUGHT:
         return term("combined", mean, by_slope[UNITY], by_slope[mean], *keywords)
-    variance = total([*((slopes[i] * sds[i]) ** 2 for i in slopes), *shared])
-    return term("normal", mean, apply("sqrt", variance), *keywords)
+    return term("normal", mean, _sd(slopes, references), *keywords)
 
 
-def _covariance(references: References, row: int, column: int) -> tuple[str | float, ...]:
-    return references.covariances[f"SIGMA({row + 1},{column + 1})"]
+def _slopes(y: CodeTerm, span: Span) -> dict[int, CodeTerm]:
+    """By the index of each EPS that Y depends on."""
+    return {each.detail: without_noise(_slope(y, each, span)) for each in epsilons_in(y)}
+
+
+def _sd(slopes: dict[int, CodeTerm], references: References) -> CodeTerm:
+    sds = {i: product_of(references.covariances[f"SIGMA({i + 1},{i + 1})"][:1]) for i in slopes}
+    if len(slopes) == 1:
+        return total(apply("abs", slopes[i]) * sds[i] for i in slopes)
+    shared = [number(2) * slopes[i] * slopes[j] * _covariance(references, i, j) for i, j in combinations(slopes, 2)]
+    return apply("sqrt", total([*((slopes[i] * sds[i]) ** 2 for i in slopes), *shared]))
+
+
+def _covariance(references: References, first: int, second: int) -> CodeTerm:
+    return product_of(references.covariances[f"SIGMA({second + 1},{first + 1})"])

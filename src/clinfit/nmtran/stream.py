@@ -71,7 +71,7 @@ def read_stream(text: str, folder: Path | None = None) -> ControlStream:
     return ControlStream(
         text=text,
         folder=folder,
-        title=" ".join(record.body.partition("\n")[0].strip() for record in of("PROBLEM")),
+        title=" ".join(word for record in of("PROBLEM") for word in record.body.partition("\n")[0].split()),
         items=items,
         data=rules_of(of("DATA"), items),
         library=library_of(of("SUBROUTINES"), of("MODEL"), code),

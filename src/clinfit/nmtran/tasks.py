@@ -76,7 +76,7 @@ class SimulationRequest:
 @dataclass(frozen=True)
 class Tasks:
     method: str | None = None
-    refusal: ClinfitError | None = None  # why there is no method
+    refusal: ClinfitError | None = None  # why `fit` cannot just do as the stream asks
     is_evaluation: bool = False
     flag: int = 0  # what Y is, as for F_FLAG: a prediction, a likelihood, or -2 times its log
     errors: ErrorKind | None = None
@@ -95,6 +95,12 @@ def tasks_of(records: list[ControlRecord], is_item: Callable[[str], bool]) -> Ta
             tasks = replace(tasks, tables=(*tasks.tables, _table(record, is_item)))
         elif record.kind == "SIMULATION":
             tasks = replace(tasks, simulation=_simulation(record))
+    if tasks.simulation is not None:
+        reason = (
+            "NONMEM would replace DV by simulated values here. Run `clinfit simulate`, or `clinfit study` to refit "
+            "them. To fit the file's own DV, name a --method."
+        )
+        tasks = replace(tasks, refusal=tasks.simulation.span.error(reason))
     return tasks
 
 

@@ -1,18 +1,19 @@
 """A control stream as a model of clinfit's own language."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clinfit.language.syntax import Span
 from clinfit.nmtran.declarations import Declarations
 from clinfit.nmtran.execution import Execution
+from clinfit.nmtran.leftovers import leftover_notes
 from clinfit.nmtran.names import names_of
 from clinfit.nmtran.predpp import Line, Predpp
 from clinfit.nmtran.printing import Printer
 from clinfit.nmtran.references import Factors, References
-from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, response_lines, without_noise
+from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, lognormal_law, response_lines, without_noise
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, refusal, symbol, term
 from clinfit.support.errors import ClinfitError
@@ -33,10 +34,11 @@ class Translation:
     simulation_refusal: ClinfitError | None  # why simulating this model would not be simulating the stream
 
 
-def translated(stream: ControlStream, table: Table | None = None, shown: Iterable[str] = ()) -> Translation:
+def translated(stream: ControlStream, table: Table | None = None, shown: Iterable[str] = (), to_simulate: bool = False) -> Translation:
     """The model holds what its likelihood needs, and any variables that are to be `shown`.
 
-    `table` tells which compartments are observed. Without it, the model allows for all.
+    `table` tells which compartments are observed. Without it, the model allows for all. NONMEM estimates with Y made
+    linear in EPS, but simulates Y itself, so a model `to_simulate` may differ.
     """
     observed = None
     if table is not None and table.names.count("CMT") and stream.library is not None:
@@ -45,7 +47,10 @@ def translated(stream: ControlStream, table: Table | None = None, shown: Iterabl
     translator = _Translator(stream, observed, on_every_record=False)
     if translator.carries_prediction:
         translator = _Translator(stream, observed, on_every_record=True)
-    return translator.translation(list(shown))
+    if to_simulate and (law := lognormal_law(translator.execution, translator.span)) is not None:
+        translator.responses = [(rows, old if old.op == "log_density" else law) for rows, old in translator.responses]
+    translation = translator.translation(list(shown))
+    return translation if table is None else replace(translation, notes=(*translation.notes, *translator.doubts(table)))
 
 
 class _Translator:
@@ -137,12 +142,23 @@ class _Translator:
             simulation_refusal=self._simulation_refusal(),
         )
 
+    def doubts(self, table: Table) -> Iterator[str]:
+        system = self.system
+        if self.predpp is not None and self.predpp.pk:
+            system = [*system, ("pk", self.predpp.concentration)]
+            has_doses = "EVID" not in table.names or np.isin(table.numbers("EVID"), (1, 4)).any()
+            if not has_doses and not any(left.startswith("initial") for left, _ in system):
+                yield "No dose is among the rows that $DATA keeps, so every compartment is empty."
+        if all(table.frame[name].dtype.is_numeric() for name in table.names):
+            yield from leftover_notes(table, self.responses, system, self._left_behind)
+
     def _simulation_refusal(self) -> ClinfitError | None:
         if (block := self.execution.simulation_block) is not None:
             return block.error("clinfit does not run simulation blocks, so it cannot simulate this as NONMEM would.")
         if any(law.op == "log_density" for _, law in self.responses):
             return self.span.error("Y is a likelihood, which says nothing of how to draw an observation.")
-        if not is_linear(self.execution.variables["Y"], self.span):
+        is_exact = any(law.op == "lognormal" for _, law in self.responses)
+        if not is_exact and not is_linear(self.execution.variables["Y"], self.span):
             return self.span.error(
                 "Y is not linear in EPS. NONMEM estimates with its linear approximation, as this model does, but "
                 "simulates Y itself. Run `clinfit translate`, and write the distribution that you mean."
