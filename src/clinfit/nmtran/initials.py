@@ -200,7 +200,7 @@ def _full_block(read: _Entries, values: list[_Entry]) -> tuple[VarianceBlock, li
         numbers = np.where(rows == columns, *map(fortran_number, pair)).tolist()
     elif len(values) == len(rows):
         labels = read.labels([values[place] for place in np.flatnonzero(rows == columns)])
-        names = names or [values[place].name for place in np.flatnonzero(columns == 0)]
+        names = names or ["".join(values[place].name for place in np.flatnonzero(rows == i)) for i in range(size)]
     if len(numbers) != len(rows) or len(names) not in (0, size):
         raise span.error(f"BLOCK({size}) needs {len(rows)} values, and has {len(numbers)}; and {size} names or none.")
     lower = np.zeros((size, size))

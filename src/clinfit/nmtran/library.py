@@ -83,7 +83,7 @@ def _routines(options: list[RecordOption]) -> dict[str, tuple[int, Span]]:
         word, value = option.word.upper(), (option.value or "").upper()
         if found := re.fullmatch(r"(ADVAN|TRANS|SS)(?:=\1|=)?(\d{1,2})", f"{word}={value}" if value else word):
             numbers[found[1]] = int(found[2]), option.span
-        elif not (word in ("TOL", "ATOL", "SSTOL", "SSATOL") and value.isdigit()) and "DP" not in (word, value):
+        elif not re.fullmatch(r"(SS)?A?TOL\d+", word + value) and "DP" not in (word, value):
             raise option.span.error("clinfit has PREDPP's own routines only. Fortran is never run.")
     return numbers
 

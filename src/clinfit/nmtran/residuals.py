@@ -16,7 +16,6 @@ from clinfit.nmtran.terms import (
     number,
     refusal,
     replaced,
-    symbol,
     term,
     terms_under,
     total,
@@ -117,6 +116,9 @@ def _normal(y: CodeTerm, execution: Execution, span: Span) -> CodeTerm:
     slopes = _slopes(y, span)
     limits = {"lower": execution.variables.get("YLO"), "upper": execution.variables.get("YUP")}
     keywords = [term("keyword", limit, detail=name) for name, limit in limits.items() if limit is not None]
+    sigmas = execution.stream.initials.sigmas
+    if not slopes and sigmas and not any(block.matrix.any() for block in sigmas):  # to simulate the curve alone
+        return term("normal", mean, NOUGHT)
     if not slopes:
         reason = "Y has no EPS in it. If it is a likelihood, say so in $ESTIMATION or by F_FLAG."
         return term("normal", mean, refusal(span.error(reason if references.names.epsilons else SINGLE_SUBJECT)))
