@@ -37,7 +37,8 @@ def test_c_the_risk_and_the_brier_score_match_their_definitions(seed, competing,
     assert (weight * had_event).mean() == pytest.approx(observed)
     assert found["brier"].value == pytest.approx((weight * (had_event - risk) ** 2).mean())
     counts = np.random.default_rng(seed).integers(0, 3, 70).astype(float)
-    [weighted] = outcome.weighted_concordances(index, [counts])
+    weighted, plain = outcome.weighted_concordances(index, np.stack([counts, np.ones(70)]))
+    assert plain["uno_c"] == pytest.approx(found["uno_c"].value)
     assert weighted["c"] == pytest.approx(plain_cox.concordance(index, time, status, weight=counts))
 
 

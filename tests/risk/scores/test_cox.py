@@ -10,6 +10,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import survdiff
 
 from clinfit import ClinfitError, risk
+from clinfit.risk.regression import fitter
 
 FRAME = followed()
 FORMULA = "Surv(years, status == 1) ~ age + grade"
@@ -153,3 +154,17 @@ def test_an_outcome_that_could_be_misread_is_refused(formula, options, words):
 
 def test_another_ending_that_is_taken_for_censoring_is_pointed_out():
     assert "--competing" in fit(followed(competing=0.2)).findings["notes"][0]
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "status ~ age + grade"])
+def test_borrowing_a_large_fits_information_changes_no_figure(formula, monkeypatch):
+    frame, options = followed(12_000), {"bootstrap": 5, "horizon": 2 if formula == FORMULA else None}
+    guides, guide_for = [], fitter.RegressionFit.guide_for
+    monkeypatch.setattr(fitter.RegressionFit, "guide_for", lambda *args: guides.append(guide_for(*args)) or guides[-1])
+    quick = fit(frame, formula, **options).findings
+    assert sum(guide is not None for guide in guides) > 5
+    monkeypatch.setattr(fitter, "SLIGHT_LEVERAGE", 0)
+    plain = fit(frame, formula, **options).findings
+    assert quick["coefficients"]["age"] == pytest.approx(plain["coefficients"]["age"], rel=1e-5)
+    assert quick["tests"]["age"] == pytest.approx(plain["tests"]["age"], rel=1e-5)
+    assert quick["corrected"]["optimism"] == pytest.approx(plain["corrected"]["optimism"], abs=1e-4)

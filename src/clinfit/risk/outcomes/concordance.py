@@ -1,13 +1,11 @@
-"""C statistics, each in n log n steps, with every row's influence on them. Tied risks count as halves."""
+"""The C statistic of an event that happened or did not, with every row's influence on it. Tied risks count half."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.support.jit import jit, jit_sums
-
-_BITS = 5  # a tree with 32 branches: adding touches few nodes, and a sum runs along short rows
+from clinfit.support.jit import jit
 
 
 class Concordance(NamedTuple):
@@ -44,47 +42,3 @@ def delong(logit: np.ndarray, outcome: np.ndarray) -> Concordance:
     for rows, share in ((events, above), (others, below)) if min(len(events), len(others)) > 1 else ():
         influence[rows] = (share - share.mean()) / math.sqrt(len(rows) * (len(rows) - 1))
     return Concordance(float(above.mean()), influence)
-
-
-@jit
-def ranks(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Each value's place among the distinct ones. `order` sorts them."""
-    found, rank = np.zeros(len(values), np.uint32), 0
-    for place in range(1, len(order)):
-        rank += values[order[place]] != values[order[place - 1]]
-        found[order[place]] = rank
-    return found
-
-
-@jit_sums
-def lower_among_earlier(
-    rank: np.ndarray, order: np.ndarray, stage: np.ndarray, weight: np.ndarray, asks: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row that `asks`: the weight of the rows of earlier stages with a lower rank, and of all those rows.
-
-    `order` goes through the rows stage by stage.
-    """
-    levels = 1
-    while len(rank) >> (_BITS * levels):
-        levels += 1
-    starts = np.zeros(levels + 1, np.int64)
-    for level in range(levels):
-        starts[level + 1] = starts[level] + (len(rank) >> (_BITS * level)) + 1
-    tree, lower, earlier = np.zeros(starts[-1]), np.zeros(len(rank)), np.zeros(len(rank))
-    added, total = 0, 0.0
-    for row in order:
-        if not asks[row]:
-            continue
-        while stage[order[added]] != stage[row]:
-            other = order[added]
-            for level in range(levels):
-                tree[starts[level] + (rank[other] >> (_BITS * level))] += weight[other]
-            added, total = added + 1, total + weight[other]
-        found = tree[rank[row]] / 2
-        for level in range(levels):
-            node = np.int64(rank[row] >> (_BITS * level))
-            siblings = tree[starts[level] + (node >> _BITS << _BITS) : starts[level] + node]
-            for place in range(len(siblings)):
-                found += siblings[place]
-        lower[row], earlier[row] = found, total
-    return lower, earlier

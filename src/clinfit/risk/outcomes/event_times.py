@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from clinfit.risk.outcomes.concordance import Concordance, lower_among_earlier, ranks
+from clinfit.risk.outcomes.concordance import Concordance
+from clinfit.risk.outcomes.event_pairs import EventPairs
 from clinfit.risk.outcomes.outcome import ObservedRisk, Outcome
-from clinfit.risk.regression.fitter import WeightedRows, weighted_sum
+from clinfit.risk.regression.fitter import WeightedRows
 from clinfit.risk.regression.risk_sets import CENSORED, COMPETING, EVENT, KINDS, RiskSets
 
 _WHOLE = 1e-9  # what rounding leaves of a weight that has all been taken away
@@ -160,54 +161,13 @@ class EventTimes(Outcome):
         return -math.expm1(2 * share * (math.log(share) - 1))
 
     @cached_property
-    def _stages(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's stage, with an event before a censoring at the same time, and the order of the rows by it."""
-        stage = 2 * (self.risk_sets.cell // KINDS).astype(np.int32) - (self.events == 1)
-        return stage, np.argsort(stage, kind="stable")
+    def _pairs(self) -> EventPairs:
+        followed, sets = self._followed[self._grid[1]], self.risk_sets
+        stage = 2 * (sets.cell // KINDS).astype(np.int32) - (self.events == 1)
+        return EventPairs(stage, self.events == 1, self.time <= self.horizon, followed, sets.carry)
 
-    @cached_property
-    def _event_weights(self) -> dict[str, np.ndarray]:
-        """Harrell counts every pair. Uno counts those within the horizon, and makes up for those that censoring hid."""
-        return {
-            "c": self.events,
-            "uno_c": self.events * (self.time <= self.horizon) / self._followed[self._grid[1]] ** 2,
-        }
-
-    def _as_event(self, rank: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """For each event, the weight of the rows still at risk that had a lower risk, and of all of them."""
-        (stage, order), asks = self._stages, self.events * weight > 0
-        pairs = np.array(lower_among_earlier(rank, order[::-1].copy(), stage, weight, asks))
-        if self.competing_events:
-            lingering = lower_among_earlier(rank, order, stage, weight * self.risk_sets.carry, asks)
-            pairs += self._followed[self._grid[1]] * np.array(lingering)
-        return pairs
-
-    def _as_other(self, rank: np.ndarray, of_events: np.ndarray) -> np.ndarray:
-        """For each row, the weight of the events while it was at risk that had a higher risk, and of all of them."""
-        (stage, order), turned = self._stages, rank.max() - rank
-        pairs = np.array(lower_among_earlier(turned, order, stage, of_events, np.ones(len(self), bool)))
-        if self.competing_events:
-            later = of_events * self._followed[self._grid[1]]
-            lingering = lower_among_earlier(turned, order[::-1].copy(), stage, later, self.competing)
-            pairs += self.risk_sets.carry * np.array(lingering)
-        return pairs
-
-    @np.errstate(invalid="ignore", divide="ignore")
     def concordances(self, predictor: np.ndarray) -> dict[str, Concordance]:
-        """The variance is the infinitesimal jackknife's."""
-        rank, found = ranks(predictor, np.argsort(predictor)), {}
-        as_event = self._as_event(rank, np.ones(len(self)))
-        for name, weight in self._event_weights.items():
-            agreeing, compared = weight * as_event + self._as_other(rank, weight)
-            value = agreeing.sum() / compared.sum()
-            found[name] = Concordance(float(value), 2 * (agreeing - value * compared) / compared.sum())
-        return found
+        return self._pairs.concordances(predictor)
 
-    def weighted_concordances(self, predictor: np.ndarray, weights: list[np.ndarray]) -> list[dict[str, float]]:
-        rank = ranks(predictor, np.argsort(predictor))
-
-        def share(weight: np.ndarray, pairs: np.ndarray) -> float:
-            return weighted_sum(weight, pairs[0]) / (weighted_sum(weight, pairs[1]) or math.nan)
-
-        counted = [(weight, self._as_event(rank, weight)) for weight in weights]
-        return [{name: share(w * own, pairs) for name, own in self._event_weights.items()} for w, pairs in counted]
+    def weighted_concordances(self, predictor: np.ndarray, weights: np.ndarray) -> list[dict[str, float]]:
+        return self._pairs.weighted_concordances(predictor, weights)

@@ -92,6 +92,7 @@ class Outcome:
         """Each kind of C statistic, by its measure's name."""
         return {"c": delong(predictor, self.events)}
 
-    def weighted_concordances(self, predictor: np.ndarray, weights: list[np.ndarray]) -> list[dict[str, float]]:
+    def weighted_concordances(self, predictor: np.ndarray, weights: np.ndarray) -> list[dict[str, float]]:
+        """Their values alone, under each of two sets of weights."""
         order = np.argsort(predictor)
         return [{"c": binary_concordance(predictor, order, self.events, weight)} for weight in weights]

@@ -104,19 +104,16 @@ def squared_errors(predictor: np.ndarray, outcome: Outcome) -> np.ndarray:
     return weight * (had_event - outcome.scale.risk(predictor)) ** 2
 
 
-def calibration_line(
-    predictor: np.ndarray, outcome: Outcome, weight: np.ndarray | None = None, tolerance: float = EXACT
-) -> RegressionFit | None:
+def line_sample(predictor: np.ndarray, outcome: Outcome) -> WeightedRows:
+    return outcome.sample(np.stack([np.ones(len(predictor)), predictor]))
+
+
+def calibration_line(sample: WeightedRows, tolerance: float = EXACT) -> RegressionFit | None:
     """The regression of the outcome on the predictor; None if all risks are equal or they separate the outcomes."""
-    sample = _line_sample(predictor, outcome, weight)
     for start in (_PERFECT, None):
         if (fit := maximise(sample, _BOTH, NO_PENALTY, start, tolerance)).converged:
             return fit
     return None
-
-
-def _line_sample(predictor: np.ndarray, outcome: Outcome, weight: np.ndarray | None = None) -> WeightedRows:
-    return outcome.sample(np.stack([np.ones(len(predictor)), predictor]), weight)
 
 
 def covariance_of(
@@ -138,8 +135,8 @@ def measure(predictor: np.ndarray, outcome: Outcome, clusters: np.ndarray | None
     }
     found["brier"] = Measured(errors.mean(), variance_of((errors - errors.mean()) / rows, clusters))
     found["intercept"] = found["slope"] = found["calibration_in_the_large"] = UNKNOWN
-    if line := calibration_line(predictor, outcome):
-        variances = covariance_of(_line_sample(predictor, outcome), line, outcome, clusters).diagonal()
+    if line := calibration_line(sample := line_sample(predictor, outcome)):
+        variances = covariance_of(sample, line, outcome, clusters).diagonal()
         found["intercept"], found["slope"] = map(Measured, line.beta, variances)
     observed, (had_event, weight) = outcome.observed_risk(np.ones(rows)), outcome.at_horizon
     if not observed.risk > 0:  # no event by the horizon, or nobody followed until then

@@ -37,6 +37,7 @@ def steps_at(
     sets: RiskSets,
     used: np.ndarray,
     beta: np.ndarray,
+    with_means: bool,
 ) -> Steps:
     hazard, ties, loglik = offset.copy(), tied_events(sets, weight), 0.0
     add_combination(columns, used[1:], beta[1:], 0, hazard)
@@ -44,13 +45,16 @@ def steps_at(
     for row in range(len(hazard)):
         loglik += weight[row] * outcome[row] * (hazard[row] - scale)
         hazard[row] = weight[row] * exp_of_minus(scale - hazard[row])
-    means, jumps = np.empty((len(used), ties.sum())), np.empty(ties.sum())
-    for j in range(len(used)):
+    means, jumps, product = np.empty((len(used) if with_means else 1, ties.sum())), np.empty(ties.sum()), 1.0
+    for j in range(len(means)):
         over_risk_sets(sets, ties, hazard, columns[used[j]], means[j])
+    for step in range(len(jumps)):  # one logarithm serves many steps
+        product *= means[0, step]
+        if not 1e-3 < product < 1e200 or step == len(jumps) - 1:
+            loglik, product = loglik - math.log(product), 1.0
     for step in range(len(jumps)):
-        loglik -= math.log(means[0, step])
         jumps[step] = 1 / means[0, step]
-    for j in range(len(used)):
+    for j in range(len(means)):
         for step in range(len(jumps)):
             means[j, step] *= jumps[step]
     return Steps(ties, hazard, jumps, means, ties[: sets.within_horizon].sum(), scale, loglik)
@@ -65,7 +69,7 @@ def baseline(steps: Steps) -> tuple[float, float, np.ndarray]:
         total, squares = total + steps.jumps[step], squares + steps.jumps[step] ** 2
     for j in range(len(centre)):
         for step in range(steps.early):
-            centre[j] += steps.means[j, step] * steps.jumps[step] / total
+            centre[j] += steps.means[j, step] * steps.jumps[step] * (1 / total)
     centre[0] = 1.0
     return total, total**2 / squares if steps.early else 1.0, centre
 
@@ -89,7 +93,7 @@ def add_covariances(
         stop = start + BLOCK
         add_derivatives(columns, used, start, residual[start:stop], expected[start:stop], gradient, information)
     every, nothing, negative = np.arange(len(used)), np.zeros(len(factor)), -factor
-    for start in range(0, len(factor), BLOCK):
+    for start in range(0, len(factor) if len(information) else 0, BLOCK):
         stop = start + BLOCK
         add_derivatives(steps.means, every, start, nothing[start:stop], negative[start:stop], gradient, information)
 
@@ -127,7 +131,7 @@ def partial_log_likelihood(
     information: np.ndarray,
 ) -> float:
     """As the logistic `log_likelihood`, but it also sets the intercept, `beta[0]`."""
-    steps = steps_at(columns, outcome, weight, offset, sets, used, beta)
+    steps = steps_at(columns, outcome, weight, offset, sets, used, beta, len(information) > 0)
     expected, residual = while_at_risk(sets, steps.ties, steps.jumps), np.empty(len(outcome))
     for row in range(len(outcome)):
         expected[row] *= steps.hazard[row]
@@ -137,7 +141,7 @@ def partial_log_likelihood(
     add_covariances(columns, used, steps, np.ones(len(steps.jumps)), residual, expected, gradient, information)
     total, precision, centre = baseline(steps)
     beta[0], gradient[0] = math.log(total) - steps.scale if steps.early else _NO_HAZARD, 0.0
-    for j in range(len(used)):
+    for j in range(len(used) if len(information) else 0):
         information[j, 0] = 0.0
         for k in range(j + 1):
             information[j, k] += precision * centre[j] * centre[k]

@@ -18,6 +18,7 @@ EXACT = 1e-13  # twice the log-likelihood that may be left to gain, for a fit th
 ROUGH = 1e-2  # enough for a resample: the last step, which is still taken, leaves about the square of this
 COLLINEAR = 1e-10  # the share of a column's sum of squares that the columns before it leave unexplained
 PILOT_ROWS = 30_000
+SLIGHT_LEVERAGE = 0.01  # the most that one row may add to a column's information, if a nearby fit is to share that
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,21 @@ class RegressionFit:
         """The covariance of the coefficients in `used`."""
         return self.whitener.T @ self.whitener
 
+    @cached_property
+    def information(self) -> np.ndarray:
+        return np.linalg.inv(self.covariance)
+
+    def guide_for(self, sample: WeightedRows, used: np.ndarray, penalty: Penalty) -> np.ndarray | None:
+        """This fit's information, where a fit of those columns to much the same rows will have much the same."""
+        if not self.converged or self.penalty != NO_PENALTY or penalty not in (NO_PENALTY, FINITE):
+            return None
+        if (
+            not np.array_equal(used, self.used)
+            or not (sample.reach[used] ** 2 < SLIGHT_LEVERAGE * self.information.diagonal()).all()
+        ):
+            return None
+        return self.information
+
 
 def maximise(
     sample: WeightedRows,
@@ -134,14 +150,19 @@ def maximise(
     start: np.ndarray | None = None,
     tolerance: float = EXACT,
     held: np.ndarray | None = None,
+    near: RegressionFit | None = None,
 ) -> RegressionFit:
-    """One run of Newton's method. `held` marks the members of `used` that stay at their start."""
+    """One run of Newton's method. `held` marks the members of `used` that stay at their start.
+
+    Given a fit `near` this one, the result is quicker, but may have that fit's covariance and not its own.
+    """
+    guide = near.guide_for(sample, used, penalty) if near else None
     if start is None:
         start = _first_guess(sample, used, penalty)
     found = start[used]
     held = np.zeros(len(used), bool) if held is None else held
     rows = (sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets, sample.reach)
-    outcome = newton(*rows, used, found, held, *penalty, tolerance)
+    outcome = newton(*rows, used, found, held, *penalty, tolerance, np.empty((0, 0)) if guide is None else guide)
     beta = np.zeros(len(start))
     beta[used] = found
     return RegressionFit(beta, used, penalty, *outcome)
@@ -153,9 +174,10 @@ def estimate(
     penalty: Penalty = NO_PENALTY,
     start: np.ndarray | None = None,
     tolerance: float = EXACT,
+    near: RegressionFit | None = None,
 ) -> RegressionFit:
     """A finite fit to any sample: collinear columns are left out, and separated data get Firth's penalty."""
-    fit = maximise(sample, used, penalty, start, tolerance)
+    fit = maximise(sample, used, penalty, start, tolerance, near=near)
     if fit.converged:
         return fit
     if fit.status != UNBOUNDED:

@@ -28,7 +28,7 @@ def profile_limit(sample: WeightedRows, fit: RegressionFit, position: int, z: fl
     distance, inside, outside, last = target * math.sqrt(variance), 0.0, math.inf, fit
     for _ in range(MAX_STEPS):
         start = last.beta + (fit.beta[column] + side * distance - last.beta[column]) * path
-        tried = maximise(sample, fit.used, _finite_penalty(fit), start, TOLERANCE, fit.used == column)
+        tried = maximise(sample, fit.used, _finite_penalty(fit), start, TOLERANCE, fit.used == column, fit)
         if not tried.converged:
             distance = (distance + side * (last.beta[column] - fit.beta[column])) / 2
             continue
@@ -65,7 +65,7 @@ def likelihood_ratio(sample: WeightedRows, fit: RegressionFit, dropped: np.ndarr
     approximate = np.zeros(len(fit.beta))
     approximate[fit.used] = wald_reduction(fit.beta[fit.used], fit.covariance, dropped)[1]
     for start in (approximate, np.zeros(len(fit.beta))):
-        reduced = maximise(sample, fit.used, _finite_penalty(fit), start, TOLERANCE, dropped)
+        reduced = maximise(sample, fit.used, _finite_penalty(fit), start, TOLERANCE, dropped, fit)
         if reduced.converged:
             statistic = max(2 * (fit.objective - reduced.objective), 0)
             return statistic, float(chdtrc(dropped.sum(), statistic))

@@ -65,7 +65,10 @@ def add_derivatives(
     gradient: np.ndarray,
     information: np.ndarray,
 ) -> None:
-    """Add X'r, and the lower triangle of X'VX in tiles of 3 by 3, whose sums fit in the registers."""
+    """Add X'r, and the lower triangle of X'VX in tiles of 3 by 3, whose sums fit in the registers.
+
+    With an empty `information`, only the gradient is found.
+    """
     last = len(used) - 1
     for j in range(0, last + 1, 3):
         a0 = columns[used[j], start:]
@@ -75,7 +78,7 @@ def add_derivatives(
             g0, g1, g2 = g0 + a0[i] * residual[i], g1 + a1[i] * residual[i], g2 + a2[i] * residual[i]
         for position, total in enumerate((g0, g1, g2)):
             gradient[j + position] += total
-        for k in range(0, j + 1, 3):
+        for k in range(0, j + 1 if len(information) else 0, 3):
             b0 = columns[used[k], start:]
             b1, b2 = columns[used[min(k + 1, last)], start:], columns[used[min(k + 2, last)], start:]
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0

@@ -18,6 +18,7 @@ SHORT_STEP = 0.25  # on the logit of any row
 LONGEST_STEP = 10.0
 WILD_GAIN = 10.0  # times the most that there is to gain
 NO_GAIN = 1e-8
+GUIDED_GAIN = 0.05  # times the last step's
 
 
 @jit
@@ -100,26 +101,32 @@ def newton(
     lasso: float,
     firth: bool,
     tolerance: float,
+    guide: np.ndarray,
 ) -> tuple[int, float, float, np.ndarray, np.ndarray, float]:
     """Move `beta` to the maximum, but for the coefficients marked as `held`. The first coefficient is not shrunk.
 
     `reach` is each column's largest absolute value. A step that moves some logit far and gains nothing means that the
     maximum is at infinity. Returns the status, the log-likelihood with and without the penalty, the inverse Cholesky
     factor of the information, the last step, and the slope of the profile in a held coefficient.
+
+    `guide` is empty, or the information of a fit nearby. It stands in for this one's while the gains fall fast.
     """
     size = len(used)
     gradient, information = np.empty(size + 2), np.empty((size + 2, size + 2))
     whitener, solver, step = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
     nothing = np.zeros(size, np.bool_)
     best = plain = -np.inf
+    is_guided, last_gain = len(guide) > 0, np.inf
     for _ in range(MAX_PASSES):
         regular = True
         for adjusted in range(1 + firth):
             gradient.fill(0.0)
             information.fill(0.0)
-            plain = add_likelihood(
-                columns, outcome, weight, offset, sets, used, beta, whitener[: adjusted * size], gradient, information
-            )
+            leverage, wanted = whitener[: adjusted * size], information[: 0 if is_guided else size + 2]
+            plain = add_likelihood(columns, outcome, weight, offset, sets, used, beta, leverage, gradient, wanted)
+            for j in range(size if is_guided else 0):
+                for k in range(j + 1):
+                    information[j, k] = guide[j, k]
             for j in range(1, size):
                 gradient[j] -= ridge * beta[j]
                 information[j, j] += ridge
@@ -133,6 +140,7 @@ def newton(
             for j in range(size):
                 step[j] /= 2
                 beta[j] -= step[j]
+            is_guided = False
             continue
         best = value
         if not (_invert_factor(information, held, solver) or lasso > 0):
@@ -164,4 +172,5 @@ def newton(
         bounded = firth or ridge > 0 or lasso > 0 or distance < SHORT_STEP
         if gain < (tolerance if bounded else NO_GAIN):
             return CONVERGED if bounded else UNBOUNDED, value + gain / 2, plain + gain / 2, whitener, step, slope
+        is_guided, last_gain = is_guided and gain < GUIDED_GAIN * last_gain, gain
     return STALLED, best, plain, whitener, step, 0.0

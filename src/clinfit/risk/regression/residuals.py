@@ -84,4 +84,6 @@ def log_rank(sample: WeightedRows) -> tuple[float, int]:
 
 def _steps(sample: WeightedRows, used: np.ndarray, beta: np.ndarray) -> Steps:
     assert sample.risk_sets is not None
-    return steps_at(sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets, used, beta[used])
+    return steps_at(
+        sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets, used, beta[used], True
+    )

@@ -48,9 +48,9 @@ def over_risk_sets(sets: RiskSets, ties: np.ndarray, weight: np.ndarray, values:
     for time in range(len(ties) - 1, -1, -1):
         tied = totals[time + 1, EVENT]
         later += tied + totals[time + 1, CENSORED] + totals[time + 1, COMPETING]
-        step -= ties[time]
+        step, each = step - ties[time], tied / ties[time]
         for k in range(ties[time]):
-            out[step + k] = later - tied * k / ties[time]
+            out[step + k] = later - each * k
     if len(sets.carry):
         totals, earlier = _by_cell(sets, weight * sets.carry, values), 0.0
         for time in range(len(ties)):
@@ -68,10 +68,10 @@ def while_at_risk(sets: RiskSets, ties: np.ndarray, by_step: np.ndarray) -> np.n
         whole = spared = 0.0
         for k in range(ties[time]):
             whole += by_step[step + k]
-            spared += by_step[step + k] * k / ties[time]
+            spared += by_step[step + k] * k
         step += ties[time]
         reached[time + 1, CENSORED] = reached[time + 1, COMPETING] = reached[time, CENSORED] + whole
-        reached[time + 1, EVENT] = reached[time + 1, CENSORED] - spared
+        reached[time + 1, EVENT] = reached[time + 1, CENSORED] - spared / max(ties[time], 1)
         ahead[time] = whole * sets.followed[time]
     for time in range(len(ties) - 1, -1, -1):
         ahead[time] += ahead[time + 1]

@@ -65,7 +65,7 @@ def build_score(
     equation, judged = inference.equation(), cohort.for_judging(rng, enrolment.copies, resampling_threads)
     predictor, is_cox = judged.predictors(fitted.beta, outcome.scale), outcome.horizon is not None
     apparent = performance(predictor, outcome, z, True, repeats.clusters)
-    validator = Validator(cohort, repeats, procedure, judged, fitted.beta, seed, resampling_threads)
+    validator = Validator(cohort, repeats, procedure, judged, fitted, seed, resampling_threads)
     likelihood_ratio = 2 * (fitted.loglik - maximise(completed.sample, fitted.used[:1]).loglik)
     patients, candidates = repeats.patient_count or len(cohort), len(cohort.design.names) - 1
     findings = ScoreFindings(

@@ -10,8 +10,8 @@ from clinfit.risk.outcomes.outcome import Outcome
 from clinfit.risk.patients.cohort import Cohort, Completed
 from clinfit.risk.patients.repeats import Repeats
 from clinfit.risk.performance.centres import JudgedGroup, judge_group
-from clinfit.risk.performance.measures import Performance, calibration_line, squared_errors
-from clinfit.risk.regression.fitter import ROUGH, weighted_sum
+from clinfit.risk.performance.measures import Performance, calibration_line, line_sample, squared_errors
+from clinfit.risk.regression.fitter import ROUGH, RegressionFit, weighted_sum
 from clinfit.risk.scores.findings import ByMeasure, CorrectedPerformance
 from clinfit.risk.scores.procedure import Development, Procedure, develop
 from clinfit.support.errors import ClinfitError
@@ -32,7 +32,7 @@ class Validator:
     repeats: Repeats
     procedure: Procedure
     judged: Completed  # the patients, with no value imputed from an outcome
-    start: np.ndarray
+    original: RegressionFit
     seed: int
     threads: int | None
 
@@ -115,23 +115,26 @@ class Validator:
         return Workers(self.threads).run("Validating", leave_out, len(groups.levels))
 
     def _repeat(self, counts: np.ndarray, rng: np.random.Generator) -> Development:
-        return develop(self.cohort, self.procedure, counts, self.cohort.completed(counts, rng), rng, self.start)
+        return develop(self.cohort, self.procedure, counts, self.cohort.completed(counts, rng), rng, self.original)
 
     def _resample(self, index: int) -> tuple[list[dict[str, float]], bool, set[str]]:
         rng, outcome = np.random.default_rng([self.seed, _RESAMPLES, index]), self.cohort.outcome
         counts = self.repeats.resample(rng, len(outcome))
         development = self._repeat(counts, rng)
         fit = development.fit
-        judged = _judge(self.judged.predictors(fit.beta, outcome.scale), outcome, [counts, np.ones(len(outcome))])
+        judged = _judge(
+            self.judged.predictors(fit.beta, outcome.scale), outcome, np.stack([counts, np.ones(len(outcome))])
+        )
         separated = fit.penalty.firth and self.procedure.penalty != "firth"
         return judged, separated, {term.label for term in development.terms}
 
 
-def _judge(predictor: np.ndarray, outcome: Outcome, weights: list[np.ndarray]) -> list[dict[str, float]]:
+def _judge(predictor: np.ndarray, outcome: Outcome, weights: np.ndarray) -> list[dict[str, float]]:
     """The fields of `ByMeasure`, for the same predictions under each set of weights."""
     judged, errors = outcome.weighted_concordances(predictor, weights), squared_errors(predictor, outcome)
+    sample = line_sample(predictor, outcome)
     for measures, weight in zip(judged, weights, strict=True):
-        line = calibration_line(predictor, outcome, weight, ROUGH)
+        line = calibration_line(sample.weighted(weight), ROUGH)
         measures["brier"] = weighted_sum(weight, errors) / weight.sum()
         measures |= zip(_LINE, line.beta if line else (math.nan, math.nan), strict=True)
     return judged

@@ -55,9 +55,10 @@ def develop(
     counts: np.ndarray,
     completed: Completed,
     rng: np.random.Generator,
-    start: np.ndarray | None = None,
+    original: RegressionFit | None = None,
 ) -> Development:
-    """Screen, select and fit. A `start` marks a repeat for validation, which needs fewer digits."""
+    """Screen, select and fit. The `original` fit marks a repeat for validation, which needs fewer digits."""
+    start = None if original is None else original.beta
     design, sample, tolerance = cohort.design, completed.sample, EXACT if start is None else ROUGH
     terms, screened = design.terms, {}
     dropped: list[tuple[Term, float]] = []
@@ -78,7 +79,7 @@ def develop(
     if procedure.tunes and terms:
         fit = best_penalty(sample, used, procedure.penalty, tolerance)
     else:
-        fit = estimate(sample, used, _penalty(procedure), start, tolerance)
+        fit = estimate(sample, used, _penalty(procedure), start, tolerance, original)
     if fit.penalty.lasso:
         terms = [term for term in terms if fit.beta[list(term.columns)].any()]
     changes = {term.label: change for term, change in dropped}

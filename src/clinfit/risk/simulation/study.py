@@ -10,7 +10,7 @@ import numpy as np
 
 from clinfit.risk.outcomes.concordance import binary_concordance
 from clinfit.risk.outcomes.outcome import Outcome
-from clinfit.risk.performance.measures import calibration_line
+from clinfit.risk.performance.measures import calibration_line, line_sample
 from clinfit.risk.regression.fitter import ROUGH, inv_logit
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.simulation.findings import (
@@ -132,7 +132,7 @@ def _within(
     if not rows.any():
         return GroupMeasures(0, *[math.nan] * 5)
     outcome = candidates.sample.outcome
-    line = calibration_line(logit[rows], Outcome(outcome[rows]), None, ROUGH)
+    line = calibration_line(line_sample(logit[rows], Outcome(outcome[rows])), ROUGH)
     return GroupMeasures(
         share=rows.mean(),
         risk_error=np.abs(risk - candidates.risk)[rows].mean(),
