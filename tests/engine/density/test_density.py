@@ -7,6 +7,8 @@ from engine_shortcuts import Density, prepared_model
 from scipy import stats
 
 from clinfit.engine.density import lookups
+from clinfit.engine.inference.focei.scores import ExactScores
+from clinfit.engine.inference.marginal import Climber
 
 RNG = np.random.default_rng(0)
 SUBJECT = np.repeat(np.arange(11), [1, 9, 4, 4, 2, 6, 5, 1, 2, 3, 1])
@@ -109,8 +111,42 @@ def test_looking_a_level_up_changes_neither_value_nor_gradient(terms, monkeypatc
     data = {"g": rng.permutation(rows % 20), "id": rows // 9, "rater": rows % 4, "t": rng.normal(size=103)}
     prepared = prepared_model(f"y ~ a*exp(-k*t)\nk ~ 1\nlog(a) ~ {terms}", data | {"y": rng.uniform(1, 4, 103)})
     fast = Density(prepared)
-    assert len(list(lookups.lookups(prepared.layout, fast.marginal.population))) == terms.count("factor")
+    assert _tables_in(fast.marginal.density) == terms.count("factor")
     monkeypatch.setattr(lookups, "_WORTH_LOOKING_UP", 1000)
-    plain = Density(prepared)
+    _assert_alike(fast, Density(prepared))
+
+
+def test_levels_are_looked_up_through_dosing_records_and_in_every_kernel(monkeypatch):
+    rng, subject, time = np.random.default_rng(1), np.repeat(np.arange(21), 4), np.tile([0, 1, 4, 9], 21)
+    data = {
+        "ID": subject,
+        "TIME": time,
+        "AMT": 50 * (time == 0),
+        "DV": np.where(time > 0, rng.uniform(1, 4, 84), np.nan),
+    }
+    data |= {"site": subject % 18, "batch": (subject + 5 * (time > 3)) % 19}
+    model = "DV ~ pk(cl=CL, v=V)\nlog(CL) ~ factor(batch) + (1 | ID)\nlog(V) ~ 0 + factor(site)"
+
+    def results():
+        density = Density(prepared := prepared_model(model, data))
+        values = density.marginal.population.natural(density.point)
+        search = Climber(density.marginal).search
+        search.run(density.point[: len(values)], 1e-12)
+        return density, prepared.curves, [prepared.curves.at(values), search.laplace, ExactScores(search)()[0]]
+
+    fast, curves, found = results()
+    assert _tables_in(fast.marginal.density) == _tables_in(fast.marginal.search) == _tables_in(curves._kernel) == 2
+    monkeypatch.setattr(lookups, "_WORTH_LOOKING_UP", 1000)
+    plain, _, expected = results()
+    _assert_alike(fast, plain)
+    for got, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-8)
+
+
+def _tables_in(kernel):
+    return sum(buffer.name == "table" for buffer in kernel.buffers)
+
+
+def _assert_alike(fast, plain):
     assert fast(fast.point) == pytest.approx(plain(fast.point), rel=1e-8)
     np.testing.assert_allclose(fast.call.arrays["gradient"], plain.call.arrays["gradient"], rtol=1e-5, atol=1e-6)

@@ -11,6 +11,7 @@ import numpy as np
 from clinfit.engine.compiler import vector_width
 from clinfit.engine.compiler.lanes import Lanes, Reader
 from clinfit.engine.density.hazards import Hazard, Place, hazard_of
+from clinfit.engine.density.lookups import Lookups
 from clinfit.engine.kinetics.events import Events
 from clinfit.engine.kinetics.scan import scan_events
 from clinfit.engine.model.follow_up import OF_FOLLOW_UP, FollowUp
@@ -19,7 +20,7 @@ from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.scope import data_nodes
 from clinfit.graph import ONE, ZERO, Node, evaluate, symbols_in
 from clinfit.graph.derivatives import jacobian
-from clinfit.graph.functions import equal, select
+from clinfit.graph.functions import add_up, equal, select
 from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
@@ -160,6 +161,10 @@ class Layout:
 
         return np.broadcast_to(evaluate([node], value_of)[0], len(self.row))
 
+    @cached_property
+    def lookups(self) -> Lookups:
+        return Lookups(self.model.free, self.item_values, is_carried=self.events is not None)
+
     def level_at(self, grouping: Grouping, reader: Reader) -> tuple[Node, Loop]:
         """Each lane's level of a grouping, and the outermost loop in which it can be looked up."""
         level = reader(grouping.factor.codes[self.row].astype(float))
@@ -185,8 +190,7 @@ def _no_effects(grouping: Grouping, reader: Reader) -> list[Node]:
 class RowPass:
     """A loop over each subject's rows, in which the model's expressions take their values.
 
-    `parameters` may be added to before any value is asked for, with whole expressions as well as symbols. With
-    `beside`, a pass through dosing records shares the loop of the one that has this reader.
+    With `beside`, a pass through dosing records shares the loop of the one that has this reader.
     """
 
     def __init__(
@@ -265,6 +269,9 @@ class RowPass:
             if node.op == OF_FOLLOW_UP:
                 quantity, follow_up = node.args[0].detail[1]
                 return self.hazard(follow_up, node.args[1:]).value(quantity)
+            if (split := self.layout.lookups.split(node)) is not None:
+                rest, terms = split
+                return self._bind([rest], reader, state)[0] + add_up(t.value(reader, self.parameters) for t in terms)
             if node in self._homes:
                 grouping, position = self._homes[node]
                 return self._effects(grouping, reader)[position]

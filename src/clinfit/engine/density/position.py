@@ -7,13 +7,12 @@ import numpy as np
 
 from clinfit.engine.compiler.lanes import Reader
 from clinfit.engine.density.layout import Layout, RowPass
-from clinfit.engine.density.lookups import Lookup
 from clinfit.engine.density.whitening import EffectPrior
 from clinfit.engine.model.parameters import Effect, Grouping, Parameter, Role
 from clinfit.engine.model.population import Population
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.graph.loops import Buffer
-from clinfit.graph.matrices import Matrix, Vector, dot
+from clinfit.graph.matrices import Matrix, Vector
 from clinfit.graph.node import Loop
 
 
@@ -168,13 +167,3 @@ class PositionNodes:
             return self.shared_effects(grouping, *layout.level_at(grouping, reader))[0]
 
         return RowPass(layout, parent, self.parameters, effects)
-
-    def look_up(self, lookup: Lookup, rows: RowPass) -> None:
-        """In this pass, a few reads of the position take the place of a term's sum over all its slopes."""
-        reads = [self.position.gather(rows.reader(place.astype(float)), rows.loop) for place in lookup.places]
-        self.gathered |= dict.fromkeys(reads)
-        products = [slope.symbol * slope.design for slope in lookup.slopes]
-        rows.parameters |= dict.fromkeys(products, ZERO)
-        rows.parameters[products[0]] = rows.reader(lookup.base) + dot(
-            [rows.reader(scale) for scale in lookup.scales], reads
-        )
