@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags, refuse_strange_codes
 from clinfit.engine.model.guesses import Guess, guess_parameters
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import Observations, check_complete, check_support, observe
+from clinfit.engine.model.observations import (
+    Observations,
+    check_complete,
+    check_support,
+    observation_rows,
+    observe,
+    response_rows,
+)
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.regressions import refuse_known_means
@@ -122,6 +130,7 @@ def _filled(table: Table, names: list[str]) -> Table:
 
 def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | None = None) -> PreparedModel:
     model = bind_table(text, table, options, coding)
+    model = _with_observed_lines(model) if table.follows_nonmem else model
     refuse_known_means(model)
     is_new = coding is None and table.saved_format is None and not table.follows_nonmem
     if is_new:
@@ -130,7 +139,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
     if is_new:
         refuse_doubtful_flags(model, observations, options.lloq)
         observations.notes += doubts_of_follow_up(model)
-    stands_alone = not (model.has_records or model.history)
+    stands_alone = not (model.has_records or model.history or table.follows_nonmem)
     if stands_alone and not observations.used.all():  # rows left out must not shape factors or splines
         model = bind(text, table.take(observations.used), options, coding)
         observations = replace(observations, by_response=observe(model, options.lloq).by_response)
@@ -141,6 +150,16 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
     check_support(model, observations)
     notes += [*_censoring_notes(model, observations), *_distant_slope_notes(prepared)]
     return prepared.with_model(model.with_notes(notes)).with_default_priors()
+
+
+def _with_observed_lines(model: Model) -> Model:
+    """Under NONMEM's rules a line may have no row, as that for censored levels has in a study with none."""
+    is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+    is_kept = [bool((rows & is_observation).any()) for rows in response_rows(model)]
+    if all(is_kept) or not any(is_kept):
+        return model
+    sketch = replace(model.sketch, responses=tuple(compress(model.sketch.responses, is_kept)))
+    return replace(model, responses=tuple(compress(model.responses, is_kept)), sketch=sketch)
 
 
 def leave_out_empty_levels(prepared: PreparedModel) -> list[str]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE, TIME, System, amount_in
-from clinfit.engine.model.categories import CategoryScale, absorbed_intercepts, ordinal_lines, scale_of
 from clinfit.engine.model.carried import with_least_carried
-from clinfit.engine.model.history import names_on_this_row
+from clinfit.engine.model.categories import CategoryScale, absorbed_intercepts, ordinal_lines, scale_of
 from clinfit.engine.model.censor_lines import with_censoring
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.families import FAMILIES, SCALE_PLACES
+from clinfit.engine.model.history import names_on_this_row
 from clinfit.engine.model.infinities import with_bounded_exponents
 from clinfit.engine.model.latent_lines import LatentLines, declare_implied
 from clinfit.engine.model.laws import spelled_places

@@ -70,9 +70,8 @@ def uses_coefficient(expr: Expr) -> bool:
 class ModelScope(Scope):
     """The names of a model and of its table. One that the model declares wins over a column."""
 
-    def __init__(self, table: Table, training: bool, has_state: bool, outline: Outline | None = None) -> None:
+    def __init__(self, table: Table, training: bool, has_state: bool, outline: Outline) -> None:
         super().__init__(table, training)
-        outline = outline or Outline()
         self.history = HistoryBuilder(self, outline.statements, outline.responses)
         self.declared: dict[str, Node] = {}
         self.pk_calls: dict[Node, PkCall] = {}  # by the symbol that stands for the concentration

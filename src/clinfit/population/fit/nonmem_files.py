@@ -163,7 +163,8 @@ class _Run:
         if self.writer.translation.simulation_refusal is None:
             columns["NPDE"] = lambda: by_row(examination.npde)
             columns["NPD"] = lambda: by_row(map(NormalDist().inv_cdf, examination.prediction_errors.ranks))
-        residuals = WeightedResiduals(self.fitted, self.effects, any("WRESCHOL" in table.options for table in tables))
+        epsilons, by_cholesky = self.writer.stream.initials.sigmas, any("WRESCHOL" in each.options for each in tables)
+        residuals = WeightedResiduals(self.fitted, self.effects, sum(map(len, epsilons)), by_cholesky)
         return {**columns, **residuals.columns(APPROXIMATIONS.get(self.method, FOCEI).expansion is Expansion.NONE)}
 
     def listing(self, control: str) -> str:

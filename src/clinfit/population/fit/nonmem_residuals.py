@@ -38,7 +38,7 @@ def _parts(sd: Node) -> list[Node]:
 class WeightedResiduals:
     """NONMEM's WRES, CWRES and their kin. They are 0 on the rows that are not normal observations."""
 
-    def __init__(self, fitted: Fitted, effects: np.ndarray, by_cholesky: bool) -> None:
+    def __init__(self, fitted: Fitted, effects: np.ndarray, epsilons: int, by_cholesky: bool) -> None:
         self.model, self.parameters, self.effects = fitted.model, fitted.typical_parameters, effects
         self.subject, self.by_cholesky = subjects_of(self.model.table).codes, by_cholesky
         self.used, self.value = np.zeros(len(self.subject), dtype=bool), np.zeros(len(self.subject))
@@ -46,7 +46,8 @@ class WeightedResiduals:
         for response, observed in zip(self.model.responses, fitted.prepared.observations.by_response, strict=True):
             if response.law.distribution.is_gaussian:  # a translation has at most one such line
                 mean, sd = response.law.distribution.args
-                self.used, self.value, self._nodes = observed.used, observed.value, [mean, *_parts(sd)]
+                self.used, self.value = observed.used, observed.value
+                self._nodes = [mean, *(_parts(sd) if epsilons > 1 else [sd])]
         is_eta = [effect.is_shown for effect in self.model.effects]  # the others are a mixture's classes
         self._etas = [where for effect, where in self.model.effect_slices.items() if effect.is_shown]
         self._omega = effect_covariance(self.model, self.model.groupings, self.parameters)[np.ix_(is_eta, is_eta)]

@@ -26,7 +26,7 @@ def unlogged(curve: Node) -> Node | None:
 
 
 def _unguarded(level: Node) -> Node:
-    if level.op in ("add", "max", "select"):
+    if level.op in ("abs", "add", "max", "select"):
         parts = [arg for arg in level.args[-2:] if not _is_guard(arg)]
         if len(parts) == 1:
             return _unguarded(parts[0])

@@ -115,11 +115,13 @@ def table_files(stream: ControlStream, run: str) -> list[TableFile]:
         for item in _spelt_out(request, stream):
             current = lists.get(item, current)
             current += [] if item in lists else [item]
+        written = {word.upper(): word for word in re.findall(r"\w+", request.span.text)}
         items = [(item.partition("=")[0], item.rpartition("=")[2]) for item in lists[""]]
         if "NOAPPEND" not in options:
             own_label = {each.name: each.label for each in stream.items}
             items = [pair for pair in items if pair[1] not in _APPENDED[1:]]
             items += [(own_label.get(item, item), item) for item in _APPENDED]
+        items = [(written.get(label, label), item) for label, item in items]
         name = PureWindowsPath((options.get("FILE") or f"{run}.table{number}").strip("\"'")).name
         if name in ("", "..", _MANIFEST):
             raise request.span.error("This is not a name that a table's file can have.")
@@ -147,7 +149,8 @@ class TableWriter:
 
     def __init__(self, stream: ControlStream, files: Sequence[TableFile], model: Model, options: ModelOptions) -> None:
         self.stream, self.files, self.model = stream, files, model
-        named = [item for file in files for item in (*np.ravel(file.items), *file.sorted_by, *file.excluded_by)]
+        named = [x.upper() for file in files for x in (*np.ravel(file.items), *file.sorted_by, *file.excluded_by)]
+        named = _translatable(stream, model.table, named)
         self.translation = translation = translated(stream, model.table, shown=["Y", *named])
         # This model has the same parameters and effects, and also the variables that only the tables need.
         wanted = {key: value for key, value in translation.variables.items() if key in ("Y", *named)}
@@ -195,7 +198,7 @@ class TableWriter:
         known, lacking = special | variables | own, []
         for file in self.files:
             for label, item in (*file.items, *((x, x) for x in (*file.sorted_by, *file.excluded_by))):
-                if (name := next((x for x in (item, label) if x in known or x in more), None)) is None:
+                if (name := next((x for x in (item, label.upper()) if x in known or x in more), None)) is None:
                     if label not in [own_label for own_label, _ in file.items]:
                         raise ClinfitError(f"clinfit cannot work out `{label}`, which chooses or sorts a table's rows.")
                     lacking.append(label)
@@ -204,6 +207,16 @@ class TableWriter:
         if lacking and not self._has_written:
             note(f"The tables leave out {listed(list(dict.fromkeys(lacking)))}, which clinfit does not work out.")
         return known
+
+
+def _translatable(stream: ControlStream, table: Table, items: list[str]) -> list[str]:
+    """The items without the variables whose code cannot be translated. No estimate depends on those."""
+    try:
+        translated(stream, table, shown=items)
+    except ClinfitError:
+        half = len(items) // 2
+        return _translatable(stream, table, items[:half]) + _translatable(stream, table, items[half:]) if half else []
+    return items
 
 
 def _data_item(table: Table, name: str) -> np.ndarray:

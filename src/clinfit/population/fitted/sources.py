@@ -42,9 +42,7 @@ class ModelSource:
 
     @classmethod
     def of(
-        cls,
-        model: HoldsFit | PathLike,
-        values: PathLike | None, data: Data | None, reading: Reading, task: Task
+        cls, model: HoldsFit | PathLike, values: PathLike | None, data: Data | None, reading: Reading, task: Task
     ) -> "ModelSource":
         """A control stream is translated for the rows that it will be used on, so this needs to know of those."""
         if is_stream(model):
