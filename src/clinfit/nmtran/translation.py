@@ -34,7 +34,9 @@ class Translation:
     simulation_refusal: ClinfitError | None  # why simulating this model would not be simulating the stream
 
 
-def translated(stream: ControlStream, table: Table | None = None, shown: Iterable[str] = (), to_simulate: bool = False) -> Translation:
+def translated(
+    stream: ControlStream, table: Table | None = None, shown: Iterable[str] = (), to_simulate: bool = False
+) -> Translation:
     """The model holds what its likelihood needs, and any variables that are to be `shown`.
 
     `table` tells which compartments are observed. Without it, the model allows for all. NONMEM estimates with Y made

@@ -107,7 +107,8 @@ def test_each_subjects_effects_and_residuals(lines):
     np.testing.assert_allclose(phi["ETC(2,1)"], (omega - gain @ design @ omega)[1, 0], rtol=1e-4)
     objectives = -2 * stats.multivariate_normal.logpdf(y, mean, covariance) - 4 * np.log(2 * np.pi)
     np.testing.assert_allclose([phi["OBJ"], table["OBJI"][::5]], [objectives, objectives], atol=1e-5)
-    assert list(table) == ["ID", "TIME", "half", "IPRED", "CWRES", "OBJI", "ETA1", "ETA2", "DV", "PRED", "RES", "WRES"]
+    assert " ".join(table) == "ID TIME half IPRED CWRES OBJI ETA1 ETA2 EPRED DV PRED RES WRES"
+    assert np.isnan(table["EPRED"]).all()
     weighted = np.column_stack([np.zeros(30), (y - mean) @ np.linalg.inv(linalg.sqrtm(covariance))]).ravel()
     np.testing.assert_allclose([table["CWRES"], table["WRES"]], [weighted, weighted], atol=1e-5)
     np.testing.assert_allclose(table["IPRED"].reshape(30, 5)[:, 1:], mean + etas @ design.T, atol=1e-5)
@@ -178,7 +179,7 @@ def test_the_other_commands_take_a_run(run, tmp_path):
     ):
         assert found[-1] == pytest.approx(5 * np.exp(-0.6))
     study = clinfit.study(stream, **values, replicates=3, seed=1, threads=1).to_dict()
-    assert study["method"] == "focei" and study["parameters"]["THETA2"]["truth"] == 20
+    assert study["method"] == "focei" and study["parameters"]["V"]["truth"] == 20
 
 
 def test_a_simulation_has_its_own_seed_subproblems_and_tables(run, tmp_path):

@@ -75,7 +75,7 @@ class TableFile:
 
     def text(self, columns: Mapping[str, np.ndarray], subject: np.ndarray, number: int, is_first: bool) -> str:
         separator, width, spec = _number_format(self.style)
-        items, options = [(label, item) for label, item in self.items if item in columns], self.options
+        items, options = self.items, self.options
         is_kept = np.all([subject >= 0, *(columns[item] == 0 for item in self.excluded_by)], axis=0)
         opens, closes = np.diff(subject, prepend=-1) != 0, np.diff(subject, append=-1) != 0
         if any(option.startswith("FIRST") for option in options):
@@ -90,7 +90,8 @@ class TableFile:
             labels = separator.join(label.ljust(width if separator == " " else 0) for label, _ in items)
             lines += [] if "NOLABEL" in options else [(lead + labels).rstrip()]
         pattern = lead + separator.join([f"%{width}{spec}"] * len(items))
-        lines += [pattern % tuple(row) for row in np.transpose([columns[item][rows] + 0.0 for _, item in items])]
+        values = np.transpose([columns[item][rows] + 0.0 for _, item in items])
+        lines += [(pattern % tuple(row)).replace("NAN", "NaN") for row in values]
         return "\n".join(lines) + "\n"
 
 
@@ -115,7 +116,8 @@ def table_files(stream: ControlStream, run: str) -> list[TableFile]:
         for item in _spelt_out(request, stream):
             current = lists.get(item, current)
             current += [] if item in lists else [item]
-        written = {word.upper(): word for word in re.findall(r"\w+", request.span.text)}
+        record = re.sub(";.*", "", request.span.source[request.span.stop :]).partition("$")[0]
+        written = {word.upper(): word for word in reversed(re.findall(r"\w+", record))}
         items = [(item.partition("=")[0], item.rpartition("=")[2]) for item in lists[""]]
         if "NOAPPEND" not in options:
             own_label = {each.name: each.label for each in stream.items}
@@ -195,18 +197,18 @@ class TableWriter:
         special |= dict.fromkeys(("RES", "NRES", "RESI"), np.where(is_observed, own["DV"] - typical, 0))
         special |= dict.fromkeys(("CIPRED", "CIPREDI", "IPRD"), variables["Y"])
         special |= dict.fromkeys(("CIRES", "CIRESI", "IRS"), np.where(is_observed, own["DV"] - variables["Y"], 0))
-        known, lacking = special | variables | own, []
+        known, lacking = special | variables | own, {}
         for file in self.files:
             for label, item in (*file.items, *((x, x) for x in (*file.sorted_by, *file.excluded_by))):
                 if (name := next((x for x in (item, label.upper()) if x in known or x in more), None)) is None:
                     if label not in [own_label for own_label, _ in file.items]:
                         raise ClinfitError(f"clinfit cannot work out `{label}`, which chooses or sorts a table's rows.")
-                    lacking.append(label)
+                    lacking[item] = label  # it keeps its column, since Pharmpy finds the others by their places
                 else:
                     known[item] = known[name] if name in known else more[name]()
         if lacking and not self._has_written:
-            note(f"The tables leave out {listed(list(dict.fromkeys(lacking)))}, which clinfit does not work out.")
-        return known
+            note(f"The tables hold NaN for {listed(list(lacking.values()))}, which clinfit does not work out.")
+        return known | dict.fromkeys(lacking, typical * np.nan)
 
 
 def _translatable(stream: ControlStream, table: Table, items: list[str]) -> list[str]:

@@ -52,7 +52,7 @@ class PublishedRun:
     ) -> "PublishedRun":
         stream = stream_from(model, values=values)
         table = rows_for(stream, data, reading, task)
-        translation, tasks = translated(stream, table), stream.tasks
+        translation, tasks = translated(stream, table, to_simulate=task == "simulate"), stream.tasks
         if task == "simulate" and translation.simulation_refusal is not None:
             raise translation.simulation_refusal
         would_search = tasks.method and not (tasks.is_evaluation or tasks.simulation) and "\nstart " in translation.text
