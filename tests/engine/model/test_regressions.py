@@ -67,6 +67,16 @@ def test_a_weight_counts_its_row_that_many_times(model, method):
     assert len(weighted.predict(data.drop("w"), typical=True)) == 60
 
 
+def test_a_contrast_counts_the_weights_and_a_study_refuses_them():
+    data, model = table(), "count ~ poisson(mu)\nlog(mu) ~ x + z"
+    weighted = clinfit.fit(f"{model}\nweight(count) = w", data, method="ml", seed=1)
+    repeated = clinfit.fit(model, data[np.repeat(np.arange(60), data["w"])], method="ml", seed=1)
+    ours, theirs = (clinfit.contrast(fit, compare="x=1/0").to_dict()["difference"] for fit in (weighted, repeated))
+    assert ours["estimate"] == pytest.approx(theirs["estimate"], rel=1e-5)
+    with pytest.raises(clinfit.ClinfitError, match="in place of the weights"):
+        clinfit.study(weighted, data, replicates=2)
+
+
 @pytest.mark.parametrize(
     ("model", "advice"),
     [

@@ -21,6 +21,10 @@ def check(options: CheckOptions) -> Checks:
     checks = Checks(examination, items(options.only))
     if remark := remark_on_covariates(examination.fitted):
         note(remark)
+    for response in fitted.model.responses:
+        if not (response.can_be_checked or response.follow_up):
+            cause = "has only a `log_density`" if response.law.distribution.is_only_a_density else "is weighted"
+            note(f"`{response.label}` {cause}, so it has no residuals and no predictive check.")
     if options.report is not None:
         checks.report(options.report)
     return checks

@@ -113,17 +113,19 @@ def contrast(options: ContrastOptions) -> AverageEffect:
 def _averaged(fitted: Fitted, options: ContrastOptions) -> tuple[str, Node, np.ndarray, list[str]]:
     """What is averaged, by its name and as a node; each row's weight; and what must be said of it."""
     model, observations = fitted.model, fitted.prepared.observations
-    (label, curve), used, notes = choose_curve(model, options.response), observations.used, []
+    (label, curve), cases, notes = choose_curve(model, options.response), observations.used.astype(float), []
     for response, observed in zip(model.responses, observations.by_response, strict=True):
         if response_name(response) == label:
-            used, mean = observed.used, mean_of(response)
+            if response.law.distribution.is_only_a_density:
+                raise ClinfitError(f"`{label}` has only a `log_density`, which gives no mean. Name a distribution.")
+            cases, mean = observed.cases, mean_of(response)
             curve = curve if mean is None else mean
             notes += [f"This averages the curve of `{label}`, which is not its mean."] if mean is None else []
     if options.over is not None:
-        used = used & (judge_rows(model.table, options.over) == 1)
-        if not used.any():
+        cases = cases * (judge_rows(model.table, options.over) == 1)
+        if not cases.any():
             raise ClinfitError(f"No fitted row of `{label}` has `{options.over}`.")
-    return label, curve, used.astype(float), notes
+    return label, curve, cases, notes
 
 
 def _beyond_the_data(columns: Columns, settings: Mapping[str, Cell]) -> list[str]:

@@ -10,6 +10,7 @@ from clinfit.engine.inference.quantities import held_quantities, quantities
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.responses import MEASURED
 from clinfit.graph import ONE
 from clinfit.language import Coding, columns_in
@@ -166,5 +167,7 @@ def _refuse_unsuited(model: Model, lloq: float | None) -> None:
             raise ClinfitError(f"--lloq does not go with `{response.label}`: a count cannot be censored.")
     if lloq is not None and len({response.column for response in model.responses if not response.follow_up}) != 1:
         raise ClinfitError("--lloq is one limit, so it needs a model with one column of levels.")
+    for line in outline_of(model.text).weights:
+        raise line.left.error("A study draws one value for each row. Give each case a row, in place of the weights.")
     if model.table.roles.censoring in columns_in(model.nodes):
         raise ClinfitError("A study writes the column CENS anew, so the model cannot read it. Rename it.")

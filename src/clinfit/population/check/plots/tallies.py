@@ -11,7 +11,7 @@ from clinfit.population.check.tallies import Tally, classes_of, counted_by_class
 from clinfit.population.check.vpc import Bins, bin_numbers
 from clinfit.support.errors import ClinfitError
 
-_FEWEST_IN_A_BIN = 40
+_FEWEST_IN_A_BIN = 18
 
 
 class TallyPlots(PlotGroup):
