@@ -1,7 +1,7 @@
 """Finding the distinct modes of the marginal density, where NUTS and FOCEI both begin."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -15,11 +15,13 @@ from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.shared_effects import climb_with_shared
 from clinfit.engine.inference.starts import no_start_error, scattered_starts
 from clinfit.engine.inference.twins import PRIORS_CHOOSE, are_twins, twin_starts
+from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Role
 from clinfit.support.parallel import run_all
 
 _MOST_DENSE = 100  # coordinates under a full matrix; shared effects join the population's if all of them fit
 
+_CONFIRMING_STARTS = 3  # the given one, and a mirrored pair
 _SPARE_STARTS = 8  # candidates drawn for each start, in case the density is not finite there
 _TOO_LIGHT = 60.0  # this far below the highest, a mode is not worth weighing, even as a twin
 _RIVAL = 10.0  # a new mode this close to the highest prolongs the search
@@ -36,6 +38,7 @@ class Mode:
     climber: Climber
     starts: int = 1  # how many reached it
     curvature: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    scattered: int = 1  # how many starts the search that found it began with
 
     @property
     def log_mass(self) -> float:
@@ -46,9 +49,19 @@ class Mode:
         return self.climber.marginal.population.natural(self.point)
 
 
-def default_starts(marginal: Marginal) -> int:
+def _default_starts(marginal: Marginal) -> int:
     """The number of starts, which is smaller where each costs a search for every subject."""
     return 7 if marginal.coordinates.size > marginal.coordinates.population else 21
+
+
+def shapes_curve(model: Model) -> np.ndarray:
+    """Which free parameters are values of the curve, and not slopes, spreads or noise."""
+    return np.array([parameter.role is Role.VALUE and not parameter.is_noise for parameter in model.free], dtype=bool)
+
+
+def is_slow(model: Model) -> bool:
+    """Whether it has differential equations of its own for each subject, which make a climb take seconds."""
+    return bool(model.groupings and model.system is not None and model.system.own_slopes)
 
 
 def find_modes(marginal: Marginal, settings: FitSettings, may_go_on: bool = True) -> list[Mode]:
@@ -56,10 +69,14 @@ def find_modes(marginal: Marginal, settings: FitSettings, may_go_on: bool = True
 
     With `may_go_on`, and no number of starts given, starts are made for as long as new modes turn up.
     """
-    count = settings.starts or default_starts(marginal)
+    count = settings.starts or _default_starts(marginal)
     pilot = Pilot.of(marginal) if settings.starts is None else None
     search = _Search(marginal, settings) if pilot is None else _PilotedSearch(marginal, settings, pilot)
-    search.scatter(count)
+    is_given = np.array([parameter.start is not None for parameter in marginal.model.free], dtype=bool)
+    if settings.starts is None and is_slow(marginal.model) and is_given[shapes_curve(marginal.model)].all():
+        count = search.confirm(count)
+    else:
+        search.scatter(count)
     if not search.tops:
         raise no_start_error(marginal.prepared)
     if count > 1:
@@ -69,7 +86,7 @@ def find_modes(marginal: Marginal, settings: FitSettings, may_go_on: bool = True
         if not settings.prior_only:
             scan(marginal.prepared, search.best(), search.from_placed, np.array([is_in_doubt]))
         search.try_twins(search.tops[0].point)
-    return _without_aliases(search.hills(), marginal.prepared)
+    return [replace(mode, scattered=count) for mode in _without_aliases(search.hills(), marginal.prepared)]
 
 
 class _Search:
@@ -92,6 +109,14 @@ class _Search:
         if marginal.coordinates.shared and not self.tops:  # the first start whitens them for all, so heights compare
             self.run([jobs.pop(0)])
         self.run(jobs)
+
+    def confirm(self, count: int) -> int:
+        """Scatter a few starts, and the rest only if those disagree. Return how many were made."""
+        self.scatter(_CONFIRMING_STARTS)
+        if self.tops and self.witnesses() == _CONFIRMING_STARTS:
+            return _CONFIRMING_STARTS
+        self.scatter(count - _CONFIRMING_STARTS + 1)  # its first is the guess again
+        return count
 
     def try_twins(self, point: np.ndarray) -> None:
         self.run([partial(self.holding, *start) for start in twin_starts(self.marginal.population, point)])

@@ -5,7 +5,6 @@ starts disagree, more are made until they stop finding anything new. An earlier 
 the maximum is close to them.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -16,11 +15,11 @@ from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.focei.objective import Maximum, Objective
 from clinfit.engine.inference.focei.scores import exact_scores_pay
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.inference.modes import Mode, default_starts, find_modes
+from clinfit.engine.inference.modes import Mode, find_modes, is_slow, shapes_curve
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.starts import scattered_starts
 from clinfit.engine.inference.twins import AS_GOOD, are_twins, choose_twin, twin_starts
-from clinfit.engine.model.parameters import Parameter, Role
+from clinfit.engine.model.parameters import Role
 from clinfit.support.parallel import run_all
 from clinfit.support.stopwatch import Stopwatch
 
@@ -83,27 +82,24 @@ def _climbed_from(given: Mode) -> Maximum:
 
 def _has_stayed(top: Maximum) -> bool:
     """Whether every parameter of the curve was given, and a plain maximum lies close by."""
-    free = top.mode.climber.marginal.model.free
-    is_given, shapes_curve = np.array([parameter.start is not None for parameter in free]), _shapes_curve(free)
-    is_close = is_given & (np.abs(top.point - top.mode.point) < _UNMOVED)
-    return top.is_smooth and not top.is_rugged and is_close[shapes_curve].all() and not top.is_pinned[is_given].any()
-
-
-def _shapes_curve(free: Sequence[Parameter]) -> np.ndarray:
-    return np.array([parameter.role is Role.VALUE and not parameter.is_noise for parameter in free])
+    model = top.mode.climber.marginal.model
+    is_given = np.array([parameter.start is not None for parameter in model.free], dtype=bool)
+    is_close = (is_given & (np.abs(top.point - top.mode.point) < _UNMOVED))[shapes_curve(model)]
+    return top.is_smooth and not top.is_rugged and is_close.all() and not top.is_pinned[is_given].any()
 
 
 class _Exploration:
     def __init__(self, modes: list[Mode], known: list[Maximum], settings: FitSettings) -> None:
         self.marginal, self.threads = modes[0].climber.marginal, settings.threads
-        self.starts = max(settings.starts or default_starts(self.marginal), sum(mode.starts for mode in modes))
+        self.starts = max(modes[0].scattered, sum(mode.starts for mode in modes))
         self.rng, self.signals = np.random.default_rng([settings.seed, 4]), np.zeros(2, dtype=np.int64)
+        self.first_starts = modes[0].scattered
         self.modes = list(modes)  # the highest first
         self.tops = known  # likewise
         free = self.marginal.model.free
         self.sds = [place for place, parameter in enumerate(free) if parameter.role is Role.SD]
-        self.shapes_curve, system = _shapes_curve(free), self.marginal.model.system
-        self.is_quick = not (system and system.own_slopes) and not exact_scores_pay(self.marginal, _QUICK_CLIMBS)
+        self.shapes_curve = shapes_curve(self.marginal.model)
+        self.is_quick = not is_slow(self.marginal.model) and not exact_scores_pay(self.marginal, _QUICK_CLIMBS)
         self.merged: dict[Mode, Mode] = {}  # a mode that led to a known maximum, and that maximum's own
         self.left: list[float] = []  # the heights of the maxima whose neighbours have been visited
         worthy = list(filter(self._is_worth_finishing, modes))
@@ -146,7 +142,8 @@ class _Exploration:
             for top in self.tops
             if best.log_likelihood - top.log_likelihood < _SAME_HEIGHT or self._are_twins(best.values, top.values)
         ]
-        is_missed = sum(top.mode.starts for top in agreeing) < (self.starts if self.is_quick else _WITNESSES)
+        enough = self.starts if self.is_quick else min(_WITNESSES, self.first_starts)
+        is_missed = sum(top.mode.starts for top in agreeing) < enough
         return is_missed or not best.converged or any(top not in agreeing for top in self._leaders())
 
     def _is_in_doubt(self) -> bool:
