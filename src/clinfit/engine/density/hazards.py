@@ -11,8 +11,12 @@ import numpy as np
 from clinfit.engine.compiler.lanes import Reader
 from clinfit.engine.kinetics.other_rows import Bind
 from clinfit.engine.kinetics.quadrature import (
+    AFTER_A_DOSE,
+    BESIDE_A_SOLVER,
     NO_MOTION,
+    OVER_A_LIFETIME,
     Integrand,
+    KronrodRule,
     Motion,
     may_be_singular,
     time_to_reach,
@@ -149,6 +153,10 @@ class _Written(Hazard):
     def motion(self) -> Motion:
         return NO_MOTION
 
+    @property
+    def rule(self) -> KronrodRule:
+        return OVER_A_LIFETIME
+
     def amounts(self, state: Vector) -> dict[Node, Node]:
         return {}
 
@@ -161,6 +169,7 @@ class _Written(Hazard):
             self.motion,
             turning_points(self._bound, RUNNING_TIME),
             may_be_singular(self._bound, RUNNING_TIME),
+            self.rule,
             self.place.model.sketch.system.tolerance,
         )
         return integrand.integrals(low, middle, high, parent)
@@ -195,6 +204,12 @@ class _AlongRecords(_Written):
             return interval.dynamics.advance(state, interval.infusions, start, length, loop)
 
         return Motion(interval.state, interval.start, advance)
+
+    @property
+    def rule(self) -> KronrodRule:
+        if self.motion is NO_MOTION:
+            return OVER_A_LIFETIME
+        return AFTER_A_DOSE if self.place.model.sketch.system.has_closed_form else BESIDE_A_SOLVER
 
     def amounts(self, state: Vector) -> dict[Node, Node]:
         system = self.place.model.system

@@ -6,8 +6,11 @@ The panels are constants to the derivative rules, so gradients are those of what
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss, legroots, legvander
 
 from clinfit.graph import ZERO, Node, substitute, symbols_in
 from clinfit.graph.derivatives import jacobian
@@ -17,22 +20,9 @@ from clinfit.graph.matrices import Vector
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import nodes_under
 
-# One half of the symmetric rule on (-1, 1): each point, its weight among 15, and its weight among Gauss's 7.
-_HALF_RULE = np.array([
-    (0.991455371120812639, 0.022935322010529225, 0),
-    (0.949107912342758525, 0.063092092629978553, 0.129484966168869693),
-    (0.864864423359769073, 0.104790010322250184, 0),
-    (0.741531185599394440, 0.140653259715525919, 0.279705391489276668),
-    (0.586087235467691130, 0.169004726639267903, 0),
-    (0.405845151377397167, 0.190350578064785410, 0.381830050505118945),
-    (0.207784955007898468, 0.204432940075298892, 0),
-    (0, 0.209482141084727828, 0.417959183673469388),
-])  # fmt: skip
-_RULE = (np.vstack([_HALF_RULE * (-1, 1, 1), _HALF_RULE[-2::-1]]) + np.array([1, 0, 0])) / 2
 _MOST_LANES = 32
 _MOST_PANELS = 5000
 _NARROWEST = 1e-9
-_SLACK = 10  # times the tolerance, for the 7-point rule; the 15-point one then does a thousand times better
 _NO_HAZARD = 1e-13
 _SMOOTHNESS = 3  # the order to which the cumulative hazard is made to vanish at time 0
 _STEEPEST = 60  # a higher power of the first point would underflow
@@ -42,6 +32,31 @@ _CLOSE_ENOUGH = 1e-8
 
 # Moves a state from a time through a length of time, inside a loop.
 Advance = Callable[[Vector, Node, Node, Loop], Vector]
+
+
+class KronrodRule(NamedTuple):
+    """Gauss's points, and one more than as many between them. The whole rule does far better than Gauss's own."""
+
+    gauss_points: int
+    slack: float  # how many times the tolerance the two may differ by
+
+
+# Each is about the fewest points with which one panel usually does. At each point of the last, a solver takes a step.
+OVER_A_LIFETIME, AFTER_A_DOSE, BESIDE_A_SOLVER = KronrodRule(7, 10), KronrodRule(10, 30), KronrodRule(4, 100)
+
+
+@cache
+def _points_and_weights(count: int) -> np.ndarray:
+    """On (0, 1), a row a point: its place, its weight, and its weight in Gauss's rule of `count` points."""
+    x, weights = leggauss(2 * count + 2)
+    legendre = legvander(x, count + 1)
+    # The new points are the roots of the polynomial that is orthogonal to each lower one times Legendre's.
+    products = legendre[:, :-1].T @ (legendre * (weights * legendre[:, count])[:, None])
+    added = legroots(np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1))
+    points, gauss = np.zeros((2, 2 * count + 1))
+    points[::2], (points[1::2], gauss[1::2]) = added, leggauss(count)
+    kronrod = np.linalg.solve(legvander(points, 2 * count).T, 2 * np.eye(2 * count + 1)[0])
+    return np.transpose([points + 1, kronrod, gauss]) / 2
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class Integrand:
     motion: Motion
     cuts: Sequence[Node]
     is_singular: bool
+    rule: KronrodRule
     tolerance: float
 
     def integrals(self, low: Node, middle: Node | None, high: Node, parent: Loop) -> tuple[Node, Node]:
@@ -111,8 +127,8 @@ class Integrand:
         width = minimum(wanted, 1 - done)
         reached = [panels.carry(value) for value in (motion.time, *motion.state)]
 
-        points = Loop(len(_RULE), panels)
-        rule = Buffer.of(np.repeat(_RULE, _MOST_LANES))
+        points = Loop(2 * self.rule.gauss_points + 1, panels)
+        rule = Buffer.of(np.repeat(_points_and_weights(self.rule.gauss_points), _MOST_LANES))
         place, kronrod, gauss = (
             rule.lanes(address(i * _MOST_LANES, (points.index, 3 * _MOST_LANES))) for i in range(3)
         )
@@ -129,7 +145,7 @@ class Integrand:
         error = abs(points.total((kronrod - gauss) * frozen(height)) * width * frozen(length))
 
         largest = select(frozen(panel) <= size, size, frozen(panel))
-        allowed = _SLACK * self.tolerance * largest + _NO_HAZARD
+        allowed = self.rule.slack * self.tolerance * largest + _NO_HAZARD
         is_kept = ~(error > allowed) | (width < _NARROWEST)
         panels.update(size, largest)
         panels.update(wanted, width * select(is_kept, select(error < 0.01 * allowed, 3, 1.5), 0.5))

@@ -11,7 +11,7 @@ from clinfit.engine.model.censoring import flag_column, given, reads_flags, valu
 from clinfit.engine.model.dose_rows import dose_rows, placeholders
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, Response
-from clinfit.engine.model.risk_windows import checked_windows
+from clinfit.engine.model.risk_windows import checked_windows, windows_of
 from clinfit.engine.model.weights import counted_rows
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.language import columns_in, data_values
@@ -75,11 +75,11 @@ def response_rows(model: Model) -> list[np.ndarray]:
     """The rows that each response line is for."""
     chosen = [np.abs(rows) > 0 for rows in data_values([response.rows for response in model.responses], model.table)]
     for later, response in enumerate(model.responses):
+        if response.follow_up is not None:
+            chosen[later] = windows_of(model, response.follow_up).rows
         for earlier, other in enumerate(model.responses[:later]):
             both = chosen[earlier] & chosen[later]
-            are_competing = (
-                response.follow_up and other.follow_up and response.follow_up.event is not other.follow_up.event
-            )
+            are_competing = response.follow_up and other.follow_up and response.label != other.label
             if other.column == response.column and both.any() and not are_competing:
                 row = model.table.row_name(both.argmax())
                 raise response.source.left.error(f"This line and `{other.label}` both claim {row}.")

@@ -41,8 +41,10 @@ def predict_survival(
     if not (frames := [frame for lines in sets for frame in forecast.frames(lines)]):
         raise sets[0][0].source.left.error("No row of the table meets this line's condition.")
     found = pl.concat(frames).sort("row", maintain_order=True)
-    if any(follow_up_of(lines[0]).is_along_records for lines in sets):  # these describe only the first record
-        names = [name for name in names if name not in (model.table.roles.time, *(r.column for r in model.responses))]
+    of_one_row = [response.column for response in model.responses if response.follow_up is None]
+    if any(follow_up_of(lines[0]).is_along_records for lines in sets):
+        of_one_row = [model.table.roles.time or "TIME", *(response.column for response in model.responses)]
+    names = [name for name in names if name not in of_one_row]
     unwanted = {"row": True, "response": found["response"].n_unique() == 1, "given": found["given"].max() == 0}
     added = found.drop(name for name, is_unwanted in unwanted.items() if is_unwanted).get_columns()
     return with_added(model.table.frame.select(names)[found["row"]], added) if names else pl.DataFrame(added)
@@ -81,7 +83,7 @@ class _Forecast:
         if self.subject is not None and is_personal:
             has_levels = np.isin(self.subject[people.first_rows], self.subject[np.any(self.levels, axis=0)])
         if has_levels.any():
-            note(f"The chances of {counted(int(has_levels.sum()), 'new subject')} rest on their levels in the table.")
+            note(f"The table's levels are used for {counted(int(has_levels.sum()), 'new subject')}.")
         others, given = np.flatnonzero(~has_levels), self.options.given or 0.0
         with progress("Predicting", len(has_levels)) as show:
             for some in slices(len(others), _AT_ONCE // len(self.times)):

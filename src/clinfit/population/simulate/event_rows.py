@@ -9,6 +9,7 @@ import polars as pl
 from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import Response
+from clinfit.engine.model.risk_windows import windows_of
 from clinfit.language import columns_in
 from clinfit.population.fitted.added_records import NO_DOSE, insertion_of
 from clinfit.population.fitted.parts import with_plain_time
@@ -134,6 +135,21 @@ class EventRows:
                 is_shared = name in shared or name == model.table.roles.time
                 frame = _written(frame, name, np.append(times.rows, new) if is_shared else np.arange(len(frame)), None)
         return frame
+
+
+def without_ends_of_follow_up(model: Model, claimed: list[np.ndarray]) -> list[np.ndarray]:
+    """Each response's rows. A record that says whether an event came, and has no level, asks for none."""
+    table, is_an_end = model.table, np.zeros(len(model.table), dtype=bool)
+    for response in model.responses:
+        if response.follow_up is not None and response.follow_up.is_along_records:
+            windows = windows_of(model, response.follow_up)
+            is_an_end |= windows.rows & ~np.isnan(windows.event)
+    kept = list(claimed)
+    for number, response in enumerate(model.responses):
+        cells = table.frame.get_column(response.column, default=None)
+        if response.follow_up is None and cells is not None and cells.count():
+            kept[number] = claimed[number] & ~(is_an_end & cells.is_null().to_numpy())
+    return kept
 
 
 def _without_doses(model: Model, frame: pl.DataFrame, source: np.ndarray, new: np.ndarray) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
-from clinfit.population.simulate.event_rows import EventRows
+from clinfit.population.simulate.event_rows import EventRows, without_ends_of_follow_up
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note, progress
 from clinfit.support.parallel import run_all
@@ -32,7 +32,7 @@ class Simulator:
         self.model, self.draws = model, draws
         self.typical = np.array([typical.get(parameter.name, np.nan) for parameter in model.free])
         self.unknown = [parameter for parameter in model.free if parameter.name not in typical]
-        self.rows = response_rows(model)
+        self.rows = without_ends_of_follow_up(model, response_rows(model))
         self.is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
         self.notes = [*model.notes, *check_dosing(model, is_fitting=False)]
         check_complete(model, [rows & self.is_observation for rows in self.rows])
