@@ -7,7 +7,7 @@ from repository import ROOT
 from clinfit.cli import main
 
 
-@pytest.mark.parametrize("page", ["risk-scores.md", "selection-bias.md"])
+@pytest.mark.parametrize("page", ["risk-scores.md", "cox-scores.md", "published-scores.md", "selection-bias.md"])
 def test_the_manual_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
     (tmp_path / "examples").symlink_to(ROOT / "examples")

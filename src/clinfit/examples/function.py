@@ -45,6 +45,11 @@ EXAMPLES = {
         "Low birth weight, for a risk score (Hosmer and Lemeshow)",
         'clinfit risk fit birthwt.csv "low ~ age + lwt + factor(race) + smoke + ht + ui"',
     ),
+    "registry": Example(
+        "Times to relapse in twelve hospitals, for a Cox score (simulated)",
+        "clinfit risk fit registry.csv \"Surv(years, ending == 'relapse') ~ age + log(size) + grade\" --horizon 5 "
+        "--competing \"ending == 'death'\"",
+    ),
 }
 
 

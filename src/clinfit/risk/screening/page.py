@@ -29,7 +29,8 @@ _BOXES = (
 )
 _CURVES = (
     "Each curve is the share who have had the event, by Kaplan and Meier's estimate or, with a competing event, by "
-    "Aalen and Johansen's. A number is split into thirds. A curve ends where fewer than 5 patients are left."
+    "Aalen and Johansen's. A number is split into thirds, and of many categories the commonest six are drawn. A curve "
+    "ends where fewer than 5 patients are left."
 )
 
 
