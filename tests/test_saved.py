@@ -76,3 +76,8 @@ def test_a_network():
 def test_a_score():
     risks = clinfit.risk.predict(SAVED / "score-1.json", {"lwt": [110], "race": [2], "smoke": [1]})
     assert risks["risk", "lower", "upper"].row(0) == pytest.approx((0.680954, 0.4388258, 0.853491))
+
+
+def test_a_cox_score():
+    risks = clinfit.risk.predict(SAVED / "score-2.json", {"age": [70], "grade": ["III"]})
+    assert risks["risk", "lower", "upper"].row(0) == pytest.approx((0.2889701, 0.255749, 0.3254869))
