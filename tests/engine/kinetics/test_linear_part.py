@@ -110,3 +110,9 @@ def test_gradients_pass_through_the_closed_form_and_its_stand_in(second_rate):
     density = Density(prepared)
     density.point[: len(prepared.model.free)] = density.marginal.population.inside(prepared.guessed_values)
     density.check_gradient(step=1e-4)
+
+
+def test_many_close_rates_do_not_spoil_a_total_that_outlasts_them():
+    slopes = {"x0": "-a*x0"} | {f"x{i}": f"(a + {i - 1}*b)*x{i - 1} - (a + {i}*b)*x{i}" for i in range(1, 9)}
+    subjects = [{"a": 1, "b": gap} for gap in (0.003, 0.01, 0.1, 1)]
+    assert_agrees_with_scipy(slopes | {"area": "x8"}, "area", subjects, np.array([0, 400, 500, 900]))

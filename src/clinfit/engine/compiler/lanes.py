@@ -27,9 +27,9 @@ class Lanes:
 
         turns = self._sizes[self.order[::width]]
         first_turn = np.cumsum(turns) - turns
-        place = np.argsort(self.order)[subject]
-        turn = np.argsort(self._by_subject) - self._starts[subject]
-        self._packed_at = (first_turn[place // width] + turn) * width + place % width
+        place = np.argsort(self.order)
+        first_at = first_turn[place // width] * width + place % width
+        self._packed_at = first_at[subject] + self.turn_of_items() * width
         self._packed_size = int(turns.sum()) * width
         self.most_turns = int(turns[0])
 
@@ -66,7 +66,9 @@ class Lanes:
         return Reader(self, loop, self.of_subject(self._starts) + turn)
 
     def turn_of_items(self) -> np.ndarray:
-        return np.argsort(self._by_subject) - self._starts[self.subject]
+        turn = np.empty_like(self._by_subject)
+        turn[self._by_subject] = np.arange(len(turn)) - np.repeat(self._starts, self._sizes)
+        return turn
 
     def _packed(self, values: np.ndarray, loop: Loop) -> Node:
         packed = np.zeros(self._packed_size)

@@ -7,6 +7,7 @@ undetermined coefficients. That loses digits where two rates nearly meet, so a s
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations, zip_longest
 
 from clinfit.engine.kinetics.linear import LARGEST_EXCHANGE, symmetric_eigen
@@ -14,11 +15,12 @@ from clinfit.engine.kinetics.system import TIME
 from clinfit.graph import ONE, ZERO, Node, symbols_in
 from clinfit.graph.affine import Affine, affine_forms
 from clinfit.graph.elementary import polynomial
-from clinfit.graph.functions import add_up, exp, frozen, select, sqrt
+from clinfit.graph.functions import add_up, exp, frozen, maximum, select, sqrt
 from clinfit.graph.matrices import Vector, dot
 from clinfit.graph.traversal import nodes_under, strong_components
 
 _LEAST_GAP = 1e-3  # between two rates, as a share of their sum; second derivatives lose its cube
+_MOST_LOSS = 1e7
 _LONGEST_CHAIN = 3  # of equal rates that feed another, since each divides by the gap again
 _ROUNDING = 1e-15
 _ABOUT_ZERO = 1e-6  # a comparison with less only guards a division or a logarithm
@@ -85,6 +87,7 @@ def solve_linear(blocks: list[list[int]], states: Vector, slopes: Vector, initia
     numbers = [number for block in blocks for number in block]
     forms = dict(zip(numbers, _forms([slopes[number] for number in numbers], states), strict=True))
     functions: dict[int, Exponentials] = {}
+    losses: dict[int, Node] = {}  # how many times larger than a state its terms may be, from the gaps between rates
     distinct = ONE
     for block in blocks:
         matrix = [[forms[row].get(states[column], ZERO) for column in block] for row in block]
@@ -96,18 +99,20 @@ def solve_linear(blocks: list[list[int]], states: Vector, slopes: Vector, initia
             )
             for row in block
         ]
-        modes = []
+        sources = [source for source in functions if any(states[source] in forms[row] for row in block)]
+        modes, loss = [], ONE
         for rate, weights in zip(rates, to_modes, strict=True):
             inflow = _combined(weights, inflows)
             modes.append(_response(rate, dot(weights, [initial[number] for number in block]), inflow))
-            for other in inflow:
-                distinct &= ONE if other is rate else _are_apart(rate, other)
+            for other in (other for other in inflow if other is not rate):
+                closeness = frozen((abs(rate) + abs(other)) / abs(rate - other))
+                distinct &= closeness < 1 / _LEAST_GAP
+                loss = maximum(loss, closeness ** len(inflow[other]))
+        loss *= reduce(maximum, (losses[source] for source in sources), ONE)
+        losses |= dict.fromkeys(block, loss)
+        distinct &= loss < _MOST_LOSS
         functions |= {number: _combined(row, modes) for number, row in zip(block, from_modes, strict=True)}
     return LinearSolution(functions, distinct)
-
-
-def _are_apart(a: Node, b: Node) -> Node:
-    return abs(a - b) > _LEAST_GAP * (abs(a) + abs(b))
 
 
 def _forms(slopes: Vector, states: Vector) -> list[Affine]:
