@@ -158,3 +158,10 @@ def test_a_mixture_of_tied_values_keeps_its_labels_and_does_not_collapse(seed):
     expected = by_expectation_maximisation(y, np.array([-1004, -1000]))
     assert estimates(clinfit.fit(model, {"y": y}, method="ml", seed=seed)) == pytest.approx(expected, abs=1e-3)
     assert estimates(clinfit.fit(model, {"y": y}, seed=seed)) == pytest.approx(expected, abs=0.15)
+
+
+def test_components_are_ordered_by_what_moves_their_centres():
+    y = np.random.default_rng(5).gamma(7, np.repeat([10, 1], [100, 60]))
+    model = "y ~ mixture(w, gamma(k1, k1/a), gamma(k2, k2/b))\nlog(a) + log(b) + log(k1) + log(k2) + logit(w) ~ 1"
+    found = estimates(clinfit.fit(model, {"y": y}, method="ml", seed=1))
+    assert [found["a"], found["b"]] == pytest.approx([y[100:].mean(), y[:100].mean()], rel=0.03)

@@ -64,6 +64,15 @@ def test_a_written_proportional_error_reaches_laplaces_optimum():
     assert written.to_dict()["loglik"] == pytest.approx(named.to_dict()["loglik"], abs=1e-4)
 
 
+def test_a_written_kink_gets_profile_intervals_and_no_laplace():
+    model, data = "y ~ log_density(-abs(y - mu)/b - log(2*b))\nlog(b) ~ 1\nmu ~ x", grouped()
+    scale = clinfit.fit(model, data, method="ml", seed=1).to_dict()["parameters"]["b"]
+    assert scale["se"] is None
+    assert np.log(scale["upper"] / scale["lower"]) == pytest.approx(2 * 1.96 / np.sqrt(180), rel=0.05)
+    fit = clinfit.fit(f"{model} + (1 | g)", data[:24], method="ml", seed=1, starts=1)
+    assert any("cannot integrate the effects out" in doubt for doubt in fit.doubts)
+
+
 def test_a_probit_regression_is_at_the_likelihoods_maximum():
     data = grouped()
     x, sign = data["x"].to_numpy(), 2 * data["event"].to_numpy() - 1

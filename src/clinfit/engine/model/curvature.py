@@ -7,7 +7,7 @@ from clinfit.engine.model.families import Information
 from clinfit.engine.model.scope import data_nodes
 from clinfit.graph import ZERO, Node, symbols_in
 from clinfit.graph.derivatives import jacobian
-from clinfit.graph.functions import add_up, frozen, maximum, select
+from clinfit.graph.functions import add_up, frozen, maximum, minimum, select
 from clinfit.graph.matrices import Matrix
 from clinfit.graph.traversal import in_order, nodes_under
 
@@ -35,10 +35,10 @@ def observed_information(log_density: Node) -> Information:
 
 
 def _safe_pivot(curvature: Matrix, sizes: list[Node], j: int, later: list[int]) -> Node:
-    """Large enough that its column takes from no later diagonal entry more than that part's size."""
+    """Large enough, up to its own size, that its column takes from no later diagonal entry more than that one's."""
     pivot = maximum(abs(curvature[j][j]), _ROUNDING * sizes[j])
     for i in later:
-        pivot = maximum(pivot, select(sizes[i] > 0, curvature[i][j] ** 2 / sizes[i], 0))
+        pivot = maximum(pivot, minimum(select(sizes[i] > 0, curvature[i][j] ** 2 / sizes[i], 0), sizes[j]))
     return pivot
 
 

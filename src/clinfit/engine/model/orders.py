@@ -60,12 +60,22 @@ def _of_components(model: Model, law: Law) -> Iterator[list[Parameter]]:
         if not swaps:
             continue
         # An sd comes last, and so is ordered only where the means are shared.
-        keys = [leaf for leaf in symbols_in([first.distribution.location(), *first.nodes]) if _intercept(model, leaf)]
+        keys = [leaf for leaf in [*_moving_centre(first), *symbols_in(first.nodes)] if _intercept(model, leaf)]
         for key in [leaf for leaf in keys if all(leaf in swap for swap in swaps.values())][:1]:
             order = [p for leaf in (key, *(swap[key] for swap in swaps.values())) if (p := _intercept(model, leaf))]
             are_started = all(parameter.start is not None for parameter in order)
             if len({parameter.start for parameter in order} - {None}) == (len(order) if are_started else 0):
                 yield sorted(order, key=lambda parameter: parameter.start or 0)
+
+
+def _moving_centre(law: Law) -> list[Node]:
+    """The symbols that move a law's centre. The shape of `gamma(shape, shape/mu)` cancels, and is not one."""
+    centre = law.distribution.location()
+
+    def centre_with(moved: Node | None) -> float:
+        return float(evaluate([centre], lambda leaf: np.float64(0.6 if leaf is moved else 0.4))[0])
+
+    return [leaf for leaf in symbols_in([centre]) if not np.isclose(centre_with(leaf), centre_with(None))]
 
 
 def _chances(law: Law) -> list[Node]:

@@ -61,6 +61,8 @@ def uncertainty_at(
     is_smooth = (scales.min(axis=1) > _EXACT) & ~runaways.any(axis=1)
     if may_have_kinks(population.model):
         has_kink = smoothness(log_likelihood, points, scales * ~is_pinned).is_sharp & is_smooth[:, None]
+        if any(response.law.distribution.has_rough_information for response in population.model.responses):
+            has_kink |= has_kink.any(axis=1, keepdims=True) & ~is_pinned  # the expected information cannot stand in
         found, is_smooth = replace(found, has_kink=has_kink), is_smooth & ~has_kink.any(axis=1)
     basis = root_of(found.covariance)
     if is_observed and not _is_as_expected(log_likelihood, points, basis):

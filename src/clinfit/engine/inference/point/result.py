@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.engine.inference.estimation import Estimation, PointEstimate
 from clinfit.engine.inference.point.bent_draws import along_the_ridge
 from clinfit.engine.inference.point.errors import Errors, errors_at
-from clinfit.engine.inference.point.no_maximum import why_no_maximum
+from clinfit.engine.inference.point.family_problems import family_problems
 from clinfit.engine.inference.point.optimum import Optimum
 from clinfit.engine.inference.point.uncertainty import draw_points, parameter_slopes, standard_errors, wald_intervals
 from clinfit.engine.inference.point.verdict import verdict
@@ -48,7 +48,7 @@ def _estimation(optimum: Optimum, errors: Errors, settings: FitSettings) -> Esti
         model, estimate, optimum.freedom, settings.level, None if errors.points is None else draws, errors.profiled
     )
     if not settings.evaluate:
-        errors = replace(errors, problems=[*errors.problems, *why_no_maximum(prepared, estimate)])
+        errors = replace(errors, problems=[*errors.problems, *family_problems(prepared, estimate)])
     diagnostics, warnings = verdict(optimum, errors, estimate.covariance)
     deviance, solutions = optimum.solutions[0].deviance, optimum.solutions
     if optimum.objective is not None:
