@@ -154,6 +154,13 @@ def test_the_unit_of_time_changes_nothing(right):
         assert dict(fit.summary().select("parameter", "estimate").rows())["k"] == pytest.approx(want, rel=1e-3)
 
 
+@pytest.mark.parametrize("right", ["h*k*t^(k - 1))\nlog(h) + log(k) ~ 1", "exp(b + (k - 1)*log(t)))\nb + log(k) ~ 1"])
+def test_the_default_prior_of_a_baseline_does_not_hold_its_shape_near_one(right):
+    time = stats.weibull_min(2.5).rvs(40, random_state=1)
+    fit = clinfit.fit(f"Surv(time, e) ~ hazard({right}", {"time": 1000 * time, "e": [1] * 40}, draws=500, seed=1)
+    assert fit.to_dict()["parameters"]["k"]["median"] == pytest.approx(stats.weibull_min.fit(time, floc=0)[0], rel=0.05)
+
+
 VISITS = {"id": [1, 1, 2, 2], "year": [0, 1, 0, 2], "y": [1, 2, 2, 4], "time": [3, 3, 5, 5], "e": [1, 1, 0, 0]}
 JOINT = "y ~ normal(m, s)\nm = a + b*year\nlog(a) + log(b) ~ 1\n"
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.engine.model.centring import Decorrelated
+from clinfit.engine.model.event_guesses import reach_of_powers
 from clinfit.engine.model.families import FAMILIES, SPREADS
 from clinfit.engine.model.guesses import Guess
 from clinfit.engine.model.laws import Law
@@ -48,7 +49,8 @@ def choose_default_priors(model: Model, guesses: Guesses, used: np.ndarray) -> D
             family, args = _default(parameter, replace(guess, unit=guess.centred_unit), 0)
             priors[parameter.name] = _CENTRED + family, args
         else:
-            family, args = _default(parameter.as_written(), guess, _reach_of_slopes(model, parameter, guesses, used))
+            reach = _reach_of_slopes(model, parameter, guesses, used) + reach_of_powers(model, parameter)
+            family, args = _default(parameter.as_written(), guess, reach)
             is_centred = guess.centring is not None and guess.centring.shifts.get(parameter, ZERO) is not ZERO
             priors[parameter.name] = _CENTRED + family if is_centred else family, args
     return priors
@@ -142,10 +144,10 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
         return "student_t", (3, 0, _WIDE * guess.unit)
     is_kept_positive = guess.is_magnitude and parameter.lower is not None and parameter.lower >= 0
     if is_kept_positive or replace(parameter, lower=None).bounds()[0] is not None:
-        return "lognormal", (math.log(guess.centre), _LOG_SPREAD)
+        return "lognormal", (round(math.log(guess.centre), 6) + 0.0, math.hypot(_LOG_SPREAD, reach))
     if guess.is_magnitude:
         return "student_t", (3, 0, _UNLINKED * guess.unit)
-    return "student_t", (3, guess.centre, _WIDE * guess.unit)
+    return "student_t", (3, guess.centre, math.hypot(_WIDE * guess.unit, reach))
 
 
 def default_priors(model: Model) -> dict[str, tuple[str, tuple[float, ...]]]:

@@ -1,17 +1,21 @@
 """What the observed events say of the size of a hazard, or of a lifetime's parameters."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from clinfit.engine.kinetics.system import TIME
-from clinfit.engine.model.follow_up import AtRisk
-from clinfit.engine.model.magnitudes import Magnitudes, Size, size_of, typical
+from clinfit.engine.model.follow_up import RUNNING_TIME, AtRisk
+from clinfit.engine.model.magnitudes import Magnitudes, Size, signed_terms, size_of, typical
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.responses import Response
 from clinfit.engine.model.risk_windows import windows_of
 from clinfit.graph import ONE, Node, as_node, substitute, symbols_in
-from clinfit.graph.functions import exp
 from clinfit.graph.traversal import nodes_under
 from clinfit.language.expressions import is_data
+
+_EXPONENTS_REACH = 4
 
 
 def match_events(magnitudes: Magnitudes, model: Model, sketched: Response, whole: Response) -> None:
@@ -38,16 +42,48 @@ def match_events(magnitudes: Magnitudes, model: Model, sketched: Response, whole
 def _with_usual_powers(hazard: Node, magnitudes: Magnitudes) -> Node:
     """The hazard with the parameters of each exponent at 1, so that t^(shape - 1) is 1 in any unit of time."""
     usual = {}
-    for node in nodes_under([hazard]):
-        if node.op == "exp" and (product := node.args[0]).op == "mul":
-            exponent, logarithm = sorted(product.args, key=_is_logarithm)
-            if _is_logarithm(logarithm) and exponent.op in ("add", "sub") and not is_data(exponent):
-                leaves = symbols_in([exponent], "parameter", "predictor")
-                for leaf in leaves:
-                    magnitudes.match(leaf, Size())
-                usual[node] = exp(substitute([exponent], dict.fromkeys(leaves, ONE))[0] * logarithm)
+    for product, exponent, logarithm in _powers(hazard):
+        if exponent.op in ("add", "sub"):
+            leaves = symbols_in([exponent], "parameter", "predictor")
+            for leaf in leaves:
+                magnitudes.match(leaf, Size())
+            usual[product] = substitute([exponent], dict.fromkeys(leaves, ONE))[0] * logarithm
     return substitute([hazard], usual)[0]
 
 
-def _is_logarithm(node: Node) -> bool:
-    return node.op in ("log", "constant")
+def _powers(hazard: Node) -> Iterator[tuple[Node, Node, Node]]:
+    """Each term of an exponent that is an unknown times a logarithm, with those two. A constant may be a logarithm."""
+    for node in nodes_under([hazard]):
+        for term, _ in signed_terms(node.args[0]) if node.op == "exp" else []:
+            if term.op == "mul":
+                exponent, logarithm = sorted(term.args, key=lambda arg: arg.op in ("log", "constant"))
+                if logarithm.op in ("log", "constant") and not is_data(exponent):
+                    yield term, exponent, logarithm
+
+
+def reach_of_powers(model: Model, parameter: Parameter) -> float:
+    """How far the exponent can move the log of `h0` in h0*t^(shape - 1), which is the hazard at a time of 1.
+
+    If the times lie far from 1, a narrower prior on `h0` would hold the shape near 1 too.
+    """
+    reach = 0.0
+    for sketched, whole in zip(model.sketch.responses, model.responses, strict=True):
+        if whole.follow_up is None or whole.follow_up.lifetime is not None:
+            continue
+        factors = {leaf.detail[1] for leaf in _plain_factors(sketched.law.args[0])}
+        for _, exponent, logarithm in _powers(whole.law.args[0]) if parameter.name in factors else []:
+            if symbols_in([logarithm]) == [RUNNING_TIME] and parameter.symbol not in symbols_in([exponent]):
+                if exponent.op == "symbol" and model.parameters[exponent.detail[1]].role is Role.SLOPE:
+                    continue  # a term of a predictor, whose intercept's prior is at the rows' mean
+                windows = windows_of(model, whole.follow_up)
+                [usual] = substitute([logarithm], {RUNNING_TIME: as_node(typical(windows.stop[windows.rows]) or 1)})
+                reach = max(reach, _EXPONENTS_REACH * abs(usual.detail))
+    return reach
+
+
+def _plain_factors(node: Node) -> list[Node]:
+    """The symbols that multiply a hazard or a part of it, or are added to its log."""
+    if node.op in ("mul", "add", "select"):
+        return [leaf for arg in node.args[-2:] for leaf in _plain_factors(arg)]
+    terms = [term for term, _ in signed_terms(node.args[0])] if node.op == "exp" else [node]
+    return [term for term in terms if term.op == "symbol" and term.detail[0] in ("parameter", "predictor")]
