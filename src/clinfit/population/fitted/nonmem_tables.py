@@ -13,10 +13,11 @@ from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import bind_table
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations import observation_rows, response_rows
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.tasks import TableRequest
 from clinfit.nmtran.translation import translated
-from clinfit.records.records import numbers_or_zero, subjects_of
+from clinfit.records.records import subjects_of
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_bytes, write_text, writing
 from clinfit.support.messages import note
@@ -161,6 +162,9 @@ class TableWriter:
         self._variables = {key: shown.individual[f"shown {key}"] for key in wanted}
         self._shown, self._pointwise = shown, Pointwise(Layout(shown), list(self._variables.values()))
         self._has_written = False
+        pairs = zip(model.responses, response_rows(model), strict=True)
+        is_normal = np.any([rows & response.law.distribution.is_gaussian for response, rows in pairs], axis=0)
+        self._has_residual = is_normal & observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
 
     def etas(self, effects: np.ndarray) -> np.ndarray:
         """By ETA and subject's code; 0 for one that the model does not have."""
@@ -191,8 +195,7 @@ class TableWriter:
         own = {label: _data_item(table, name) for label, name in self.stream.columns.items() if table.find(name)}
         own |= {label: more["DV"]() for label, name in self.stream.columns.items() if name == "DV" and "DV" in more}
         own |= {f"ETA{i}": eta[subjects_of(table).codes] for i, eta in enumerate(self.etas(effects), 1)}
-        is_observed, typical = numbers_or_zero(table, "MDV") == 0, self.variables(parameters, effects, True)["Y"]
-        is_observed &= numbers_or_zero(table, "EVID") == 0
+        typical, is_observed = self.variables(parameters, effects, is_typical=True)["Y"], self._has_residual
         special = dict.fromkeys(("PRED", "NPRED", "PREDI"), typical)
         special |= dict.fromkeys(("RES", "NRES", "RESI"), np.where(is_observed, own["DV"] - typical, 0))
         special |= dict.fromkeys(("CIPRED", "CIPREDI", "IPRD"), variables["Y"])
