@@ -30,8 +30,11 @@ def test_a_lagged_response_is_a_term_and_survives_saving(series, tmp_path):
     found = fit.to_dict()["parameters"]
     assert [found[name]["estimate"] for name in ("mu", "mu[previous(y)]")] == pytest.approx([intercept, slope], 1e-5)
     fit.save(tmp_path / "fit.nc")
-    predicted = clinfit.simulate(tmp_path / "fit.nc", series)["PRED"].to_numpy()
-    np.testing.assert_allclose(predicted[12:], intercept + slope * y[:-1].ravel(), rtol=1e-4)
+    predicted = clinfit.predict(tmp_path / "fit.nc", series)["estimate"].to_numpy()
+    np.testing.assert_allclose(predicted[-228:], intercept + slope * y[:-1].ravel(), rtol=1e-4)
+    simulated = clinfit.simulate(fit)  # the baselines stay, and the rest follow from them
+    np.testing.assert_array_equal(simulated["y"][:12], y[0])
+    np.testing.assert_allclose(simulated["PRED"][12:], intercept + slope * simulated["y"][:-12], rtol=1e-4)
 
 
 def test_a_blank_is_passed_over_and_first_holds_until_there_is_a_value():
@@ -128,3 +131,18 @@ def test_a_regimen_runs_the_dose_clock_but_has_no_rows():
     assert clinfit.dose(model, patient, **options).regimens["trough"][0] == pytest.approx(trough, rel=1e-5)
     with pytest.raises(ClinfitError, match="regimen does not have"):
         clinfit.dose(model.replace("last_dose", "previous(AMT)"), patient, **options)
+
+
+def test_a_residual_is_carried_over_blanks_and_doses():
+    table = {"TIME": [0, 1, 2, 3, 4, 5], "AMT": [5, 0, 5, 0, 0, 0], "DV": [0, 4, 0, 6, None, 1]}
+    found = curve("DV ~ 0*pk(cl=1, v=1) + previous(DV - a)", table, a=1)
+    assert found[[1, 3, 4, 5]].tolist() == [0, 3, 5, 5]
+
+
+@pytest.mark.parametrize("mean", ["a + r*(previous(y, first=3) - 3)", "a + r*previous(y - a)"])
+def test_a_simulation_feeds_each_response_to_the_next_row(mean):
+    design = {"ID": np.repeat(np.arange(400), 12)}
+    found = clinfit.simulate(f"y ~ normal({mean}, 1)", design, set={"a": 3, "r": 0.8}, seed=1)
+    y, curves = (found[name].to_numpy().reshape(400, 12) for name in ("y", "IPRED"))
+    np.testing.assert_allclose(curves[:, 1:], 3 + 0.8 * (y[:, :-1] - 3))
+    assert (y - curves).std() == pytest.approx(1, abs=0.03) and y[:, -1].var() == pytest.approx(1 / 0.36, rel=0.2)

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from clinfit.engine.kinetics.system import TIME
-from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
+from clinfit.graph import Node, substitute, symbol
 from clinfit.graph.functions import select
-from clinfit.graph.node import Loop, apply
-from clinfit.graph.traversal import rewrite
+from clinfit.graph.node import Loop
 from clinfit.language.expressions import column
 
 SINCE_DOSE, LAST_DOSE = column("time since dose"), column("last dose")  # on each row
@@ -20,17 +19,7 @@ def running(nodes: Sequence[Node]) -> list[Node]:
 
 def after_dose(nodes: Sequence[Node], time: Node, amount: Node, has_dose: Node) -> list[Node]:
     """Running expressions in terms of TIME, given the latest dose."""
-    since = RUNNING[SINCE_DOSE]
-
-    def replace(node: Node) -> Node | None:
-        if node.op in ("less", "at_most") and since in node.args:  # a solver stops exactly where TIME is compared
-            limit = node.args[node.args[0] is since]
-            if not symbols_in([limit], "dose clock"):
-                timed = apply(node.op, *(TIME if arg is since else time + limit for arg in node.args))
-                return select(has_dose, timed, substitute([node], {since: ZERO})[0])
-        return {since: has_dose * (TIME - time), RUNNING[LAST_DOSE]: has_dose * amount}.get(node)
-
-    return rewrite(nodes, replace)
+    return substitute(nodes, {RUNNING[SINCE_DOSE]: has_dose * (TIME - time), RUNNING[LAST_DOSE]: has_dose * amount})
 
 
 class DoseClock:

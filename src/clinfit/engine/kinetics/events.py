@@ -76,11 +76,11 @@ class Events:
         return as_node(values[0]) if (values == values[0]).all() else symbol("known", ("event", name))
 
     def column(self, name: str) -> np.ndarray:
-        return self._fields[name]
+        return np.asarray(self._fields[name], dtype=float)
 
     def value_of(self, leaf: Node, of_row: Callable[[Node], np.ndarray]) -> np.ndarray:
         kind, name = leaf.detail
-        return self._fields[name[1]] if kind == "known" and name[0] == "event" else of_row(leaf)[self.row]
+        return self.column(name[1]) if kind == "known" and name[0] == "event" else of_row(leaf)[self.row]
 
     def _known(self, node: Node) -> np.ndarray | None:
         if not is_data(node):
@@ -276,6 +276,9 @@ class Events:
         starts = np.where(is_record, is_prompt, (phase == 0) & ((number > 0) | ~is_prompt))
         ends = (phase == 1) & (records.delivery[record] != Delivery.BOLUS)
         is_given = np.where(is_prompt, starts, (is_record & gives[record]) | ((phase == 2) & (number > 0)))
+        kept = np.flatnonzero(is_record | starts | ends | is_given)
+        record, is_record, number, phase = (values[kept] for values in (record, is_record, number, phase))
+        starts, ends, is_given = starts[kept], ends[kept], is_given[kept]
         is_next_known = np.append(np.diff(records.subject) == 0, False)
         fields = {name: values[record] for name, values in self._fields.items()} | {
             "record": record,
@@ -297,9 +300,7 @@ class Events:
         }
         if self.switched:
             fields |= {"switch": is_record * records.switch[record], "compartment": self.compartment[record]}
-        kept = is_record | starts | ends | is_given
-        self._fields = {name: values[kept].astype(float) for name, values in fields.items()}
-        self.row, self.subject = records.row[record[kept]], records.subject[record[kept]]
+        self._fields, self.row, self.subject = fields, records.row[record], records.subject[record]
         self._tie = _TIE * max(np.abs(horizon + shift).max(), np.abs(records.time).max())
 
     def _time_events(self) -> None:
@@ -326,5 +327,6 @@ class Events:
         order = np.lexsort((keys, self.subject))
         if happens is not None:
             order = order[happens[order] != 0]
-        self._fields = {name: values[order] for name, values in self._fields.items()}
-        self.row, self.subject = self.row[order], self.subject[order]
+        if not np.array_equal(order, np.arange(len(self.row))):
+            self._fields = {name: values[order] for name, values in self._fields.items()}
+            self.row, self.subject = self.row[order], self.subject[order]

@@ -10,8 +10,9 @@ from clinfit.engine.compiler.lanes import Lanes, Reader
 from clinfit.engine.kinetics.events import Events
 from clinfit.engine.kinetics.transit import MOST_IN_AN_ODE, Feed, Train, trains_of, transit_span
 from clinfit.graph import ONE, Node
-from clinfit.graph.functions import select
+from clinfit.graph.functions import any_of, is_finite, select
 from clinfit.graph.node import Loop
+from clinfit.graph.traversal import nodes_under
 
 
 class Bind(Protocol):
@@ -131,6 +132,13 @@ class DosesInTransit:
         loop.update(self._latest, select(reader(self._is_dose.astype(float)), own_turn, self._latest))
 
 
+def _may_be_blank(node: Node) -> bool:
+    """A column, or one that is blank on some rows by a condition. A simulated column comes in as an effect."""
+    if node.op == "select":
+        return node.args[2].op == "constant" and math.isnan(node.args[2].detail)
+    return node.op == "symbol" and node.detail[0] in ("column", "effect")
+
+
 class CarriedValues:
     """The values of `previous(...)` in a loop over events. Only a row hands them on."""
 
@@ -142,9 +150,13 @@ class CarriedValues:
         self.over_interval = {leaf: reader.loop.carry(0) for leaf in self.values} if is_older else self.values
 
     def hand_on(self, bind: Bind, state: Mapping[Node, Node]) -> None:
-        loop, nodes = self.reader.loop, [self.events.field("reports"), *self.events.system.carried.values()]
-        is_row, *handed_on = bind(nodes, self.reader, state)
-        for (leaf, carried), value in zip(self.values.items(), handed_on, strict=True):
-            loop.update(carried, select(is_row, value, carried))
+        """A row is passed over where a blank leaves it no value."""
+        loop, [is_row] = self.reader.loop, bind([self.events.field("reports")], self.reader)
+        for leaf, carried in self.values.items():
+            node = self.events.system.carried[leaf]
+            read = [part for part in nodes_under([node]) if part.op != "constant" and _may_be_blank(part)]
+            value, *cells = bind([node, *read], self.reader, state)
+            is_blank = ~is_finite(value) & any_of(~is_finite(cell) for cell in cells)
+            loop.update(carried, select(is_row & ~is_blank, value, carried))
             if (older := self.over_interval[leaf]) is not carried:
                 loop.update(older, select(is_row, carried, older))

@@ -3,7 +3,8 @@
 Whatever comes from the table alone becomes a column. The rest is carried from row to row, as a state is.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
@@ -21,7 +22,7 @@ from clinfit.records.schedule import latest_doses
 from clinfit.tables import Table
 
 ROW_TIME = column("row time")  # which, unlike the time column, stays a covariate inside `d/dt`
-FIRST_ROW = column("first row")
+FIRST_ROW, IS_LEVEL = column("first row"), column("is observation")
 NAMED_COLUMNS = {"time_since_dose": SINCE_DOSE, "last_dose": LAST_DOSE, "row_time": ROW_TIME}
 
 
@@ -37,10 +38,9 @@ class Lagged:
 class RowHistory:
     """The columns that a model works out from the order of its rows."""
 
-    named: tuple[Node, ...] = ()  # of NAMED_COLUMNS
+    named: tuple[Node, ...] = ()  # those that need no expression, such as the time since a dose
     lagged: Mapping[Node, Lagged] = field(default_factory=dict)
     subject: str | None = None  # the column that tells subjects apart
-    responses: tuple[str, ...] = ()  # their cells count only on the rows that are observations
 
     def __bool__(self) -> bool:
         return bool(self.named or self.lagged)
@@ -64,20 +64,19 @@ class RowHistory:
         columns = {}
         if ROW_TIME in self.named:
             columns[ROW_TIME] = table.times(table.roles.time or "TIME")
+        if IS_LEVEL in self.named:
+            columns[IS_LEVEL] = _is_level(table).astype(float)
         if SINCE_DOSE in self.named or LAST_DOSE in self.named:
             columns[SINCE_DOSE], columns[LAST_DOSE] = latest_doses(read_records(table), table.follows_nonmem)
         return table.with_columns({leaf.detail[1]: columns[leaf] for leaf in self.named}) if self.named else table
 
-    def lagged_values(self, table: Table) -> dict[Node, np.ndarray]:
+    def filling(self, table: Table, values: dict[Node, np.ndarray]) -> Iterator[np.ndarray]:
+        """Fill `values` with the lagged columns, and yield each turn's rows, whose other cells may then be written."""
         sources = symbols_in(node for lagged in self.lagged.values() for node in (lagged.value, lagged.first))
         cells = cell_reader(table)
-        values = {leaf: cells(leaf) for leaf in sources if leaf not in self.lagged}
         values |= {leaf: np.zeros(len(table)) for leaf in self.lagged}
+        values |= {leaf: cells(leaf) for leaf in sources if leaf not in values}
         is_known = {leaf: np.zeros(len(table), dtype=bool) for leaf in self.lagged}
-        is_level = np.all([numbers_or_zero(table, label) == 0 for label in ("EVID", "MDV")], axis=0)
-        if not table.roles.event and not (is_dose := numbers_or_zero(table, "AMT") > 0).all():
-            is_level &= ~is_dose
-        responses = [] if table.follows_nonmem else list(map(column, self.responses))
         # A first value may use another column's first value, on the same row.
         firsts = {leaf: set(symbols_in([each.first])) & set(self.lagged) for leaf, each in self.lagged.items()}
         order = list(TopologicalSorter(firsts).static_order())
@@ -88,18 +87,25 @@ class RowHistory:
         for turn, (rows, before) in enumerate(self.rows_by_turn(table)):
             handed_on = on_rows([self.lagged[leaf].value for leaf in order], before)
             for leaf, value in zip(order, handed_on, strict=True):
-                is_new = ~np.isnan(value) & (is_level[before] | (self.lagged[leaf].value not in responses))
-                known = is_known[leaf][rows] = (is_new | is_known[leaf][before]) & (turn > 0)
-                values[leaf][rows] = np.where(is_new, value, values[leaf][before])
+                known = is_known[leaf][rows] = (~np.isnan(value) | is_known[leaf][before]) & (turn > 0)
+                values[leaf][rows] = np.where(np.isnan(value), values[leaf][before], value)
                 if not known.all():
                     [values[leaf][rows[~known]]] = on_rows([self.lagged[leaf].first], rows[~known])
-        return {leaf: values[leaf] for leaf in self.lagged}
+            yield rows
 
     def with_columns(self, table: Table) -> Table:
-        table = self.with_named_columns(table)
+        table, values = self.with_named_columns(table), dict[Node, np.ndarray]()
         if not self.lagged:
             return table
-        return table.with_columns({leaf.detail[1]: values for leaf, values in self.lagged_values(table).items()})
+        list(self.filling(table, values))
+        return table.with_columns({leaf.detail[1]: values[leaf] for leaf in self.lagged})
+
+
+def _is_level(table: Table) -> np.ndarray:
+    """The rows on which a response's cell is a measurement, and does not only fill the cell."""
+    is_level = np.all([numbers_or_zero(table, label) == 0 for label in ("EVID", "MDV")], axis=0)
+    is_dose = numbers_or_zero(table, "AMT") > 0
+    return is_level if table.roles.event or is_dose.all() else is_level & ~is_dose
 
 
 def names_on_this_row(expr: Expr) -> list[Expr]:
@@ -124,11 +130,16 @@ class HistoryBuilder:
         self._subject: str | None = None
         self._written: list[str] = []  # the columns that the table has been given
         self._is_settling = False
+        earlier = [
+            part for line in self.statements for call in line.right.calls("previous") for part in self._reached(call)
+        ]
+        read = {name.text for part in earlier for name in part.names()}.intersection(self.responses)
+        if absent := [name for name in read if not scope.table.find(name)]:  # as in a design that is to be simulated
+            scope.table = scope.table.with_columns(dict.fromkeys(absent, np.full(len(scope.table), np.nan)))
 
     @property
     def history(self) -> RowHistory:
-        responses = tuple(filter(None, map(self.scope.table.find, self.responses if self.lagged else [])))
-        return RowHistory(tuple(self.named), dict(self.lagged), self._subject, responses)
+        return RowHistory(tuple(self.named), dict(self.lagged), self._subject)
 
     def name(self, expr: Expr) -> Node | None:
         """The column that one of the language's own names stands for, unless the table has one of that name."""
@@ -185,10 +196,10 @@ class HistoryBuilder:
         ]:
             for leaf in ready:
                 expr, first = self._waiting[leaf]
-                value = self.at_row_time(self.scope.node(expr))
+                value = self._on_earlier_row(expr)
                 del self._waiting[leaf]
                 if leaf.detail[0] == "column":
-                    self.lagged[leaf] = Lagged(substitute([value], self._measured(expr))[0], first)
+                    self.lagged[leaf] = Lagged(value, first)
                 else:
                     self.carried[leaf] = value
         self._is_settling = False
@@ -197,10 +208,15 @@ class HistoryBuilder:
             self._written = self.history.columns
             self.scope.table = self.history.with_columns(self.scope.table)
 
-    def _measured(self, expr: Expr) -> dict[Node, Node]:
-        """On the left of a response's line its name is the measurement, which an earlier row has as a column."""
-        names = [self.scope.table.find(name.text) for name in expr.names() if name.text in self.responses]
-        return {symbol("measured", "y"): column(name) for name in names[:1] if name}
+    def _on_earlier_row(self, expr: Expr) -> Node:
+        """A response is a column there, even on the left of its own line, and is blank where it is no observation."""
+        table, value = self.scope.table, self.at_row_time(self.scope.node(expr))
+        names = [table.find(name.text) for name in expr.names() if name.text in self.responses]
+        [value] = substitute([value], {symbol("measured", "y"): column(name) for name in names[:1] if name})
+        read = [leaf for leaf in symbols_in([value], "column") if leaf.detail[1] in map(table.find, self.responses)]
+        if not read or table.follows_nonmem or _is_level(table).all():
+            return value
+        return substitute([value], {leaf: select(self._named(IS_LEVEL), leaf, math.nan) for leaf in read})[0]
 
     def _reached(self, expr: Expr) -> list[Expr]:
         """An expression, and the definitions that it uses at any remove."""

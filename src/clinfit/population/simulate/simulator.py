@@ -17,6 +17,7 @@ from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
 from clinfit.population.simulate.event_rows import EventRows, without_ends_of_follow_up
+from clinfit.population.simulate.feedback import Drawn, Feedback, fed_back
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note, progress
 from clinfit.support.parallel import run_all
@@ -67,6 +68,7 @@ class Simulator:
             raise ClinfitError(f"`{taken[0]}` names a column of the result. Give that parameter another name.")
         self.outputs = list(dict.fromkeys(outputs))
         self.pointwise = Pointwise(Layout(model), self.outputs)
+        self._feedback = Feedback(model, self.outputs, leaves) if (leaves := fed_back(model, self.noisy)) else None
 
     def _lacking(self, nodes: list[Node]) -> list[str]:
         needed = set(symbols_in([*nodes, *(self.model.system.nodes if self.model.system else [])]))
@@ -93,11 +95,11 @@ class Simulator:
         if replicates > 1 and "replicate" in table.names:
             raise ClinfitError("The result numbers its replicates in `replicate`, which the table has too. Rename it.")
         at_typical = self.pointwise.at(self.typical)
-        predicted = self._curve("PRED", at_typical)
+        predicted, given = self._curve("PRED", at_typical), table.frame.drop(self.model.history.columns)
 
         def replicate(number: int) -> tuple[pl.DataFrame, int]:
             rng = np.random.default_rng([seed, number])
-            frame, undrawn = self._replicate(table.frame.with_columns(predicted), at_typical, rng, lloq)
+            frame, undrawn = self._replicate(given.with_columns(predicted), at_typical, rng, lloq)
             numbered = frame if replicates == 1 else frame.select(pl.lit(number + 1).alias("replicate"), pl.all())
             return numbered, undrawn
 
@@ -139,27 +141,54 @@ class Simulator:
             chosen = rng.integers(len(next(iter(self.draws.values()))))
             parameters = np.array([self.draws[parameter.name][chosen] for parameter in model.free])
         effects = draw_effects(model, parameters[None], rng)[0]
-        values = self.pointwise.at(parameters, effects) if self.draws or model.groupings else at_typical
-        frame = frame.with_columns(self.columns_of(values, rng, lloq))
+        columns, typical = self.columns_at(
+            parameters, effects, rng, lloq, None if self.draws or model.groupings else at_typical
+        )
+        frame = frame.with_columns(columns if typical is None else [self._curve("PRED", typical), *columns])
         undrawn = self._undrawn_rows(frame)
         if self.events is not None:
             curves = ["PRED", "IPRED", *(model.system.compartments if model.system else [])]
             frame = self.events.rewritten(frame, curves, parameters, effects, rng)[0]
         return frame, undrawn
 
-    def columns_of(self, values: np.ndarray, rng: np.random.Generator, lloq: float | None) -> list[pl.Series]:
-        """IPRED, the individual values, and then the simulated responses and their censoring."""
-        model, of_node = self.model, dict(zip(self.outputs, values, strict=True))
+    def columns_at(
+        self,
+        parameters: np.ndarray,
+        effects: np.ndarray,
+        rng: np.random.Generator,
+        lloq: float | None,
+        values: np.ndarray | None = None,
+    ) -> tuple[list[pl.Series], np.ndarray | None]:
+        """IPRED, the individual values, and then the simulated responses and their censoring.
+
+        Where a model reads its earlier responses, the typical subject's outputs follow the draws, and come second.
+        `values` are the outputs, if they are known.
+        """
+
+        def draw(outputs: np.ndarray) -> Drawn:
+            of_node = dict(zip(self.outputs, outputs, strict=True))
+            return {r: draw_response(self.model, r, [of_node[n] for n in noise_nodes(r)], rng) for r in self.noisy}
+
+        if self._feedback is not None:
+            values, typical, drawn = self._feedback.run(parameters, effects, draw, self._rows_of)
+            return self._columns(values, drawn, rng, lloq), typical
+        values = self.pointwise.at(parameters, effects) if values is None else values
+        return self._columns(values, draw(values), rng, lloq), None
+
+    def _columns(
+        self, values: np.ndarray, drawn: Drawn, rng: np.random.Generator, lloq: float | None
+    ) -> list[pl.Series]:
+        of_node = dict(zip(self.outputs, values, strict=True))
         columns = [
             self._curve("IPRED", values),
             *(pl.Series(name, of_node[node], nan_to_null=True) for name, node in self.individual.items()),
         ]
-        drawn = {r: draw_response(model, r, [of_node[node] for node in noise_nodes(r)], rng) for r in self.noisy}
         censored, flags = self.limits.censored(drawn, rng, lloq)
         simulated: dict[str, np.ndarray] = {}
         for response, own in censored.items():
             name = _simulated_name(response)
-            simulated[name] = np.where(self._rows_of(response), own, simulated.get(name, np.nan))
+            others = simulated.get(name, np.nan if self._feedback is None else self._feedback.given(name))
+            simulated[name] = np.where(self._rows_of(response), own, others)
         return [*columns, *(self._as_written(name, own) for name, own in simulated.items()), *flags]
 
     def _as_written(self, name: str, values: np.ndarray) -> pl.Series:

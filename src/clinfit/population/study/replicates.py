@@ -96,8 +96,7 @@ class Replicator:
         rng = np.random.default_rng([self.plan.settings.seed, 4, number])
         parameters = self.truths.draw(rng)
         effects = draw_effects(self.model, parameters[None], rng)[0]
-        values = self.simulator.pointwise.at(parameters, effects)
-        curve, *columns = self.simulator.columns_of(values, rng, self.plan.options.lloq)
+        (curve, *columns), _ = self.simulator.columns_at(parameters, effects, rng, self.plan.options.lloq)
         drawn = {column.name: column for column in columns[len(self.simulator.individual) :]}
         for response, rows in zip(self.model.responses, self.simulator.rows, strict=True):
             if response.follow_up is not None:
