@@ -83,7 +83,7 @@ def thousand_subjects(_: Peer) -> Outcome:
 
 
 ROWS = {
-    "simulate": Row("Simulating 10,000 subjects, saturable, 10 doses, 50 times (CPU)", "3x", simulate, rxode2),
+    "simulate": Row("Simulating 10,000 subjects, saturable, 10 doses, 50 times (CPU)", "6x", simulate, rxode2),
     "phenobarbital": Row(
         "ESS per CPU second, phenobarbital",
         "30x",

@@ -1,9 +1,12 @@
 import gc
+import time
 import weakref
 
 import numpy as np
+import pytest
 from elementwise import central_differences, compiled
 
+from clinfit.engine.compiler import kernel
 from clinfit.graph import ZERO, as_node, symbol
 from clinfit.graph.cuts import narrowest_cut
 from clinfit.graph.derivatives import jacobian
@@ -76,6 +79,27 @@ def test_a_late_branch_gives_what_an_ordinary_one_does():
     block = x // 4
     want = (x > 5) * (np.where(x < 8, x**5 + block * (x**3 + x**2 + x + 1), x) + 2 + x)
     np.testing.assert_array_equal(compiled(build, x), want)
+
+
+def test_an_interrupt_while_a_late_branch_compiles_is_not_lost(monkeypatch):
+    real, texts, found = kernel._machine_code, [], []
+
+    def interrupted_once(text):
+        texts.append(text)
+        if len(texts) == 2:
+            raise KeyboardInterrupt
+        return real(text)
+
+    def build(x):
+        rare = branch(x > 0, x.loop, is_compiled_late=True)
+        return rare.total(3 * rare.pin(x))
+
+    monkeypatch.setattr(kernel, "_machine_code", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        found.extend(compiled(build, [-1, 2]))
+        for _ in range(500):
+            time.sleep(0.01)
+    assert found in ([], [0, 6])
 
 
 def test_a_loop_that_carries_state_is_freed():

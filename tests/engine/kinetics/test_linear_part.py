@@ -96,6 +96,7 @@ def test_an_exchange_may_stop_or_oscillate():
 def test_a_brief_exposure_in_a_long_interval_is_not_stepped_over():
     slopes = CHAIN | {"harm": "abs(blood)^1.5/(1 + abs(blood)^1.5) - 0.001*harm + 1"}
     subjects = [{"a": 9, "b": 4, "c": 2}, {"a": 50, "b": 0.02, "c": 700}, {"a": 1, "b": 3, "c": 0.1}]
+    subjects.append({"a": 1e9, "b": 3, "c": 0.1})
     assert_agrees_with_scipy(slopes, "harm", subjects, np.array([0, 400, 500, 900]))
 
 

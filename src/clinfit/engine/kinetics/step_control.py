@@ -16,6 +16,7 @@ MOST_STEPS = 20_000  # of each method, between two events; a solve that needs mo
 
 _FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
 _SMALLEST_STEP = 1e-14  # of the interval
+_LEAST_TIME_SCALE = 1e-10  # likewise
 _OPENING_STEP = 1e-7  # likewise
 _STABILITY_LIMIT = 2.5  # step size times rate; the explicit method's is 3.3
 _STEPS_FOR_SPIKES = 100  # at least, in each interval
@@ -97,7 +98,7 @@ class Steps:
         self.elapsed = self.done * length
         reach = 1.01 * self.wanted  # a little longer is better than a sliver left over
         if time_scale is not None:
-            reach = smaller(time_scale + self.done * self.span, reach)
+            reach = smaller(time_scale + (self.done + _LEAST_TIME_SCALE) * self.span, reach)
         if accuracy.may_spike:
             reach = smaller(self.span / _STEPS_FOR_SPIKES, reach)
         self.is_last = reach >= (1 - self.done) * self.span
