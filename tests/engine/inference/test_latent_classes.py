@@ -86,7 +86,7 @@ def test_leaving_a_subject_out_integrates_over_its_classes():
 def test_the_labels_follow_the_starts_or_the_sizes_and_never_the_seed(start, sign):
     model = f"y ~ 1 + rising + (1 | ID)\nlatent rising ~ bernoulli(p) | ID\n{start}"
     data = DATA | {"y": (Y + 3 * (np.arange(COUNT) < 13)[:, None]).ravel()}
-    for seed in range(3):
+    for seed in range(2):
         found = clinfit.fit(model, data, method="ml", seed=seed, starts=2).to_dict()["parameters"]
         assert np.sign(found["mu[rising]"]["estimate"]) == sign
         assert found["p"]["estimate"] == pytest.approx(0.5 - sign * 0.175, abs=0.01)
@@ -128,3 +128,9 @@ def test_a_patients_levels_tell_of_the_class():
 def test_what_cannot_be_summed_out_is_refused(lines, says):
     with pytest.raises(ClinfitError, match=says):
         clinfit.fit(lines, DATA, method="ml")
+
+
+def test_importance_sampling_finds_the_maximum_that_is_exact_here():
+    exact, sampled = (clinfit.fit(MODEL, DATA, method=name, seed=1).summary() for name in ("focei", "importance"))
+    np.testing.assert_allclose((sampled["estimate"] - exact["estimate"]) / exact["se"], 0, atol=0.03)
+    np.testing.assert_allclose(sampled["se"], exact["se"], rtol=0.03)

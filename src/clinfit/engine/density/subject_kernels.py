@@ -78,9 +78,11 @@ def _peak(
     entries = nodes.coordinates.entries
     first = [ZERO if effect in choosers else value for (*_, effect), value in zip(entries, first, strict=True)]
     by_newton = exact_curvature and any(term.law.distribution.has_rough_information for term in likelihood.terms)
-    effects, objective, information = _scoring(nodes, likelihood, confinement, first, tolerance, by_newton)
-    if exact_curvature:
-        information = _observed_information(nodes, likelihood, effects)
+    effects, objective, information, ran_out = _scoring(nodes, likelihood, confinement, first, tolerance, by_newton)
+    if exact_curvature and not by_newton:
+        # Scoring crawls up a peak that is far flatter than expected, so Newton's steps finish it. Others take none.
+        tolerance = select(ran_out, tolerance, math.inf)
+        effects, objective, information, _ = _scoring(nodes, likelihood, confinement, effects, tolerance, True)
     prior = nodes.local_prior
     linear = [dot(row, effects) + pull for row, pull in zip(information, prior.pull(effects), strict=True)]
     reference = [*(information[i][j] for i, j in lower_pairs(len(effects))), *linear]
@@ -110,13 +112,6 @@ def _over_classes(
     return _Peak(shown[:count], shown[count:], laplace), stores, [nodes.modes_by_class, class_shares, only_class]
 
 
-def _observed_information(nodes: PositionNodes, likelihood: Likelihood, effects: Vector) -> Matrix:
-    rows = nodes.rows(nodes.layout.lanes.blocks, effects)
-    [slopes] = jacobian([rows.loop.total(likelihood.log_density(rows))], effects)
-    curvature = jacobian(slopes, effects)
-    return symmetric([-curvature[i][j] for i, j in lower_pairs(len(effects))], len(effects))
-
-
 def _scoring(
     nodes: PositionNodes,
     likelihood: Likelihood,
@@ -124,10 +119,10 @@ def _scoring(
     first: Vector,
     tolerance: Node,
     by_newton: bool,
-) -> tuple[Vector, Node, Matrix]:
-    """The mode, the log joint density there, and the information there.
+) -> tuple[Vector, Node, Matrix, Node]:
+    """The mode, the log joint density and the information there, and whether the iterations ran out.
 
-    With `by_newton`, a step follows the observed curvature wherever that is a peak's.
+    With `by_newton`, the information is the observed one, and a step follows it wherever that is a peak's.
     """
     prior, count = nodes.local_prior, len(first)
     loop = Loop(MOST_ITERATIONS, nodes.layout.lanes.blocks)
@@ -141,7 +136,9 @@ def _scoring(
     log_likelihood, slopes, information = score(rows, likelihood.log_density(rows), likelihood.information(rows), trial)
     factor = prior.posterior_factor(information)
     if by_newton:
-        exact = prior.posterior_factor([[-entry for entry in row] for row in jacobian(slopes, trial)])
+        curvature = jacobian(slopes, trial)
+        information = symmetric([-curvature[i][j] for i, j in lower_pairs(count)], count)
+        exact = prior.posterior_factor(information)
         is_peak = is_finite(log_determinant(exact))
         factor = [
             [select(is_peak, *pair) for pair in zip(*both, strict=True)] for both in zip(exact, factor, strict=True)
@@ -159,17 +156,18 @@ def _scoring(
     secant = step * promise / (promise - dot(slopes, direction))
     suggested = select(is_first | ~(secant > 0), 1, minimum(maximum(secant, 0.1), 2))
     reach = (_TRUSTED_SDS + sqrt(dot(trial, prior.pull(trial)))) / sqrt(dot(newton, prior.pull(newton)))
-    loop.update(step, select(accepted, select(reach < suggested, reach, suggested), 0.3 * step))
+    last_step = loop.update(step, select(accepted, select(reach < suggested, reach, suggested), 0.3 * step))
 
     def keep(carried: Node, value: Node) -> Node:
         return loop.update(carried, select(accepted, value, carried))
 
-    keep(promise, new_promise)
+    ran_out = last_step**2 * keep(promise, new_promise) > tolerance
     for carried, value in zip(direction, newton, strict=True):
         keep(carried, value)
     entries = [information[i][j] for i, j in lower_pairs(count)]
     kept = [ZERO if entry is ZERO else keep(loop.carry(math.nan), entry) for entry in entries]
-    return [keep(*pair) for pair in zip(best, trial, strict=True)], keep(height, new_height), symmetric(kept, count)
+    mode = [keep(*pair) for pair in zip(best, trial, strict=True)]
+    return mode, keep(height, new_height), symmetric(kept, count), ran_out
 
 
 def compile_derivatives(nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool) -> Kernel:

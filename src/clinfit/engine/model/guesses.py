@@ -39,6 +39,7 @@ from clinfit.language.expressions import cell_reader, column, is_data
 
 FIRST_SD = 0.3  # of its unit
 
+_CLASSES_APART = 0.5  # of the unit
 _PRIOR_DRAWS = 200
 
 
@@ -356,7 +357,10 @@ class _Guesser:
         spread = (column.std() if intercepts and column.size else 0) or root_mean_square or 1
         if has_unit and not intercepts:
             return Guess(magnitude / spread, magnitude / spread, predictor_unit=magnitude)
-        return Guess(0, unit / spread, predictor_unit=unit)
+        of_classes = [slope for slope in owner.slopes if symbols_in([slope.design], "stand_in")]
+        # Classes that start alike are at a saddle, which a climb cannot leave.
+        apart = _CLASSES_APART * (1 + of_classes.index(parameter)) if parameter in of_classes else 0
+        return Guess(apart * unit, unit / spread, predictor_unit=unit)
 
     @cached_property
     def _intercepts(self) -> dict[str, list[Parameter]]:

@@ -117,3 +117,13 @@ def test_errors_from_the_scores_are_nonmems_matrices(errors):
     inverse = np.linalg.inv(slopes(lambda x: slopes(by_subject, x).sum(axis=0), estimate))
     covariance = inverse @ scores.T @ scores @ inverse if errors == "sandwich" else np.linalg.inv(scores.T @ scores)
     assert [rows[name]["se"] for name in names] == pytest.approx(np.sqrt(np.diag(covariance)), rel=5e-3)
+
+
+def test_a_peak_far_flatter_than_expected_is_reached_and_named():
+    data = {"g": [1, 1], "square": [0, 1], "w": [0.1, 1], "y": [1e-5, 50.49]}
+    model = "y ~ normal(ifelse(square, e^2, e), w)\ne ~ 0 + (1 | g)"
+    found = clinfit.fit(model, data, method="laplace", evaluate=True, set={"sd(e|g)": 1}).to_dict()
+    e = optimize.brentq(lambda e: 100 * (e - 1e-5) + e - 2 * e * (50.49 - e**2), 0, 1, xtol=1e-14)
+    joint = np.log(0.01) + 100 * (e - 1e-5) ** 2 + (50.49 - e**2) ** 2 + e**2
+    assert found["objective"] == pytest.approx(joint + np.log(101 - 2 * 50.49 + 6 * e**2), abs=1e-3)
+    assert "fails for 1 subject" in found["warnings"][0]

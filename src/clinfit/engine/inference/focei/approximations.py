@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from clinfit.engine.density.layout import Expansion, Layout
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.support.errors import ClinfitError
+from clinfit.support.text import counted
 
 MOST_EFFECTS = 40  # of one subject, over all its occasions
+
+_TOO_FLAT = 0.05  # a peak's least curvature, as a share of the population's own
 
 
 @dataclass(frozen=True)
@@ -17,10 +23,11 @@ class Approximation:
     title: str
     expansion: Expansion
     exact_curvature: bool = False  # the observed one, in place of the expected
+    gives_way: bool = True  # to Laplace's own, unless every response is plainly normal
 
     def suited_to(self, prepared: PreparedModel) -> "Approximation":
         """Only plain normal responses have a first-order approximation, so any other gets Laplace's."""
-        if self.exact_curvature or not needs_laplace(prepared):
+        if self.exact_curvature or not self.gives_way or not needs_laplace(prepared):
             return self
         return replace(LAPLACE if self.expansion is Expansion.NONE else LAPLACE_NO_INTERACTION, title=self.title)
 
@@ -30,6 +37,8 @@ FOCE = Approximation("FOCE", Expansion.TYPICAL_NOISE)
 FOCEI = Approximation("FOCEI", Expansion.NONE)
 LAPLACE = Approximation("Laplace's approximation", Expansion.NONE, exact_curvature=True)
 LAPLACE_NO_INTERACTION = replace(LAPLACE, expansion=Expansion.TYPICAL_NOISE)
+# The observed curvature can vanish, which makes a spike in the objective and a useless proposal. The expected cannot.
+BEFORE_SAMPLING = Approximation("Importance sampling", Expansion.NONE, gives_way=False)
 
 APPROXIMATIONS = {
     "fo": FO,
@@ -45,6 +54,20 @@ def needs_laplace(prepared: PreparedModel) -> bool:
     return bool(prepared.observations.censored) or any(
         not law.distribution.is_gaussian or law.is_truncated for law in laws
     )
+
+
+def flat_peak_warnings(search: ModeSearch, point: np.ndarray) -> list[str]:
+    """Laplace's formula grows without bound as a subject's peak flattens. `search` has just run at this point."""
+    subjects = search.subjects
+    root = subjects.covariance_root(point)
+    information = np.nan_to_num(search.reference[search.coordinates.information_fields].transpose(2, 0, 1))
+    least = 1 + np.linalg.eigvalsh(root.T @ information @ root)[:, 0]
+    if not (count := int((least < _TOO_FLAT).sum())):
+        return []
+    return [
+        f"Laplace's approximation fails for {counted(count, 'subject')}, whose likelihood has a nearly flat peak. "
+        "That makes the objective too low, and can draw the search to it. Use `--method importance` or `nuts`."
+    ]
 
 
 def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI) -> Marginal:

@@ -10,7 +10,7 @@ from clinfit.engine.density.layout import Expansion
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subjects import FINE
 from clinfit.engine.inference.estimation import Estimation, affordable_draws
-from clinfit.engine.inference.focei.approximations import FOCE, FOCEI, Approximation, compile_focei
+from clinfit.engine.inference.focei.approximations import FOCE, FOCEI, Approximation, compile_focei, flat_peak_warnings
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.objective import FOR_RESAMPLES, Maximum, Objective
 from clinfit.engine.inference.focei.search import maxima
@@ -52,6 +52,9 @@ def find_optimum(
         optimum, objective = _searched(marginal, settings, stopwatch, approximation)
     optimum.objective = optimum.solutions[0].deviance - left_out_constant(prepared)
     optimum.laplace, conditional = marginal.exact_curvature, objective
+    if marginal.exact_curvature:
+        objective(optimum.point)
+        optimum.warnings = [*optimum.warnings, *flat_peak_warnings(objective.search, optimum.point)]
     if marginal.layout.expansion is Expansion.FIRST_ORDER:  # as with POSTHOC, the effects are the curve's own modes
         with stopwatch.phase("compile"):
             conditional = Objective(replace(objective.mode, climber=Climber(compile_focei(prepared, FOCE))))

@@ -4,34 +4,41 @@ The samples are fixed numbers that move with the modes, so the estimate is a smo
 """
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from clinfit.engine.compiler import Kernel
+from clinfit.engine.compiler.kernel import Call
 from clinfit.engine.density.classes import summed_over_classes
 from clinfit.engine.density.likelihood import Likelihood
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.subject_kernels import NO_WEIGHT, log_joint, log_sum
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
-from clinfit.engine.inference.point.log_likelihood import LogLikelihood
+from clinfit.engine.inference.point.log_likelihood import WithGradient
 from clinfit.graph import Node
+from clinfit.graph.derivatives import gradient
+from clinfit.graph.functions import add_up, inv_logit, is_finite, maximum, select, softplus
 from clinfit.graph.loops import Buffer
-from clinfit.graph.matrices import lower_pairs, symmetric
+from clinfit.graph.matrices import Vector, lower_pairs, symmetric
 from clinfit.graph.node import Loop
 
 BATCH = 64  # samples of a subject in one call of the kernel
 
+_DRIFT_STEP, _A_JUMP = 0.02, 5.0  # in standard errors; an effect's change by one of those that is no drift
 _GROUPS = 8  # independent sets of quasi-random samples, whose scatter gives the Monte Carlo error
 
 
-def compile_weights(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
+def compile_weights(nodes: PositionNodes, likelihood: Likelihood, with_slopes: bool) -> Kernel:
     """The log of each subject's summed weights over one batch.
 
     `samples` holds, for each sample, its standardised effects and then their log density, each with a value a subject.
+    `with_slopes`, that log's derivatives follow it in `total`: by each coordinate, and then by each mode.
     """
     lanes, coordinates, count = nodes.layout.lanes, nodes.coordinates, len(nodes.coordinates.entries)
     information = Buffer("information", (1 + coordinates.classes) * len(lower_pairs(count)) * lanes.count)
-    samples, total = Buffer("samples", BATCH * (count + 1) * lanes.count), Buffer("total", lanes.count)
+    samples = Buffer("samples", BATCH * (count + 1) * lanes.count)
     loop = Loop(BATCH, lanes.blocks)
     lane = lanes.of_subject(np.argsort(lanes.order))
     *z, proposal = (samples.gather((loop.index * (count + 1) + i) * lanes.count + lane, loop) for i in range(count + 1))
@@ -40,9 +47,21 @@ def compile_weights(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
         factor = nodes.local_prior.posterior_factor(symmetric(each.per_subject(information), count))
         return log_joint(each, likelihood, loop, each.per_subject(nodes.modes_by_class), factor, z) - proposal
 
-    summed = log_sum(loop, summed_over_classes(nodes, log_weight))
+    weight = summed_over_classes(nodes, log_weight)
+    by = [*nodes.inputs.values(), *nodes.per_subject(nodes.modes_by_class)] if with_slopes else []
+    fields = [log_sum(loop, weight), *_weighted_means(loop, weight, gradient(weight, by) if by else [])]
+    total = Buffer("total", len(fields) * lanes.count)
     arguments = [samples, nodes.position, nodes.shared_reference, nodes.modes_by_class, information, total]
-    return Kernel(nodes.stores(total, [summed]), arguments, nodes.layout.width)
+    return Kernel(nodes.stores(total, fields), arguments, nodes.layout.width)
+
+
+def _weighted_means(loop: Loop, log_weight: Node, values: Vector) -> Vector:
+    """Means over a loop's turns, leaving out any turn with no weight or no value."""
+    counts, so_far = is_finite(log_weight + add_up(values)), loop.carry(NO_WEIGHT)
+    loop.update(so_far, select(counts, maximum(so_far, log_weight) + softplus(-abs(so_far - log_weight)), so_far))
+    share, means = inv_logit(log_weight - so_far), [loop.carry(0) for _ in values]
+    pairs = zip(means, values, strict=True)
+    return [loop.update(mean, select(counts, mean + share * (value - mean), mean)) for mean, value in pairs]
 
 
 def _standard_samples(count: int, effects: int, subjects: int, rng: np.random.Generator) -> np.ndarray:
@@ -61,19 +80,26 @@ def _standard_samples(count: int, effects: int, subjects: int, rng: np.random.Ge
     return np.concatenate([z, density], axis=2).reshape(_GROUPS, each // BATCH, -1)
 
 
-class SampledLikelihood(LogLikelihood):
-    """`count` is the number of samples a subject: a power of 2, and at least `FEWEST`."""
+class SampledLikelihood(WithGradient):
+    """`count` is the number of samples a subject: a power of 2, and at least `FEWEST`.
+
+    `kernels` gives the weights' kernel, with or without their slopes.
+    """
 
     FEWEST = BATCH * _GROUPS
-    step = 0.3
 
     def __init__(
-        self, conditional: ConditionalLikelihood, kernel: Kernel, count: int, rng: np.random.Generator
+        self,
+        conditional: ConditionalLikelihood,
+        kernels: Callable[[bool], Kernel],
+        count: int,
+        rng: np.random.Generator,
     ) -> None:
         self.prepared, self.population = conditional.prepared, conditional.population
         self.conditional, self.count = conditional, count
         self._search = conditional.objective.search
-        self._call = kernel.bind(**self._search.arrays)
+        self._kernels, self._call = kernels, kernels(False).bind(**self._search.arrays)
+        self._modes = "modes_by_class" if self._search.coordinates.classes else "modes"
         effects, subjects = self._search.modes.shape
         self._samples = _standard_samples(count, effects, subjects, rng)
 
@@ -110,7 +136,39 @@ class SampledLikelihood(LogLikelihood):
         self.conditional.afresh(point)
         return self(point)
 
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        return self._scores(point).sum(axis=1)
+
     def scores(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        step = self.step / 10
-        changes = [self.by_subject(point + move) - self.by_subject(point - move) for move in step * basis.T]
-        return np.array(changes) / (2 * step)
+        return basis.T @ self._scores(point)
+
+    def _scores(self, point: np.ndarray) -> np.ndarray:
+        """By coordinate and lane: the samples' weighted mean gradient, with their centres moving as the modes do."""
+        drifts, call = self._drifts(point), self._call_with_slopes
+        batches = []
+        for batch in np.ndindex(self._samples.shape[:2]):
+            call.table[0] = self._samples[batch].ctypes.data
+            batches.append(call()["total"].reshape(-1, drifts.shape[-1]).copy())
+        totals, slopes = np.split(np.array(batches), [1], axis=1)
+        means = (slopes * np.exp(totals - np.logaddexp.reduce(totals, axis=0))).sum(axis=0)
+        scores = means[: len(point)] + (drifts * means[len(point) :]).sum(axis=1)
+        return scores * (np.abs(point) <= self.conditional.objective.reach)[:, None]
+
+    def _drifts(self, point: np.ndarray) -> np.ndarray:
+        """The modes' derivatives by coordinate, effect and lane. They only cancel noise, so they may be rough.
+
+        The search is left at the point.
+        """
+        basis = self.conditional.objective.basis(np.ones(len(point), dtype=bool))
+        modes, found = self._call.arrays[self._modes], []
+        for move in [*(_DRIFT_STEP * basis.T), 0]:
+            self.conditional(point + move)
+            found.append(modes.copy())
+        changes = np.nan_to_num(np.array(found[:-1]) - modes, posinf=0, neginf=0) / _DRIFT_STEP
+        changes[np.abs(changes) > _A_JUMP] = 0
+        return np.linalg.solve(basis.T, changes).reshape(len(point), -1, self._search.modes.shape[1])
+
+    @cached_property
+    def _call_with_slopes(self) -> Call:
+        shared = {name: array for name, array in self._call.arrays.items() if name != "total"}
+        return self._kernels(True).bind(**shared)

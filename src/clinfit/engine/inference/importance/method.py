@@ -1,12 +1,13 @@
 """From FOCEI's optimum to that of the marginal likelihood itself."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.estimation import Estimation
+from clinfit.engine.inference.focei.approximations import BEFORE_SAMPLING
 from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.method import classes_at, draw_effects, find_optimum
 from clinfit.engine.inference.importance.log_likelihood import SampledLikelihood, compile_weights
@@ -33,7 +34,7 @@ _FLAT_ENOUGH, _CONVERGED = 0.005, 0.2  # slopes, by standard error
 def estimate(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch) -> Estimation:
     if not prepared.model.groupings:  # there is nothing to integrate
         return exact.estimate(prepared, settings, stopwatch)
-    start, objective = find_optimum(prepared, settings, stopwatch)
+    start, objective = find_optimum(prepared, settings, stopwatch, BEFORE_SAMPLING)
     sampler = _SampleSets(ConditionalLikelihood(objective), settings.seed, stopwatch)
     if settings.evaluate:
         optimum = evaluated_at(sampler.at(start.point, _FOR_A_SEARCH, SampledLikelihood.FEWEST), start.point)
@@ -64,8 +65,9 @@ def estimate(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatc
 class _SampleSets:
     def __init__(self, conditional: ConditionalLikelihood, seed: int, stopwatch: Stopwatch) -> None:
         marginal = conditional.objective.climber.marginal
+        self.kernels = cache(lambda slopes: compile_weights(marginal.nodes(), marginal.prepared.likelihood, slopes))
         with stopwatch.phase("compile"):
-            self.kernel = compile_weights(marginal.nodes(), marginal.prepared.likelihood)
+            self.kernels(False)
         self.conditional, self.rng = conditional, np.random.default_rng([seed, 6])
         self.affordable = _MOST_NUMBERS // (marginal.coordinates.local + marginal.layout.lanes.count)
 
@@ -73,7 +75,7 @@ class _SampleSets:
         """With enough new samples for this Monte Carlo error in the objective, or else with the most allowed."""
         count = SampledLikelihood.FEWEST
         while True:
-            found = SampledLikelihood(self.conditional, self.kernel, count, self.rng)
+            found = SampledLikelihood(self.conditional, self.kernels, count, self.rng)
             found.centre_on(point)
             count *= 4
             if count > min(most, self.affordable) or 2 * found.monte_carlo_error(point) <= error:
