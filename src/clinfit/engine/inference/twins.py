@@ -66,14 +66,14 @@ def _absorption_starts(population: Population, point: np.ndarray) -> list[tuple[
 def are_twins(prepared: PreparedModel, first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two solutions lie far apart, and an exact symmetry of each subject's curve takes one to the other."""
     model = prepared.model
-    if any(response.law.parts for response in model.responses):  # one mean can be that of different mixtures
-        return False
     if model.latents and are_relabelled(model, first, second):
         return True
     shapes_curve = [parameter.role in (Role.VALUE, Role.SLOPE) and not parameter.is_noise for parameter in model.free]
     if not (np.abs(first - second) > _APART * np.maximum(np.abs(first), np.abs(second)))[shapes_curve].any():
         return False
     swaps_absorption = not _has_fastest_absorption(model, np.array([first, second])).all()
+    if not swaps_absorption and any(len(response.law.parts) > 1 for response in model.responses):
+        return False  # one mean can be that of different mixtures
     return are_images(prepared, first, second, by_subject=swaps_absorption and bool(model.groupings))
 
 
