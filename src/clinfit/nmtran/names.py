@@ -10,7 +10,7 @@ from clinfit.nmtran.stream import ControlStream
 
 _OF_THE_LANGUAGE = word_list("""
     t pi and or not rules dose_into row_time time_since_dose last_dose output concentration first_record prior fix
-    start lower upper censor latent F Y SD MIXNUM NEWIND
+    start lower upper censor latent F Y SD MIXNUM MIXEST NEWIND
 """)
 _NUMBERING = re.compile(r"^\W*((TH|THETA|ETA|OM|OMEGA|EPS|SIG|SIGMA)\W*)?\d+(?![^\W_])", re.IGNORECASE)
 _MOST_WORDS, _LONGEST = 4, 30

@@ -48,6 +48,7 @@ _IN_TABLES = word_list("""
     LASTONLY FIRSTLASTONLY NOFORWARD FORWARD APPEND NOAPPEND FORMAT LFORMAT RFORMAT IDFORMAT NOSUB PARAFILE ESAMPLE
     WRESCHOL SEED CLOCKSEED RANMETHOD VARCALC FIXEDETAS NPDTYPE INTERPTYPE UNCONDITIONAL CONDITIONAL OMITTED
 """)
+_LIKE_OPTIONS = ("WRES", "NPD")  # NONMEM's own items, which would pass for abbreviations
 _IN_SIMULATIONS = word_list("""
     SUBPROBLEMS SUBPROBS NSUBPROBLEMS NSUBPROBS ONLYSIMULATION OMITTED PREDICTION NOPREDICTION TRUE CLOCKSEED
     SOURCE_EPS REQUESTFIRST REQUESTSECOND TTDF BOOTSTRAP REPLACE NOREPLACE STRAT STRATF REWIND NOREWIND SUPRESET
@@ -184,7 +185,7 @@ def _table(record: ControlRecord, is_item: Callable[[str], bool]) -> TableReques
     items, options = [], {}
     for option in record.options():
         word = option.word.upper()
-        if (option.value is not None or not is_item(word)) and (name := spelt_out(word, _IN_TABLES)):
+        if (option.value is not None or not (is_item(word) or word in _LIKE_OPTIONS)) and (name := spelt_out(word, _IN_TABLES)):
             options[name] = option.value or option.value_group
         else:
             items.append("".join(option.span.text.split()).upper())

@@ -21,6 +21,7 @@ from clinfit.support.text import listed
 from clinfit.tables import Table
 
 _MOST_SUBPOPULATIONS = 8
+_LIKELIEST = named("MIXEST", symbol("MIXNUM"), 0)  # tables are made in each subject's likeliest subpopulation
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class _Translator:
         self.predpp = self._run(observed, on_every_record)
         self.responses: list[ResponseLine] = list(response_lines(self.execution, self.span))
         self.system: list[Line] = [] if self.predpp is None else list(self.predpp.lines())
+        if _LIKELIEST in self._printer().terms:
+            raise self.span.error("MIXEST is known only after the estimation, so Y cannot depend on it. Use MIXNUM.")
         if self.predpp is not None and "output" in self._printer().symbols:
             self.system += self.predpp.output_lines()
 
@@ -91,6 +94,7 @@ class _Translator:
         keys = [f"P({i + 1})" for i in range(int(count or 0))]
         shares = [mixing.variables.get(key) or refusal(span.error(f"$MIX never sets {key}.")) for key in keys]
         self.execution.variables["MIXNUM"] = symbol("MIXNUM")
+        self.execution.variables["MIXEST"] = _LIKELIEST
         return "MIXNUM", term("categorical", *shares)
 
     def _left_behind(self, key: str) -> CodeTerm:

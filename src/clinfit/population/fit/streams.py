@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.model.compartments import Compartments
-from clinfit.engine.model.outline import outline_of
+from clinfit.engine.model.outline import Outline, outline_of
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.function import stream_from
 from clinfit.nmtran.stream import ControlStream
@@ -13,6 +13,8 @@ from clinfit.population.fit.options import FitOptions
 from clinfit.population.fitted.streams import PublishedRun, refuse_reading_options
 from clinfit.records.loading import admit
 from clinfit.support.files import check_outputs
+
+_MANY_ROWS = 2000
 
 
 def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, FitOptions]:
@@ -23,9 +25,20 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, Fi
     check_outputs(outputs, [stream.data_path])
     table = read_dataset(stream, options.data)
     translation = translated(stream, table)
-    table = admit(table, options, Compartments(outline_of(translation.text)).use)
+    outline = outline_of(translation.text)
+    table = admit(table, options, Compartments(outline).use)
     notes = [*translation.notes, *(stream.tasks.notes if options.method is None else ())]
-    return PublishedRun(stream, translation, table, tuple(notes)), _with_tasks(options, stream, any(translation.etas))
+    options = _with_tasks(options, stream, any(translation.etas))
+    is_search = not (options.evaluate or options.by or METHODS[options.method].is_posterior)
+    if options.starts is None and is_search and any(translation.etas) and _is_slow(outline, len(table), options.method):
+        options = replace(options, starts=1)
+        notes.append("The search began at the initial estimates alone, as NONMEM's does. `--starts 7` tries others too.")
+    return PublishedRun(stream, translation, table, tuple(notes)), options
+
+
+def _is_slow(outline: Outline, rows: int, method: str) -> bool:
+    """Whether further starts would take seconds. Where they cost little, they are a guard against local optima."""
+    return bool(outline.slopes) or rows > _MANY_ROWS or method.startswith(("laplace", "importance"))
 
 
 def _with_tasks(options: FitOptions, stream: ControlStream, has_effects: bool) -> FitOptions:
@@ -37,8 +50,6 @@ def _with_tasks(options: FitOptions, stream: ControlStream, has_effects: bool) -
         evaluate = options.evaluate or (tasks.is_evaluation and not (options.errors or options.bootstrap))
         options = replace(options, method=method, evaluate=evaluate)
     has_own_errors = options.errors or options.bootstrap or options.by or options.evaluate
-    return (
-        options
-        if has_own_errors or "errors" not in METHODS[options.method].allows
-        else replace(options, errors=tasks.errors)
-    )
+    if has_own_errors or "errors" not in METHODS[options.method].allows:
+        return options
+    return replace(options, errors=tasks.errors)

@@ -19,6 +19,7 @@ FLAT = 0.01  # information, by coordinate
 
 # Losses are in log-likelihood, and distances in coordinates.
 _NO_LOSS, _CLEAR_LOSS = 2e-3, 0.1
+FIRST_STEP, RULED_OUT = 0.5, 1.0  # towards a bound: a short step, and a loss there that makes a long one needless
 _TO_THE_BOUND, _ONWARD, _BACKWARD = 6.0, 10.0, 50.0
 _INWARD = (12.0, 9.0, 6.0, 3.0, 0.0, -2.0)  # coordinates on the way back from a bound
 _CERTAIN = -0.01  # a row's log probability
@@ -51,6 +52,8 @@ def on_bounds(log_likelihood: LogLikelihood, points: np.ndarray, is_asked: np.nd
         if model.free[place] in with_slopes:  # its bound is a place on a covariate's axis, and no limit of the model
             continue
         here, outward = points[..., place], toward_bound(model.free[place], points[..., place])
+        if (loss(place, here + FIRST_STEP * outward) > RULED_OUT).all():  # subjects' modes are slow to find far away
+            continue
         is_free_to_go = loss(place, here + _TO_THE_BOUND * outward) < _NO_LOSS
         if is_free_to_go.any():
             losses = np.array([loss(place, outward * np.minimum(way, outward * here)) for way in _INWARD])
