@@ -48,7 +48,9 @@ PLAIN = "$INPUT {items}\n$DATA x {options}\n$SUB ADVAN1\n$PK\nK=1\n$ERROR\nY=F+E
 
 def rows_of(tmp_path, items, options, text):
     (tmp_path / "x").write_bytes(text.encode())
-    return read_dataset(read_stream(PLAIN.format(items=items, options=options), tmp_path)).frame.to_dict(as_series=False)
+    return read_dataset(read_stream(PLAIN.format(items=items, options=options), tmp_path)).frame.to_dict(
+        as_series=False
+    )
 
 
 def test_items_are_read_by_position_and_blanks_are_zero(tmp_path):
@@ -122,7 +124,7 @@ def test_a_tables_items_are_not_its_options():
         ("S2 = V", "S2 = THETA(3)", "no estimate"),
         ("S2 = V", "OCC = 2", "is a data item"),
         ("S2 = V", "IF (NEWIND.EQ.0) S2 = 1", "0 from 1"),
-        ("S2 = V", "IF (ICALL.EQ.1) V = 1", None),
+        ("S2 = V", "IF (ICALL.EQ.1) Z = 1\nS2 = Z", "once for the whole run"),
         ("DADT(1) = -A(1)*(T - TDOS)", "IF (T.GT.2) Z = 1\nDADT(1) = -Z*A(1)", "solver's last step"),
         ("MAXEVAL=999", "CENTERING", "CENTERING"),
         ("MAXEVAL=999", "LNTWOPI", "LNTWOPI"),
@@ -136,9 +138,6 @@ def test_a_tables_items_are_not_its_options():
     ],
 )
 def test_refusals_give_their_line(old, new, says):
-    if says is None:  # nothing reads the value that it sets
-        assert clinfit.translate(STREAM.replace(old, new)) == clinfit.translate(STREAM.replace(old, ""))
-        return
     line = STREAM[: STREAM.index(old)].count("\n") + 1
     with pytest.raises(clinfit.ClinfitError, match=rf"(?s){says}.*line {line}:"):
         clinfit.translate(STREAM.replace(old, new))

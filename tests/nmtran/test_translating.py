@@ -111,6 +111,36 @@ def test_code_means_what_it_does_in_fortran(code, expected):
     assert curve(stream, {"ID": [1, 1, 1, 2], "X": X, "AMT": [0] * 4, "DV": [0] * 4}) == pytest.approx(expected)
 
 
+def random_code(rng, depth=0):
+    """The same statements in NM-TRAN and in Python."""
+    code, python, pad = [], [], " " * depth
+    for _ in range(rng.integers(2, 4) if depth else 6):
+        target, left, right = *rng.choice(["U", "W", "Z"], 2), rng.choice(["U", "W", "X", "2"])
+        test = f"{rng.choice(['X', 'X', 'U'])}{rng.choice(['<', '>=', '=='])}{rng.integers(3)}"
+        value, kind = f"{left}{rng.choice(['+', '-'])}{right}+1" if rng.random() < 0.6 else right, rng.integers(4)
+        if kind == 0 and depth < 2:
+            (a, first), (b, second), (c, third) = (random_code(rng, depth + 1) for _ in range(3))
+            code += [f"IF ({test}) THEN", *a, "ELSEIF (X>1) THEN", *b, "ELSE", *c, "ENDIF"]
+            python += [f"{pad}if {test}:", *first, f"{pad}elif X>1:", *second, f"{pad}else:", *third]
+        else:
+            code.append(f"IF ({test}) {target}={value}" if kind == 1 else f"{target}={value}")
+            python.append(f"{pad}if {test}: {target}={value}" if kind == 1 else f"{pad}{target}={value}")
+    return code, python
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_code_gives_what_running_it_gives(seed):
+    rng = np.random.default_rng(seed)
+    (code, python), values, expected = random_code(rng), dict.fromkeys("UWZ", 0), []
+    column = rng.integers(-1, 4, 12).tolist()
+    for x in column:
+        exec("\n".join(python), {"X": x}, values)
+        expected.append(values["U"] + 3 * values["W"] + 7 * values["Z"])
+    start = "IF (NEWIND.NE.2) THEN\nU=0\nW=0\nZ=0\nENDIF\n"
+    stream = "$INPUT ID X AMT DV\n$DATA x\n$PRED\n" + start + "\n".join(code) + f"\nY=U+3*W+7*Z+EPS(1)\n{TAIL}"
+    assert curve(stream, {"ID": [1] * 12, "X": column, "AMT": [0] * 12, "DV": [0] * 12}) == pytest.approx(expected)
+
+
 def test_callfl_keeps_the_first_records_parameters():
     stream = f"$INPUT ID TIME AMT WT DV\n$DATA x\n$SUB ADVAN1\n$PK (ONCE PER IR)\nK=WT/100\n$ERROR\nY=F+EPS(1)\n{TAIL}"
     data = {"ID": [1, 1], "TIME": [0, 2], "AMT": [100, 0], "WT": [50, 0], "DV": [0, 1]}
@@ -162,7 +192,9 @@ def exact_objective(base, slope, omega):
 )
 def test_blocks_that_repeat_and_correlated_errors_give_the_exact_objective(omega):
     fit = clinfit.fit(LINEAR.format(omega=omega), ROWS, evaluate=True, seed=1)
-    assert fit.to_dict()["objective"] == pytest.approx(exact_objective(2, 0.9, np.array([[0.64, -0.24], [-0.24, 0.25]])))
+    assert fit.to_dict()["objective"] == pytest.approx(
+        exact_objective(2, 0.9, np.array([[0.64, -0.24], [-0.24, 0.25]]))
+    )
 
 
 def test_a_fit_shares_the_block_and_the_printed_model_agrees(tmp_path):
@@ -215,7 +247,9 @@ def test_a_mixture_weighs_its_subpopulations():
 
 
 def test_the_manuals_stream_translates_as_shown_and_runs(tmp_path, capsys):
-    stream, text = re.findall(r"```(?:nonmem|text)\n(.*?)```", (DOCS / "from-nonmem.md").read_text("utf-8"), re.DOTALL)[:2]
+    stream, text = re.findall(r"```(?:nonmem|text)\n(.*?)```", (DOCS / "from-nonmem.md").read_text("utf-8"), re.DOTALL)[
+        :2
+    ]
     (tmp_path / "run1.mod").write_text(stream)
     (tmp_path / "infusions.csv").write_bytes((EXAMPLES / "infusions.csv").read_bytes())
     assert main(["translate", str(tmp_path / "run1.mod")]) == 0

@@ -150,10 +150,8 @@ class Execution:
             self._run(line.body if condition.value else line.otherwise, path)
             return
         before, was_random = self.variables, set(self.random)
-        self.variables = if_true = dict(before)
-        self._run(line.body, apply("and", path, condition))
-        self.variables = if_false = dict(before)
-        self._run(line.otherwise, apply("and", path, apply("not", condition)))
+        if_true = self._after(line.body, before, apply("and", path, condition))
+        if_false = self._after(line.otherwise, before, apply("and", path, apply("not", condition)))
         self.variables = if_false | if_true
         for key in [key for key in self.variables if if_true.get(key) is not if_false.get(key)]:
             unset = self._unset(key, condition, line.span, key.partition("(")[0] in self.random - was_random)
@@ -163,6 +161,11 @@ class Execution:
                 if gap.op in ("previous", "refusal") and is_impossible(when(value, gap)):
                     value = without(value, gap)
             self.variables[key] = named(key, value, line.span.start)
+
+    def _after(self, lines: list[CodeLine], before: Variables, path: CodeTerm) -> Variables:
+        self.variables = dict(before)
+        self._run(lines, path)
+        return self.variables
 
     def _unset(self, key: str, condition: CodeTerm, span: Span, is_random: bool) -> CodeTerm:
         """What a variable holds where no statement has assigned it at this record."""

@@ -185,7 +185,9 @@ def _table(record: ControlRecord, is_item: Callable[[str], bool]) -> TableReques
     items, options = [], {}
     for option in record.options():
         word = option.word.upper()
-        if (option.value is not None or not (is_item(word) or word in _LIKE_OPTIONS)) and (name := spelt_out(word, _IN_TABLES)):
+        if (option.value is not None or not (is_item(word) or word in _LIKE_OPTIONS)) and (
+            name := spelt_out(word, _IN_TABLES)
+        ):
             options[name] = option.value or option.value_group
         else:
             items.append("".join(option.span.text.split()).upper())

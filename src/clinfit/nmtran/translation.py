@@ -15,7 +15,7 @@ from clinfit.nmtran.printing import Printer
 from clinfit.nmtran.references import Factors, References
 from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, lognormal_law, response_lines, without_noise
 from clinfit.nmtran.stream import ControlStream
-from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, refusal, symbol, term
+from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, named, refusal, symbol, term
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 from clinfit.tables import Table

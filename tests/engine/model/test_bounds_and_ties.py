@@ -12,7 +12,9 @@ DATA["y"] = DATA["y"] + RNG.normal(0, 0.3, 40)
 
 def test_a_bound_holds_a_point_fit_and_a_posterior():
     model = "y ~ normal(mu, sigma)\nlower mu = -1\nupper mu = 1"
-    assert clinfit.fit(model, DATA, method="ml", seed=1).to_dict()["parameters"]["mu"]["estimate"] == pytest.approx(1, 1e-3)
+    assert clinfit.fit(model, DATA, method="ml", seed=1).to_dict()["parameters"]["mu"]["estimate"] == pytest.approx(
+        1, 1e-3
+    )
     assert 0.5 < np.median(draws := clinfit.fit(model, DATA, seed=1).draws["mu"]) < draws.max() < 1
 
 

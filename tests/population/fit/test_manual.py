@@ -90,7 +90,9 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     [("from-brms.md", "theophylline.csv", "nuts"), ("from-nonmem.md", "infusions.csv", "focei")],
 )
 def test_the_translated_models_converge(page, data, method):
-    assert clinfit.fit(blocks(page, "text")[0], EXAMPLES / data, method=method, seed=1).converged
+    assert clinfit.fit(
+        blocks(page, "text")[-1 if "nonmem" in page else 0], EXAMPLES / data, method=method, seed=1
+    ).converged
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):

@@ -32,7 +32,9 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, Fi
     is_search = not (options.evaluate or options.by or METHODS[options.method].is_posterior)
     if options.starts is None and is_search and any(translation.etas) and _is_slow(outline, len(table), options.method):
         options = replace(options, starts=1)
-        notes.append("The search began at the initial estimates alone, as NONMEM's does. `--starts 7` tries others too.")
+        notes.append(
+            "The search began at the initial estimates alone, as NONMEM's does. `--starts 7` tries others too."
+        )
     return PublishedRun(stream, translation, table, tuple(notes)), options
 
 

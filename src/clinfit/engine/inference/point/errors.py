@@ -88,7 +88,8 @@ def _by_scores(optimum: Optimum, kind: str) -> Errors:
     size, units = np.count_nonzero(np.diag(uncertainty.covariance)), counted(subjects, "independent unit")
     if subjects <= size:
         errors.problems.append(
-            f"`--errors {kind}` needs more subjects than parameters, and there are {units} for {size}. Leave it out."
+            f"`--errors {kind}` needs more subjects than parameters, and there are {units} for {size}. "
+            "Give `--errors hessian`."
         )
     elif subjects < _FEW_SUBJECTS and kind == "sandwich":
         errors.warnings.append(f"With only {units}, a sandwich's errors tend to be too small.")
