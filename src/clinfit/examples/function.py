@@ -30,6 +30,10 @@ EXAMPLES = {
         "Dosing records, and a new patient to dose (simulated)",
         "clinfit fit infusions.model infusions.csv --out infusions.nc",
     ),
+    "seizures": Example(
+        "Dosing records with two competing events, and regimens to compare (simulated)",
+        "clinfit fit seizures.model seizures.csv --method ml --out seizures.nc",
+    ),
     "decay": Example("Exponential decay (simulated)", "clinfit fit decay.model decay.csv"),
     "lagged_curve": Example(
         "Three exponentials after a lag (simulated)", "clinfit fit lagged_curve.model lagged_curve.csv"

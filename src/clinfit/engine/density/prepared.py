@@ -14,6 +14,7 @@ from clinfit.engine.model.binding import ModelOptions, bind
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.defaults import DefaultPriors, choose_default_priors, with_default_priors
 from clinfit.engine.model.dosing import check_dosing
+from clinfit.engine.model.doubtful_events import doubts_of_follow_up
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags, refuse_strange_codes
 from clinfit.engine.model.guesses import Guess, guess_parameters
 from clinfit.engine.model.model import Model
@@ -28,7 +29,6 @@ from clinfit.engine.model.observations import (
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.regressions import refuse_known_means
-from clinfit.engine.model.risk_windows import doubts_of_follow_up
 from clinfit.language import Coding, data_values
 from clinfit.records.nonmem_rules import with_items
 from clinfit.records.records import refuse_rows, subjects_of

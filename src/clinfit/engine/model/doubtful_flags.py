@@ -165,6 +165,7 @@ def _which_rows(table: Table, response: Response, name: str) -> ClinfitError:
         f"Column `{name}` seems to say which values of `{response.column}` are censored, but programs code that in "
         "opposite ways. Add the line that is true of this table:\n"
         + "\n".join([*lines, f"  censor {y} never    # if the column is no such flag"])
+        + (f"\nFor the time of an event, `Surv({y}, CONDITION) ~ ...` says it too." if _is_duration(response) else "")
     )
 
 

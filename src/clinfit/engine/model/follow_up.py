@@ -34,6 +34,11 @@ class FollowUp:
     lifetime: Family | None  # None for `hazard(...)`, whose one argument is the hazard
     is_along_records: bool = False  # whether the time at risk spans a subject's records, and so ends at the row's TIME
 
+    @property
+    def links_rows(self) -> bool:
+        """Whether a subject's rows follow on from each other, and are not each a lifetime of its own."""
+        return self.is_along_records or (self.start is not None and self.start.op != "constant")
+
     def __call__(self, *args: Node) -> "AtRisk":
         return AtRisk(self, args)
 

@@ -1,7 +1,6 @@
 """The time at risk that each row of a `Surv` line stands for, and the refusal of tables that leave it unclear."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +9,11 @@ from clinfit.engine.model.censoring import equality, spelt
 from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.follow_up import FollowUp
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.responses import Response, split_rows
+from clinfit.engine.model.responses import Response
 from clinfit.engine.model.surv_lines import spelled_times
 from clinfit.graph import ONE, Node
 from clinfit.language import columns_in, data_values
 from clinfit.records.records import numbers_or_zero, refuse_rows, subjects_of
-from clinfit.support.text import counted
 from clinfit.tables import Table
 
 _MEANS_CENSORED = re.compile(r"cnsr|(is_?)?censored|alive|survived", re.IGNORECASE)
@@ -206,56 +204,8 @@ def _refuse_unclear_events(model: Model, response: Response, windows: Windows) -
     refuse_rows(table, is_untimed, name, blank)
 
 
-def doubts_of_follow_up(model: Model) -> Iterator[str]:
-    """Refuse what only a user's whole table can show to be a mistake, and give notes on what was counted."""
-    subject, covered = subjects_at_risk(model), np.zeros(len(model.table), dtype=bool)
-    for response in model.responses:
-        if (follow_up := response.follow_up) is None:
-            continue
-        windows = windows_of(model, follow_up)
-        covered |= windows.rows
-        if not (events := int(windows.event[windows.rows].sum())):
-            raise response.source.left.error("No row has this event, so the data say nothing of when it comes.")
-        if subject is not None and not follow_up.is_along_records:
-            _refuse_repeated_rows(response, windows, subject)
-            _refuse_frozen_columns(model, response, windows, subject)
-        yield f"`{response.label}`: {counted(events, 'event')} in {counted(int(windows.rows.sum()), 'row')}."
-    if subject is not None and covered.any() and (absent := len(np.setdiff1d(subject, subject[covered]))):
-        yield f"No `Surv` line has a row of {counted(absent, 'subject')}."
-
-
 def subjects_at_risk(model: Model) -> np.ndarray | None:
     """Each row's subject; None where nothing tells them apart."""
     if model.has_records or model.table.roles.candidates("ID") == [model.table.roles.subject]:
         return subjects_of(model.table).codes
     return max(model.groupings, key=lambda grouping: grouping.size).factor.codes if model.groupings else None
-
-
-def _varies_within(values: np.ndarray, subject: np.ndarray) -> bool:
-    order = np.argsort(subject, kind="stable")
-    return bool(((np.diff(values[order]) != 0) & (np.diff(subject[order]) == 0)).any())
-
-
-def _refuse_repeated_rows(response: Response, windows: Windows, subject: np.ndarray) -> None:
-    own = subject[windows.rows]
-    outcomes = [values[windows.rows] for values in (windows.start, windows.left, windows.stop, windows.event)]
-    if len(np.unique(own)) < len(own) and not any(_varies_within(values, own) for values in outcomes):
-        call = split_rows(response.source.left)[0]
-        raise response.source.left.error(
-            "A subject's rows repeat the same time and event, which would count once for each row. "
-            f"Choose one row a subject, as in `{call.span.text}[visit == 1]`."
-        )
-
-
-def _refuse_frozen_columns(model: Model, response: Response, windows: Windows, subject: np.ndarray) -> None:
-    """In `hazard(exp(link*(a + b*year)))`, the measurements' time would stay at its value on the event's row."""
-    assert response.follow_up is not None
-    if response.follow_up.lifetime is not None or response.follow_up.start is not None:
-        return
-    in_curves = columns_in([node for other in model.responses if other.follow_up is None for node in other.law.nodes])
-    for name in columns_in(response.law.nodes):
-        if name in in_curves and _varies_within(model.table.factor(name).codes, subject):
-            raise response.source.right.error(
-                f"`{name}` changes within a subject, but the hazard would hold it at its value on the event's row. "
-                "If it is the time, write `t` for it here. For a value at baseline, give that a column of its own."
-            )

@@ -117,6 +117,8 @@ def _lifetime(right: Expr, scope: ModelScope) -> Law:
             f"The right of a `Surv` line is `hazard(...)`, or a distribution of times: {_LIFETIMES}. "
             "For a regression, write `Surv(time, event) ~ weibull(shape, scale)` and then `log(scale) ~ x`."
         )
+    if law.parts:
+        raise right.error("Under `Surv`, mix hazards by a class of subjects, as in `latent cured ~ bernoulli(p) | ID`.")
     if law.is_truncated:
         raise right.error("An event's time cannot be truncated here. For late entry, write `Surv(start, stop, event)`.")
     return law
@@ -139,6 +141,13 @@ def expanded_response(response: Response, expand: Callable[[list[Node]], list[No
             )
     else:
         args = [_over_running_time(args[0], follow_up, scope)]
+    of_start = columns_in([] if follow_up.start is None else [follow_up.start])
+    outcomes = set(columns_in([follow_up.stop, follow_up.stop if follow_up.left is None else follow_up.left]))
+    if misread := outcomes.intersection(columns_in(args)).difference(of_start):
+        raise right.error(
+            f"`{min(misread)}` is this line's outcome, so it cannot explain the event too. "
+            "For the time as it passes, write `t` inside `hazard(...)`."
+        )
     if has_states and not scope.has_state:
         raise right.error(
             "This hazard needs dosing records, and a model that reads them: `pk` without `dose=`, or `d/dt`."

@@ -19,6 +19,7 @@ from clinfit.support.parallel import run_all
 _STRETCHES = 40
 _WORK = 10_000_000  # draws times rows; the replicates share fewer draws in a large table
 _FEWEST_DRAWS = 50
+_CERTAIN = 1e6  # a cumulative hazard; priors alone can give any
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class EventHistory:
         draws, values = Draws(fitted, chosen, np.arange(model.effect_count), not fitted.is_posterior), spans.cumulative
 
         def expected(some: slice) -> np.ndarray:
-            return values.over(*draws.take(whole(model), some, np.random.default_rng(seed))).astype(np.float32)
+            found = values.over(*draws.take(whole(model), some, np.random.default_rng(seed)))
+            return np.minimum(found, _CERTAIN).astype(np.float32)
 
         self._expected = np.concatenate(run_all(expected, chunks(count, spans.size), threads))
 
@@ -99,7 +101,6 @@ class EventHistory:
         stretch, weight = self._stretch[own], self.weight[self._owner][own]
         by_draw = np.array([np.bincount(stretch, weight * values[own], count) for values in self._expected])
         by_draw = by_draw[np.isfinite(by_draw).all(axis=1)]
-        by_draw = np.minimum(by_draw, 1e6 * weight.sum())  # priors alone can give any hazard
         expected = by_draw.mean(axis=0)
         simulated = rng.poisson(by_draw[spread_evenly(len(by_draw), self._replicates)])
         usual_at_risk = np.bincount(stretch, weight * self._length[own], count) / np.diff(self.edges)

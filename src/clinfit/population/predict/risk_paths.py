@@ -37,7 +37,7 @@ class People:
             rows = rows[np.unique(subject[rows], return_index=True)[1]]
             return cls(rows, np.arange(len(rows)), np.nan_to_num(earliest[subject[rows]]))
         rows = np.flatnonzero(is_own & ~np.isnan(start))
-        if follow_up.start is None or subject is None:
+        if not follow_up.links_rows or subject is None:
             return cls(rows, np.arange(len(rows)), start[rows])
         rows = rows[np.lexsort((start[rows], subject[rows]))]
         return cls(rows, np.unique(subject[rows], return_inverse=True)[1], start[rows])

@@ -10,7 +10,7 @@ from clinfit.engine.model.surv_lines import spelled_times
 from clinfit.graph import Node, evaluate, substitute, symbol
 from clinfit.language import Expr, Scope, columns_in, data_values
 from clinfit.language.expressions import column
-from clinfit.population.simulate.event_times import NO_EVENT, EventTimes, Outcomes
+from clinfit.population.simulate.event_times import NO_EVENT, DrawnFollowUp, EventTimes
 from clinfit.tables import Table
 
 
@@ -39,7 +39,7 @@ class EventCells:
             raise spelled_times(line.source)[name].error("To be simulated, this time needs a column of its own.")
         return names[0], transformed.untransformed(symbol("drawn", "time"))
 
-    def of(self, outcomes: Outcomes) -> list[pl.Series]:
+    def of(self, outcomes: DrawnFollowUp) -> list[pl.Series]:
         times = {"start": outcomes.start, "stop": outcomes.stop}
         if "left" in self._undone:  # an event is found at the next of the visits that the table shows
             visits, has_event = self._times.visits, outcomes.cause != NO_EVENT

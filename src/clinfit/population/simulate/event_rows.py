@@ -15,7 +15,7 @@ from clinfit.population.fitted.added_records import NO_DOSE, insertion_of
 from clinfit.population.fitted.parts import with_plain_time
 from clinfit.population.fitted.spans import competing_sets
 from clinfit.population.simulate.event_cells import EventCells
-from clinfit.population.simulate.event_times import EventTimes, Outcomes
+from clinfit.population.simulate.event_times import DrawnFollowUp, EventTimes
 from clinfit.records.records import subjects_of
 
 
@@ -23,7 +23,7 @@ from clinfit.records.records import subjects_of
 class _Placed:
     """One set's outcomes among the rows."""
 
-    outcomes: Outcomes
+    outcomes: DrawnFollowUp
     is_added: np.ndarray  # or else on its own row
     copied: np.ndarray  # the row whose covariates it has
     place: np.ndarray  # between the table's rows
@@ -73,7 +73,7 @@ class EventRows:
                     )
                 rows[times.rows] = True
 
-    def _placed(self, times: EventTimes, outcomes: Outcomes) -> _Placed:
+    def _placed(self, times: EventTimes, outcomes: DrawnFollowUp) -> _Placed:
         model, row = self._model, outcomes.row
         if not times.follow_up.is_along_records:
             return _Placed(outcomes, np.diff(row, prepend=-1) == 0, row, row + 0.5)

@@ -18,7 +18,7 @@ _MOST_REPEATS = 1000  # on one row
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class DrawnFollowUp:
     """Stretches of follow-up, each on one of the table's rows. A row that an earlier event has ended has none."""
 
     row: np.ndarray
@@ -41,7 +41,7 @@ class EventTimes:
         if self.follow_up.is_along_records:
             refuse_unknown_course(model, lines[0], windows)
         subject = subjects_at_risk(model)
-        if subject is None or (self.follow_up.start is None and not self.follow_up.is_along_records):
+        if subject is None or not self.follow_up.links_rows:
             subject = np.arange(len(model.table))
         rows = np.flatnonzero(windows.rows)
         self.rows = rows = rows[np.lexsort((windows.stop[rows], subject[rows]))]
@@ -58,7 +58,7 @@ class EventTimes:
         self.visits = np.unique([0, *windows.left[rows], *self.stop])
         self._spans = [Spans(model, line, rows, self.entry, self._longest) for line in lines]
 
-    def draw(self, parameters: np.ndarray, effects: np.ndarray, rng: np.random.Generator) -> Outcomes:
+    def draw(self, parameters: np.ndarray, effects: np.ndarray, rng: np.random.Generator) -> DrawnFollowUp:
         end, last = self._longest.copy(), self._is_last
         if self._is_open.any():
             end[last] = np.minimum(end[last], -lower_limits(-self.stop[last], ~self._is_open[last], rng))
@@ -79,18 +79,18 @@ class EventTimes:
             found.append((place, times[cause, place], cause))
         raise ClinfitError(f"The hazard gives over {_MOST_REPEATS:,} events on one row. Check its values and units.")
 
-    def _until_the_first(self, times: np.ndarray, end: np.ndarray) -> Outcomes:
+    def _until_the_first(self, times: np.ndarray, end: np.ndarray) -> DrawnFollowUp:
         has_event = times.min(axis=0) <= end
         before = np.cumsum(has_event) - has_event
         kept = before == before[np.searchsorted(self._subject, self._subject)]
         stop, cause = np.minimum(times.min(axis=0), end), np.where(has_event, times.argmin(axis=0), NO_EVENT)
-        return Outcomes(self.rows[kept], self.entry[kept], stop[kept], cause[kept])
+        return DrawnFollowUp(self.rows[kept], self.entry[kept], stop[kept], cause[kept])
 
-    def _between(self, events: list[tuple[np.ndarray, np.ndarray, np.ndarray]], end: np.ndarray) -> Outcomes:
+    def _between(self, events: list[tuple[np.ndarray, np.ndarray, np.ndarray]], end: np.ndarray) -> DrawnFollowUp:
         """Each row's time at risk, cut at its events."""
         closing = np.arange(len(end)), end, np.full(len(end), NO_EVENT)
         place, stop, cause = map(np.concatenate, zip(*events, closing, strict=True))
         order = np.lexsort((stop, place))
         place, stop = place[order], stop[order]
         start = np.where(np.diff(place, prepend=-1) == 0, np.roll(stop, 1), self.entry[place])
-        return Outcomes(self.rows[place], start, stop, cause[order])
+        return DrawnFollowUp(self.rows[place], start, stop, cause[order])
