@@ -116,3 +116,14 @@ def test_a_patients_blank_category_is_weighed_by_the_levels():
     clearances = 3 * np.exp([0, -1])
     weights = stats.norm(np.log(100 / 30) - 0.4 * clearances, 0.3).pdf(np.log(1.6))
     assert advice["patient"]["CL"]["mean"] == pytest.approx(weights @ clearances / weights.sum(), abs=0.06)
+
+
+def test_a_rows_category_is_its_own_within_a_subject():
+    rng = np.random.default_rng(0)
+    fed, subject = rng.integers(2, size=90), np.repeat(np.arange(15), 6)
+    y = 3 * fed + rng.normal(0, 0.5, 15)[subject] + rng.normal(0, 0.3, 90)
+    data = {"ID": subject, "y": y, "fed": np.where(np.arange(90) % 6 == 2, np.nan, fed)}
+    fit = clinfit.fit("y ~ fed + (1 | ID)\nmissing fed ~ bernoulli(p)", data, draws=200, max_draws=200, seed=1)
+    assert fit.draws["mu[fed]"].mean() == pytest.approx(3, abs=0.2)
+    assert fit.draws["sigma"].mean() == pytest.approx(0.3, abs=0.07)
+    np.testing.assert_allclose([each["1"] for each in fit.to_dict()["classes"]["fed"].values()], fed[2::6], atol=0.02)

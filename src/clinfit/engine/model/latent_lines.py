@@ -129,10 +129,15 @@ class LatentLines:
         return Grouping(BY_ROW, self._rows(known)) if group is None else Grouping(group.label, table.factor(name))
 
     def _rows(self, groupings: list[Grouping]) -> Factor:
-        """A level for each row with a blank. The other rows need none, so each joins one of its own subject's."""
+        """A level for each row with a blank. The other rows need none, so each joins one of its own subject's.
+
+        A class holds for all of a level's rows, so with categories every row has a level.
+        """
         table, rows = self.scope.table, np.arange(len(self.scope.table))
-        names = [name for line, name in self.columns.items() if _parts(line)[1] is None]
-        has_blank = np.any([table.frame[name].is_null().to_numpy() for name in names], axis=0)
+        by_row = {line: name for line, name in self.columns.items() if _parts(line)[1] is None}
+        if any(line.right.is_call(*_DISCRETE) for line in by_row):
+            return Factor(rows, tuple(map(str, table.row_numbers)))
+        has_blank = np.any([table.frame[name].is_null().to_numpy() for name in by_row.values()], axis=0)
         keys = [grouping.factor.codes for grouping in groupings]
         keys += [subjects_of(table).codes] if self.scope.has_state else []
         cell = np.unique(np.transpose(keys or [rows]), axis=0, return_inverse=True)[1]

@@ -21,9 +21,9 @@ _GRADIENT_STEP = 0.01
 _PLAIN_STEPS = (0.8, -0.8, 0.2, -0.2)  # for an objective with kinks or small jumps, which a lag gives it
 
 _REACH = {Role.SD: 14.0, Role.CORRELATION: 5.0}  # coordinates beyond these make the effects' covariance singular
-_TO_THE_BOUND = 6.0  # in a log or a logit
+_TO_THE_BOUND, _TOWARDS_IT = 6.0, 0.5  # in a log or a logit
 _MODEST_SPREADS = np.array([-4.0, -3.0, -2.0, -1.0])  # as coordinates
-_NO_LOSS, _SMALL_GAIN = 2e-3, 0.25  # in log-likelihood
+_NO_LOSS, _SMALL_GAIN, _RULED_OUT = 2e-3, 0.25, 1.0  # in log-likelihood
 _ROUNDS = 6
 _STEEPEST = 1e50  # so that a square stays finite
 _FEW_SUBJECTS = 0.015  # as a share
@@ -276,8 +276,11 @@ class Objective:
             may_rest = _is_spread(parameter) or parameter.is_bounded_by_prior
             if is_pinned[place] or not may_rest or lower is upper is None:
                 continue
-            moved = point.copy()
-            moved[place] += _TO_THE_BOUND * (np.sign(point[place]) if lower is not None and upper is not None else -1)
+            outward = np.zeros(len(point))
+            outward[place] = np.sign(point[place]) if lower is not None and upper is not None else -1
+            if self.near(point + _TOWARDS_IT * outward) < height - _RULED_OUT:  # far away, the modes are slow to find
+                continue
+            moved = point + _TO_THE_BOUND * outward
             if self.near(moved) > height - _NO_LOSS:
                 point, pinned[place] = np.clip(moved, -self.reach, self.reach), True
         return point, pinned
