@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from clinfit.engine.kinetics.linear_part import LinearSolution, linear_blocks, solve_linear
-from clinfit.engine.kinetics.step_control import Accuracy, Memory, Progress, Steps, Stretch, larger, smaller
+from clinfit.engine.kinetics.step_control import Accuracy, Memory, Progress, StepLoop, Stretch, larger, smaller
 from clinfit.engine.kinetics.steppers import dormand_prince, input_error, rodas
 from clinfit.engine.kinetics.system import TIME
 from clinfit.engine.kinetics.timed_inputs import decay_time, may_spike, with_switches
@@ -108,7 +108,7 @@ class OdeSolver:
         scales = [linear.time_scale(i, self.floors[i] * begun.memory.peaks[i] + 1e-290) for i in read]
         if (of_time := decay_time(own, interval.start)) is not None:
             scales.append(of_time)
-        steps = Steps(self.accuracy, interval, begun, self.stepped, reduce(smaller, scales) if scales else None)
+        steps = StepLoop(self.accuracy, interval, begun, self.stepped, reduce(smaller, scales) if scales else None)
         steps.loop.condition &= is_sound
         opening = [steps.loop.carry(slope) for slope in self.at(own, interval.start, state)]
         taken = dormand_prince(slopes, steps.elapsed, steps.state, opening, steps.step)
@@ -124,7 +124,7 @@ class OdeSolver:
 
     def _implicit(self, driven: Vector, interval: Stretch, begun: Progress) -> Progress:
         """Steps for all the states."""
-        steps = Steps(self.accuracy, interval, begun, range(len(driven)), decay_time(driven, interval.start))
+        steps = StepLoop(self.accuracy, interval, begun, range(len(driven)), decay_time(driven, interval.start))
         time = interval.start + steps.elapsed
         rows = [self.at(row, time, steps.state) for row in jacobian(driven, [*self.states, TIME])]
         by_state, by_time = [row[:-1] for row in rows], [row[-1] for row in rows]

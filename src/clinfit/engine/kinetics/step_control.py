@@ -74,7 +74,7 @@ class Progress(NamedTuple):
         return cls(flat[:count], flat[count], Memory.of(flat[count + 1 :]))
 
 
-class Steps:
+class StepLoop:
     """The loop and the step control that both methods share, for the states of these `numbers`.
 
     If an input is known to change within `time_scale` of the start, steps grow from that, so as not to pass over it.
