@@ -86,6 +86,11 @@ def test_dates_and_clock_times_count_from_each_subjects_first(tmp_path):
     assert rows_of(tmp_path, "ID TIME DV", "TRANSLATE=(TIME/24/3)", "1,8,0\n")["TIME"] == [0.333]
 
 
+def test_an_item_that_no_row_reaches_is_pointed_out(tmp_path, caplog):
+    assert rows_of(tmp_path, "ID DV WT", "", "1,1\n")["WT"] == [0]
+    assert "reaches `WT`" in caplog.text
+
+
 def test_a_cell_that_is_no_number_is_named(tmp_path):
     with pytest.raises(clinfit.ClinfitError, match="line 2: `DV` is `BLQ`"):
         rows_of(tmp_path, "ID DV", "", "1,1\n1,BLQ\n")

@@ -14,6 +14,8 @@ from clinfit.nmtran.source import fortran_number
 from clinfit.nmtran.stream import ControlStream
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import read_bytes
+from clinfit.support.messages import note
+from clinfit.support.text import listed
 from clinfit.tables import Data, Table, read_table
 from clinfit.tables.factors import label_of
 
@@ -101,14 +103,18 @@ def _cells_of(stream: ControlStream, data: Data | None) -> _Cells:
         return _cells_by_name(stream, read_table(source))
     text = content.decode("utf-8-sig", errors="replace").rstrip("\x1a\r\n\t ")
     rules, width, rows, lines = stream.data, len(stream.items), [], []
+    longest = 0
     comment = re.compile(r"\s*[A-Za-z@#]" if rules.comment == "@" else re.escape(rules.comment))
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
         if not line.strip() and not rules.allows_blanks:
             raise ClinfitError(f"{source}, line {number} is blank, which NONMEM allows only with BLANKOK.")
         if not comment.match(line):
             found = _SEPARATOR.split(line.strip(" "), width)[:width]
+            longest = max(longest, len(found))
             rows.append(found + [""] * (width - len(found)))
             lines.append(number)
+    if absent := [item.label for item in stream.items[longest:] if rows and not item.is_dropped]:
+        note(f"No row of {source} reaches {listed(absent)}, so that is 0 throughout, as in NONMEM.")
     columns = [pl.Series(item.label, [row[i] for row in rows], pl.String) for i, item in enumerate(stream.items)]
     return _Cells(columns, np.array(lines, dtype=np.int64), str(source), rules)
 

@@ -118,7 +118,10 @@ class Execution:
             raise line.span.error(f"clinfit does not support setting `{left.detail}`.")
         key, value = self._key(left, line.span), self._value(right, line.span)
         if any(x.op == "reference" and x.detail in _RANDOM | self.random for x in terms_under([right])):
-            self.random.add(left.detail)
+            if left.detail == "COM":
+                value = refusal(line.span.error("NONMEM takes no derivative through COM, and clinfit would."))
+            else:
+                self.random.add(left.detail)
         is_alias = value.op == "symbol" and (value.detail == key or key.startswith("MU_"))
         self.variables[key] = value if is_alias else named(key, value, line.span.start)
 
@@ -149,12 +152,12 @@ class Execution:
         if condition.value is not None:
             self._run(line.body if condition.value else line.otherwise, path)
             return
-        before, was_random = self.variables, set(self.random)
+        before = self.variables
         if_true = self._after(line.body, before, apply("and", path, condition))
         if_false = self._after(line.otherwise, before, apply("and", path, apply("not", condition)))
         self.variables = if_false | if_true
         for key in [key for key in self.variables if if_true.get(key) is not if_false.get(key)]:
-            unset = self._unset(key, condition, line.span, key.partition("(")[0] in self.random - was_random)
+            unset = self._unset(key, condition, line.span, key.partition("(")[0] in self.random)
             choices = [side.get(key, unset) for side in (if_true, if_false)]
             value = ifelse(condition, *(_inlined(key, choice, choices) for choice in choices))
             for gap in outcomes(value):

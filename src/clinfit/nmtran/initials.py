@@ -72,6 +72,10 @@ def initials_of(records: list[ControlRecord]) -> Initials:
             _add_thetas(initials, record)
         elif record.kind in ("OMEGA", "SIGMA"):
             _add_blocks(initials, record)
+    if initials.omegas and all(b.is_fixed and (np.diag(b.matrix) == _NO_BOUND).all() for b in initials.omegas):
+        raise initials.omegas[0].span.error(
+            "To NONMEM this means ETAs with no distribution, which clinfit does not have."
+        )
     return initials
 
 

@@ -94,8 +94,9 @@ def point_rows(
         if math.isnan(row.se) and (values == values[0]).all():  # it was held on its bound
             continue
         rows[name] = replace(row, se=spread.sd, lower=spread.lower, upper=spread.upper, asymptotic_se=row.se)
-    for effect, place in model.effect_slices.items():
-        modes = estimate.effects[place]
+    for effect in model.effects:
+        sharing = [place for other, place in model.effect_slices.items() if other.sd == effect.sd]
+        modes = np.concatenate([estimate.effects[place] for place in sharing])
         seen = modes[modes != 0]  # a level with no observations stays at exactly 0
         if (sd := rows.get(effect.sd.name)) is not None and len(seen) > 1:
             rows[effect.sd.name] = replace(sd, shrinkage_percent=100 * (1 - float(seen.std(ddof=1)) / sd.estimate))
