@@ -24,6 +24,7 @@ class Delivery(IntEnum):
     GIVEN_DURATION = 2
     MODELLED_RATE = 3
     MODELLED_DURATION = 4
+    RELEASED = 5  # a bolus that the model spreads over a time
 
 
 @dataclass(frozen=True, eq=False)

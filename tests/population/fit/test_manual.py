@@ -21,7 +21,7 @@ VALUES = {
     "Intravenous": {},
     "Oral, with a lag": {"ka": 1.2, "tlag": 0.4},
     "Zero-order absorption": {"D": 1.6},
-    "Transit absorption": {"MTT": 1.5},
+    "Transit absorption": {"MTT": 1.5, "N": 3},
     "Two compartments": {"Q": 15, "VP": 50},
     "Three compartments": {"more": 40, "VP": 20, "Q2": 3, "VP2": 80},
     "Saturable elimination": {"Vmax": 12, "Km": 3},
@@ -37,8 +37,7 @@ def design(title):
     times = [0.1, 0.25, 0.5, 1, 2, 3, 5, 8, 12, 24, 48]
     samples = [(time, 0, kind) for time in times for kind in ([1, 2] if "DVID" in MODELS[title] else [1])]
     rows = [(subject, *row) for subject in range(12) for row in [(0.0, 50 * 2 ** (subject % 3), 1), *samples]]
-    table = pl.DataFrame(rows, schema={"ID": int, "TIME": float, "AMT": float, "DVID": int}, orient="row")
-    return table.with_columns(RATE=-2 if "dur(" in MODELS[title] else 0)
+    return pl.DataFrame(rows, schema={"ID": int, "TIME": float, "AMT": float, "DVID": int}, orient="row")
 
 
 @pytest.mark.parametrize("title", MODELS)

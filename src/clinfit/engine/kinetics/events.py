@@ -63,6 +63,7 @@ class Events:
         starts_off = [system.compartments.index(name) for name in system.starts_off]
         self.switched = sorted({*self.compartment[records.switch < 0].tolist(), *starts_off})  # those ever off
         self._refuse_switches_without_closed_form()
+        self._delivery = self._deliveries()
         self._refuse_what_transit_lacks()
         self._stated, self.at_arrival = self._dose_statements()
         self._describe_doses()
@@ -100,7 +101,7 @@ class Events:
         )
         following = np.minimum.accumulate(np.where(records.is_dose, positions, len(records) - 1)[::-1])[::-1]
         source = np.where((records.subject[latest] == records.subject) | ~records.is_dose[following], latest, following)
-        codes = self.compartment * records.is_dose * len(Delivery) + self._deliveries()
+        codes = self.compartment * records.is_dose * len(Delivery) + self._delivery
         routes, route = np.unique(codes[source], return_inverse=True)
         self._fields = {name: getattr(records, name)[source] for name in ("amount", "rate", "duration", "interval")}
         self._fields["route"] = route
@@ -172,17 +173,22 @@ class Events:
         return stated | late, {leaf: stated[key] for key, leaf in late.items()}
 
     def _deliveries(self) -> np.ndarray:
-        """With RATE -2 and no `dur` line, the duration is the table's."""
+        """With RATE -2 and no `dur` line, the duration is the table's. A `release` line takes the boluses."""
         records = self.records
-        is_modelled = np.array([("dur", name) in self.system.dosing for name in self.system.compartments])
+
+        def has(statement: str) -> np.ndarray:
+            stated = [(statement, name) in self.system.dosing for name in self.system.compartments]
+            return np.array([*stated, False])[self.compartment]
+
         is_given = (records.delivery == Delivery.MODELLED_DURATION) & (records.duration > 0)
-        is_given &= ~is_modelled[self.compartment]
-        return np.where(is_given, Delivery.GIVEN_DURATION, records.delivery).astype(int)
+        is_released = records.is_dose & ~records.is_endless & (records.delivery == Delivery.BOLUS) & has("release")
+        kinds = [Delivery.GIVEN_DURATION, Delivery.RELEASED]
+        return np.select([is_given & ~has("dur"), is_released], kinds, records.delivery).astype(int)
 
     def _route(self, number: int, code: int, chosen: np.ndarray) -> list[Node]:
         """The lag, duration, bolus, rate and target of doses into one compartment by one kind of delivery."""
         name, stated, delivery = self.system.compartments[number], self._stated, Delivery(code)
-        modelled = ZERO
+        modelled = stated.get(("release", name), ZERO)
         if delivery in MODELLED:
             statement, flag = MODELLED[delivery]
             if (statement, name) not in stated:
@@ -274,7 +280,7 @@ class Events:
         phase = np.where(is_record, -1, (place - 1) % phases)
         is_prompt = (gives & ~self._has_lag)[record]
         starts = np.where(is_record, is_prompt, (phase == 0) & ((number > 0) | ~is_prompt))
-        ends = (phase == 1) & (records.delivery[record] != Delivery.BOLUS)
+        ends = (phase == 1) & (self._delivery[record] != Delivery.BOLUS)
         is_given = np.where(is_prompt, starts, (is_record & gives[record]) | ((phase == 2) & (number > 0)))
         kept = np.flatnonzero(is_record | starts | ends | is_given)
         record, is_record, number, phase = (values[kept] for values in (record, is_record, number, phase))

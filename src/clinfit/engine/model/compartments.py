@@ -68,7 +68,8 @@ class Compartments:
             if kind == "initial":
                 initial[name] = node
             else:
-                [dosing[kind, name]] = substitute([node], {LAST_DOSE: column(scope.table.roles.amount or "AMT")})
+                statement = "dur" if kind == "release" and self.stands_alone else kind  # the same, for one dose
+                [dosing[statement, name]] = substitute([node], {LAST_DOSE: column(scope.table.roles.amount or "AMT")})
         scope.history.settle()
         system = System(
             own_slopes=dict(zip(own_slopes, running(list(own_slopes.values())), strict=True)),
@@ -105,6 +106,11 @@ class Compartments:
                 else "It takes `pk(...)` or `d/dt` to make one."
             )
             raise left.args[0].error(f"`{name}` is not a compartment.{did_you_mean(name, self.dosed)} {has}")
+        if kind == "release" and name == "depot" and any("mtt" in pk_arguments(x) for x in self.outline.pk_calls()):
+            raise left.error("Transit absorption takes a dose all at once, so it cannot be released too.")
+        has_infusion = any((other, name) in self.outline.of_compartments for other in ("dur", "rate"))
+        if kind == "release" and self.stands_alone and has_infusion:
+            raise left.error("With `dose=`, `release` says what `dur` or `rate` does. Keep one of the lines.")
         if self.stands_alone and (name != self.dosed[0] if kind != "initial" else not self.has_state):
             raise left.error(f"With `dose=`, the one dose goes into `{self.dosed[0]}`, which starts empty.")
 

@@ -8,7 +8,7 @@ from clinfit.engine.model.model import Model
 from clinfit.graph import symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.language import columns_in
-from clinfit.records.records import row_error
+from clinfit.records.records import Delivery, row_error
 from clinfit.support.errors import ClinfitError
 
 
@@ -67,7 +67,7 @@ def _idle_dose_statements(model: Model, is_fitting: bool) -> list[str]:
     idle = {}
     for statement, name in system.dosing:
         doses = records.is_dose & (target == system.compartments.index(name))
-        delivery, flag = needs.get(statement, (None, None))
+        delivery, flag = (Delivery.BOLUS, 0) if statement == "release" else needs.get(statement, (None, None))
         if records.is_dose.any() and not (doses if delivery is None else doses & (records.delivery == delivery)).any():
             with_flag = "" if flag is None else f" with RATE {flag}"
             idle[statement, name] = f"`{statement}({name})` does nothing, since no dose enters `{name}`{with_flag}."

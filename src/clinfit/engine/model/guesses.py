@@ -290,6 +290,7 @@ class _Guesser:
             "f": Size(),
             "lag": times.early.plus(Size(-1)),
             "dur": times.early,
+            "release": times.early,
             "rate": dose and dose.plus(times.early, -1),
         }
         for statement, node in self.model.sketch.system.dosing_places():

@@ -108,13 +108,13 @@ def _add_equals(outline: Outline, statement: Statement) -> None:
         outline.definitions[_new_name(outline, left)] = statement
     elif left.is_call("weight") and [arg.kind for arg in left.args] == ["name"]:
         outline.weights.append(statement)
-    elif left.is_call("initial", *DOSE_STATEMENTS) and [arg.kind for arg in left.args] == ["name"]:
+    elif left.is_call("initial", "release", *DOSE_STATEMENTS) and [arg.kind for arg in left.args] == ["name"]:
         key = (left.text, left.args[0].text)
         if key in outline.of_compartments:
             raise left.error(f"`{left.label}` is given twice. Keep one of the two lines.")
         outline.of_compartments[key] = statement
     else:
         raise left.error(
-            "The left of `=` is a name, or one of `f(x)`, `lag(x)`, `dur(x)`, `rate(x)`, `initial(x)` and "
-            "`weight(y)`. For a linear predictor, write `~`."
+            "The left of `=` is a name, or one of `f(x)`, `lag(x)`, `release(x)`, `dur(x)`, `rate(x)`, `initial(x)` "
+            "and `weight(y)`. For a linear predictor, write `~`."
         )

@@ -13,6 +13,7 @@ from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, substitute, symbols_in
 from clinfit.graph.traversal import in_order
 from clinfit.language.expressions import cell_reader, column
+from clinfit.support.errors import ClinfitError
 from clinfit.tables import Factor
 
 Drawn = dict[Response, np.ndarray]
@@ -25,6 +26,11 @@ def fed_back(model: Model, responses: Sequence[Response]) -> list[Node]:
     def sources(leaf: Node) -> list[Node]:
         return symbols_in([lagged[leaf].value, lagged[leaf].first]) if leaf in lagged else []
 
+    for leaf in symbols_in(in_order(lagged, sources), "level"):
+        if column(leaf.detail[1][0]) in own:
+            raise ClinfitError(
+                f"A simulation cannot feed `{leaf.detail[1][1]}` to a later row. Code the response as numbers."
+            )
     following = [leaf for leaf in lagged if own.intersection(in_order([leaf], sources))]
     carried = symbols_in(model.system.carried.values()) if model.system else []
     return following + [leaf for leaf in in_order([*following, *carried], sources) if leaf in own]

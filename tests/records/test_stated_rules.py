@@ -1,4 +1,4 @@
-"""What the line `rules = "nonmem"` changes, and the statements that NONMEM's compartments need."""
+"""The lines by which a model says how its records are read: NONMEM's rules, default compartments and releases."""
 
 import numpy as np
 import pytest
@@ -83,3 +83,11 @@ def test_the_output_collects_only_while_it_is_on():
 def test_a_wrong_word_is_refused(line, reason):
     with pytest.raises(ClinfitError, match=reason):
         curve(ADDS_UP + line, {"TIME": [0, 1], "AMT": [1, 0]})
+
+
+def test_a_release_is_a_modelled_duration_for_the_tables_boluses():
+    table = {"TIME": [0, 1, 5, 9, 10], "AMT": [8, 0, 0, 3, 0], "SS": [1, 0, 0, 0, 0], "II": [4, 0, 0, 0, 0]}
+    table |= {"ADDL": [1, 0, 0, 0, 0]}
+    model = "DV ~ pk(cl=1, v=V)\nf(central) = 0.5\nlag(central) = 0.2\n{}(central) = 2.5"
+    released = curve(model.format("release"), table | {"RATE": [0, 0, 0, 6, 0]}, V=3)
+    assert released == pytest.approx(curve(model.format("dur"), table | {"RATE": [-2, 0, 0, 6, 0]}, V=3))
