@@ -1,4 +1,4 @@
-"""The four models on which the sampler is calibrated, each with its design and the options of its study."""
+"""The models on which the sampler is calibrated, each with its design."""
 
 import numpy as np
 
@@ -41,6 +41,61 @@ prior eta ~ normal(0, 1)
 prior eta[x] ~ normal(0, 1)
 prior sd(eta) ~ normal(0, 1)
 """
+LAG = """
+DV ~ combined(pk(cl=CL, v=V, ka=KA), 0.1, prop)
+lag(depot) = tlag
+log(CL) + log(KA) + log(tlag) ~ 1 + (1 | ID)
+log(V) ~ 1
+prior CL ~ lognormal(log(3), 0.3)
+prior V ~ lognormal(log(30), 0.3)
+prior KA ~ lognormal(log(1.2), 0.3)
+prior tlag ~ lognormal(log(0.7), 0.3)
+prior sd(CL) + sd(KA) + sd(tlag) ~ normal(0, 0.4)
+prior prop ~ lognormal(log(0.1), 0.3)
+"""
+TURNOVER = """
+DV ~ normal(R, s)
+d/dt(R) = kout*(R0*IC50/(IC50 + pk(cl=3, v=30)) - R)
+initial(R) = R0
+log(R0) + log(IC50) ~ 1 + (1 | ID)
+log(kout) ~ 1
+prior R0 ~ lognormal(log(100), 0.2)
+prior IC50 ~ lognormal(log(2), 0.3)
+prior kout ~ lognormal(log(0.15), 0.3)
+prior sd(R0) + sd(IC50) ~ normal(0, 0.3)
+prior s ~ lognormal(log(5), 0.3)
+"""
+
+# For the fits under default priors.
+TRUTHS = {
+    "sparse": {"CL": 4, "V": 40, "CL[log(WT/70)]": 0.75, "sd(CL)": 0.25, "sd(V)": 0.2, "s": 0.2},
+    "ode": {"VMAX": 20, "KM": 4, "V": 30, "sd(VMAX)": 0.25, "s": 0.15},
+    "crossed": {"eta": 0.3, "eta[x]": 0.7, "sd(eta|patient)": 0.8, "sd(eta|rater)": 0.5},
+    "lag": {"CL": 3, "V": 30, "KA": 1.2, "tlag": 0.7, "sd(CL)": 0.3, "sd(KA)": 0.3, "sd(tlag)": 0.3, "prop": 0.1},
+    "turnover": {"R0": 100, "IC50": 2, "kout": 0.15, "sd(R0)": 0.15, "sd(IC50)": 0.3, "s": 5},
+}
+
+
+def without_priors(model: str) -> str:
+    return "\n".join(line for line in model.splitlines() if not line.startswith("prior"))
+
+
+def single_dose(subjects: int, times: tuple[float, ...]) -> list[dict[str, float]]:
+    return [
+        {"ID": subject, "TIME": time, "AMT": 0 if time else 300}
+        for subject in range(1, subjects + 1)
+        for time in (0, *times)
+    ]
+
+
+def lag() -> list[dict[str, float]]:
+    """16 subjects, with samples on both sides of the lag."""
+    return single_dose(16, (0.5, 1, 2, 4, 12, 24))
+
+
+def turnover() -> list[dict[str, float]]:
+    """8 subjects, one bolus, 5 responses each."""
+    return single_dose(8, (1, 6, 12, 24, 48))
 
 
 def oral() -> dict[str, object]:

@@ -4,14 +4,10 @@ import numpy as np
 
 from clinfit.engine.inference.convergence import rank_normalised
 from clinfit.engine.inference.link_advice import link_advice
-from clinfit.engine.inference.nuts.mode_choice import REPORTED_SHARE, Modes
-from clinfit.engine.inference.nuts.sampling import (
-    LEAST_ESS,
-    MOST_DIVERGENT,
-    MOST_RHAT,
-    Posterior,
-    Verdict,
-)
+from clinfit.engine.inference.nuts.mode_choice import REPORTED_SHARE
+from clinfit.engine.inference.nuts.sampling import Posterior
+from clinfit.engine.inference.nuts.unbounded import is_improper
+from clinfit.engine.inference.nuts.verdict import LEAST_ESS, MOST_DIVERGENT, MOST_RHAT, Verdict
 from clinfit.engine.inference.summaries import SamplerDiagnostics
 from clinfit.engine.model.guesses import prior_draws
 from clinfit.engine.model.model import Model
@@ -25,8 +21,10 @@ _BULK = (0.1, 0.9)
 _LEANS_ON_PRIOR = 0.4  # 1 for a normal posterior that is all prior
 
 
-def posterior_warnings(diagnostics: SamplerDiagnostics, modes: Modes) -> list[str]:
-    warnings = []
+def posterior_warnings(diagnostics: SamplerDiagnostics, posterior: Posterior) -> list[str]:
+    warnings, modes = [], posterior.modes
+    if posterior.unbounded and diagnostics.converged:
+        warnings.append(f"The draws are of a mode away from 0. {_without_bound(posterior.unbounded)}")
     if modes.twins:
         warnings.append(
             f"Another solution gives the same curve, and the priors do not choose. The one with {modes.rule} was "
@@ -48,6 +46,10 @@ def posterior_warnings(diagnostics: SamplerDiagnostics, modes: Modes) -> list[st
 
 def posterior_problems(model: Model, posterior: Posterior) -> list[str]:
     verdict = posterior.verdict
+    if is_improper(posterior.unbounded) or (posterior.unbounded and not verdict.converged):
+        return [_without_bound(posterior.unbounded)]
+    if verdict.converged:
+        return []
     names = np.array([parameter.name for parameter in model.free], dtype=object)
     unmixed = [*names[~(verdict.rhat <= MOST_RHAT)], *_unmixed_effects(model, verdict)]
     scarce = list(names[~(np.minimum(verdict.ess_bulk, verdict.ess_tail) >= LEAST_ESS)])
@@ -66,6 +68,8 @@ def posterior_problems(model: Model, posterior: Posterior) -> list[str]:
             f"{verdict.divergent_share:.1%} of transitions diverged even with small steps{where}. "
             + " ".join(filter(None, [link_advice(model), "Tighter priors may help."]))
         )
+    if posterior.has_given_up:
+        problems.append("The run stopped early: at this rate, the most draws allowed would not be enough.")
     if tied := _tied_pair(names, posterior):
         problems.append(
             f"The data fix only a combination of {listed(tied)}. Fix one of them, or give it a proper prior."
@@ -77,6 +81,15 @@ def posterior_problems(model: Model, posterior: Posterior) -> list[str]:
     elif unmixed or scarce:
         problems.append("More draws may be enough: raise --draws or --max-draws. Tighter priors also help.")
     return problems
+
+
+def _without_bound(noises: list[Parameter]) -> str:
+    names = [noise.name for noise in noises]
+    return (
+        f"The posterior has no bound as {listed(names)} goes to 0, because values of exactly 0 can meet a curve of "
+        "exactly 0. If they are below a limit of quantification, give it with --lloq. Otherwise leave those rows "
+        f"out, fix {listed(names)}, or give it a prior that keeps it from 0, such as a lognormal."
+    )
 
 
 def _unmixed_effects(model: Model, verdict: Verdict) -> list[str]:
@@ -127,7 +140,7 @@ def _is_like_prior(parameter: Parameter, values: np.ndarray) -> bool:
     if (prior := prior_draws(parameter, {})) is None:
         return False
     quartiles = np.array([np.quantile(sample, [0.25, 0.75]) for sample in (values, prior)])
-    is_log = parameter.default is not None and parameter.default.family.endswith(("lognormal", "inv_gamma"))
+    is_log = not parameter.is_linked and parameter.bounded_prior().family.name in ("lognormal", "inv_gamma")
     widths = np.diff(np.log(quartiles) if is_log else quartiles)[:, 0]
     low, high = np.quantile(prior, _BULK)
     return bool(widths[0] > _AS_WIDE_AS_PRIOR * widths[1] and low < np.median(values) < high)

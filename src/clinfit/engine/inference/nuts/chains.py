@@ -1,18 +1,23 @@
 """Several chains that share one metric and one step size, both tuned on their pooled draws."""
 
+import time
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from clinfit.engine.compiler import Call
+from clinfit.engine.density.best_modes import BestModes
 from clinfit.engine.inference.marginal import Marginal
-from clinfit.engine.inference.nuts.metric import adapted, at_mode, position_of, with_ridges
+from clinfit.engine.inference.modes import Mode
+from clinfit.engine.inference.nuts.metric import Metric, adapted, at_mode, position_of, with_ridges
 from clinfit.engine.inference.nuts.transitions import MAX_DEPTH, STATISTICS, Target, Trace, new_pool, run_chain
 from clinfit.support.messages import progress
 from clinfit.support.parallel import run_all
 
 _DISPERSION = 1.5  # of the first points, in the mode's standard deviations
 _LEARNING_RATE = 0.8
+
+Tuning = tuple[float, float]  # the wanted acceptance, and the step size's learning rate
 
 
 @dataclass
@@ -41,32 +46,40 @@ class Start:
     point: np.ndarray
     covariance: np.ndarray
     whitening: dict[str, np.ndarray]
+    modes: np.ndarray  # of the subjects, by entry and lane
+    rivals: BestModes | None  # the subjects' best two, if they can move for themselves
+    population_modes: list[Mode]  # this one first
 
 
 class Chains:
     """Tuning happens between runs, with all chains at rest, so the draws do not depend on the number of threads."""
 
-    def __init__(self, marginal: Marginal, start: Start, count: int, seed: int, threads: int | None) -> None:
+    def __init__(
+        self, marginal: Marginal, start: Start, count: int, seed: int, threads: int | None, size: int = 0
+    ) -> None:
+        """`size` is how many of the first coordinates NUTS moves, if not all."""
         coordinates = self.coordinates = marginal.coordinates
+        size = size or coordinates.size
         self.threads = threads
         self._rngs = [np.random.default_rng([seed, 1, chain]) for chain in range(count)]
         self._calls = [marginal.density.bind(**start.whitening) for _ in range(count)]
-        self.metric = at_mode(np.pad(start.point, (0, coordinates.local)), start.covariance)
+        self.metric = at_mode(np.pad(start.point, (0, size - coordinates.outer)), start.covariance)
         if coordinates.shared and coordinates.population:
             self.metric = with_ridges(self.metric, lambda x: self._density(x)[1], coordinates.population)
-        self.step = min(0.8, 1.8 * coordinates.size**-0.25)
+        self.step = min(0.8, 1.8 * size**-0.25)
         self.q = np.array([self._dispersed(rng) for rng in self._rngs])
         self._traces: list[Trace] = []
+        self.seconds_a_draw = 0.0  # in the latest run
 
     def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        self._calls[0].arrays["position"][:] = position
+        self._calls[0].arrays["position"][: len(position)] = position
         result = self._calls[0]()
-        return float(result["value"][0]), result["gradient"].copy()
+        return float(result["value"][0]), result["gradient"][: len(position)].copy()
 
     def _dispersed(self, rng: np.random.Generator) -> np.ndarray:
         """A point well away from the mode, drawn back where the density is far below its normal approximation."""
         top, _ = self._density(self.metric.centre)
-        q = rng.standard_normal(self.coordinates.size)
+        q = rng.standard_normal(len(self.metric.centre))
         q[: self.coordinates.population] *= _DISPERSION
         for _ in range(60):
             height, gradient = self._density(position_of(self.metric, q))
@@ -75,7 +88,7 @@ class Chains:
             q *= 0.7
         return 0 * q
 
-    def tune(self, draws: int, acceptance: float, max_depth: int = MAX_DEPTH) -> None:
+    def tune(self, draws: int, acceptance: float, max_depth: int) -> None:
         steps = self._run("Warming up", self._empty_run(draws, 0), (acceptance, _LEARNING_RATE), max_depth)
         self.step = float(np.exp(np.median(np.log(steps))))
 
@@ -96,41 +109,56 @@ class Chains:
         return Run(points, np.empty((*shape, effects), dtype=np.float32), statistics)
 
     def _run(
-        self, title: str, run: Run, tuning: tuple[float, float], max_depth: int, before: int = 0, total: int = 0
+        self, title: str, run: Run, tuning: Tuning, max_depth: int, before: int = 0, total: int = 0
     ) -> list[float]:
         """Fill `run`, and return each chain's step size."""
         count = len(self.q)
-        self._traces = [self._trace(run, chain) for chain in range(count)]
+        kept = zip(run.points, run.effects, run.statistics, strict=True)
+        self._traces = [new_trace(*arrays, self.coordinates.effect_places, self.metric) for arrays in kept]
         signals = np.zeros((count, 16), dtype=np.int64)  # a cache line apart
 
         def advance(chain: int) -> float:
-            target, pool = (
-                _target(self._calls[chain]),
-                new_pool(self.q[chain], self.coordinates.population, self.coordinates.shared + self.coordinates.local),
-            )
-            rng, trace = self._rngs[chain], self._traces[chain]
-            slot, step = run_chain(target, self.metric, pool, self.step, *tuning, max_depth, rng, trace, signals[chain])
-            self.q[chain] = pool.q[slot]
-            return step
+            return self._advance(chain, self._traces[chain], tuning, max_depth, signals[chain])
 
         with progress(title, count * (total or run.length)) as show:
 
             def on_poll(_: int) -> None:
                 show(count * before + signals[:, 0].sum())
 
-            return run_all(advance, range(count), self.threads, on_poll, lambda: signals[:, 1].fill(1))
+            started = time.monotonic()
+            steps = run_all(advance, range(count), self.threads, on_poll, lambda: signals[:, 1].fill(1))
+        self.seconds_a_draw = (time.monotonic() - started) / max(run.length, 1)
+        return steps
 
-    def _trace(self, run: Run, chain: int) -> Trace:
-        q, force = np.empty((2, run.length, len(self.metric.dense)))
-        kept = run.points[chain], run.effects[chain], run.statistics[chain]
-        return Trace(*kept, self.coordinates.effect_places, q, force, np.zeros((3, self.coordinates.size)))
+    def _advance(self, chain: int, trace: Trace, tuning: Tuning, max_depth: int, signals: np.ndarray) -> float:
+        coordinates, target, rng = self.coordinates, target_of(self._calls[chain]), self._rngs[chain]
+        pool = new_pool(self.q[chain], coordinates.population, coordinates.shared + coordinates.local)
+        slot, step = run_chain(target, self.metric, pool, self.step, *tuning, max_depth, rng, trace, signals)
+        self.q[chain] = pool.q[slot]
+        return step
 
-    def adapt_metric(self) -> None:
+    def explore(self) -> None:
+        """What warm-up does before it fits the metric."""
+
+    def adapt(self) -> None:
         """Fit the metric to the latest run's draws and gradients."""
-        q, force = (np.concatenate([getattr(trace, name) for trace in self._traces]) for name in ("q", "force"))
-        moments = np.sum([trace.moments for trace in self._traces], axis=0) / len(q)
-        self.metric, self.q = adapted(self.metric, q, force, moments, self.q)
+        self.metric, self.q = adapted(self.metric, *pooled(self._traces), self.q)
 
 
-def _target(call: Call) -> Target:
-    return Target(call.address, call.table, call.arrays["position"], call.arrays["gradient"], call.arrays["value"])
+def pooled(traces: list[Trace]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What a metric is fitted to."""
+    q, force = (np.concatenate([getattr(trace, name) for trace in traces]) for name in ("q", "force"))
+    return q, force, np.sum([trace.moments for trace in traces], axis=0) / len(q)
+
+
+def new_trace(
+    points: np.ndarray, effects: np.ndarray, statistics: np.ndarray, effect_places: np.ndarray, metric: Metric
+) -> Trace:
+    q, force = np.empty((2, len(statistics), len(metric.dense)))
+    return Trace(points, effects, statistics, effect_places, q, force, np.zeros((3, len(metric.centre))))
+
+
+def target_of(call: Call, position: str = "position") -> Target:
+    return Target(
+        call.address, call.table, call.arrays[position], call.arrays["gradient"], call.arrays["value"], np.inf
+    )

@@ -49,7 +49,7 @@ def estimate(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatc
             parameters=_rows(model, posterior, settings.level),
             diagnostics=diagnostics,
             modes=_reported_modes(model, posterior.modes),
-            warnings=posterior_warnings(diagnostics, posterior.modes),
+            warnings=posterior_warnings(diagnostics, posterior),
         )
     statistics = {theirs: run.statistic(ours) for theirs, ours in _ARVIZ_NAMES.items()}
     statistics["diverging"] = run.statistic("diverged") > 0
@@ -86,7 +86,7 @@ def _diagnostics(model: Model, posterior: Posterior, prior_only: bool) -> Sample
     chains, draws = run.points.shape[:2]
     held = [] if prior_only else held_by_default_priors(model, posterior.parameters.reshape(chains * draws, -1))
     has_solver = model.system is not None and not model.system.has_closed_form
-    problems = [] if verdict.converged else posterior_problems(model, posterior)
+    problems = posterior_problems(model, posterior)
     centre = np.median(posterior.parameters, axis=(0, 1))
     if not prior_only and Collapses(posterior.prepared).at(centre[None], run.effects.mean(axis=(0, 1))).any():
         problems.insert(0, COLLAPSED)

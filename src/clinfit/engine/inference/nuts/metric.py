@@ -36,6 +36,13 @@ def position_of(metric: Metric, q: np.ndarray) -> np.ndarray:
     return metric.centre + moved + (moved @ metric.detectors.T) @ metric.ridges
 
 
+def coordinates_of(metric: Metric, moves: np.ndarray) -> np.ndarray:
+    """The changes in q that move the position by `moves`."""
+    coupling = np.eye(len(metric.ridges)) + metric.detectors @ metric.ridges.T
+    plain = moves - np.linalg.solve(coupling, metric.detectors @ moves.T).T @ metric.ridges
+    return _blockwise(np.linalg.inv(metric.dense), 1 / metric.diagonal, plain)
+
+
 def with_ridges(metric: Metric, gradient: Callable[[np.ndarray], np.ndarray], population: int) -> Metric:
     """Stretch the few long directions that run through many coordinates at once.
 
@@ -79,6 +86,22 @@ def adapted(
     if count > 2 * leading:
         root = _power(_second_moment(q - q.mean(axis=0)), 0.5)
         stretch = _power(root @ _power(root @ _second_moment(force) @ root, -0.5) @ root, 0.5)
+    return _stretched(metric, mean, stretch, scales, states)
+
+
+def conditioned(
+    metric: Metric, q: np.ndarray, force: np.ndarray, moments: np.ndarray, states: np.ndarray
+) -> tuple[Metric, np.ndarray]:
+    """Like `adapted`, for coordinates that move while others are held. Only gradients tell how wide they then are."""
+    (count, leading), (mean, _, squared_force) = q.shape, moments
+    scales = ((count + _PRIOR_DRAWS) / (squared_force * count + _PRIOR_DRAWS)) ** 0.5
+    stretch = _power(_second_moment(force), -0.5) if count > 2 * leading else np.diag(scales[:leading])
+    return _stretched(metric, mean, stretch, scales, states)
+
+
+def _stretched(
+    metric: Metric, mean: np.ndarray, stretch: np.ndarray, scales: np.ndarray, states: np.ndarray
+) -> tuple[Metric, np.ndarray]:
     if not (np.isfinite(stretch).all() and np.isfinite(scales).all()):
         return metric, states
     fitted = metric._replace(

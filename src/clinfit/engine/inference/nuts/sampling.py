@@ -1,18 +1,22 @@
 """From a bound model to a converged posterior, with no tuning by the user."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clinfit.engine.density.best_modes import best_modes
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.inference import convergence
+from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.estimation import affordable_draws
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.modes import Mode, find_modes
-from clinfit.engine.inference.nuts.chains import Chains, Run, Start
+from clinfit.engine.inference.nuts.chains import Run, Start
+from clinfit.engine.inference.nuts.converging import ConvergingRun
 from clinfit.engine.inference.nuts.mode_choice import Modes, choose_mode
 from clinfit.engine.inference.nuts.prior_widths import data_answer, with_strides
+from clinfit.engine.inference.nuts.sweeps import can_sweep
+from clinfit.engine.inference.nuts.unbounded import collapsing_noise, is_improper
+from clinfit.engine.inference.nuts.verdict import Verdict
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.shared_effects import climb_with_shared
 from clinfit.engine.model.defaults import DefaultPriors, wider_default_priors
@@ -20,42 +24,11 @@ from clinfit.engine.model.parameters import Parameter
 from clinfit.support.errors import ClinfitError
 from clinfit.support.stopwatch import Stopwatch
 
-MOST_RHAT = 1.01
-LEAST_ESS = 400
-MOST_DIVERGENT = 0.001
 DRAWS_CAP = 16  # times the draws asked for
 
 _TOO_FAR, _MAY_BE_TOO_FAR = 3.0, 2.0  # from a default prior's centre, in its scales
 _MOST_WIDENINGS = 2
 _MISSED = 3.0  # in log density
-_ACCEPTANCES = (0.85, 0.95, 0.99, 0.998)  # each is tried if the one before left too many divergences
-_WARM_UP = (20, 40, 70, 30)  # for each of four chains: leave the start, fit the metric twice, settle the step
-_MOST_RETUNINGS = 2
-_POOR_ESS = 100
-_HOPELESS_RHAT = 1.3
-
-
-@dataclass
-class Verdict:
-    """How well the chains mixed, by population parameter. Group effects are judged once those pass, or at the end."""
-
-    rhat: np.ndarray
-    ess_bulk: np.ndarray
-    ess_tail: np.ndarray
-    divergent_share: float
-    effect_rhats: dict[int, float]
-
-    @property
-    def least_ess(self) -> float:
-        return float(np.nan_to_num(np.minimum(self.ess_bulk, self.ess_tail)).min(initial=math.inf))
-
-    @property
-    def worst_rhat(self) -> float:
-        return float(np.nan_to_num([1, *self.rhat, *self.effect_rhats.values()], nan=math.inf).max())
-
-    @property
-    def converged(self) -> bool:
-        return self.worst_rhat <= MOST_RHAT and self.least_ess >= LEAST_ESS and self.divergent_share <= MOST_DIVERGENT
 
 
 @dataclass
@@ -67,6 +40,8 @@ class Posterior:
     modes: Modes
     acceptance: float
     step: float
+    unbounded: list[Parameter]  # the noises towards whose 0 the density has no bound
+    has_given_up: bool  # before the cap on draws, which would not have been enough
 
 
 def sample_posterior(prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch) -> Posterior:
@@ -75,8 +50,13 @@ def sample_posterior(prepared: PreparedModel, settings: FitSettings, stopwatch: 
     def sampled(prepared: PreparedModel) -> Posterior:
         marginal, modes = _modes_under_weak_defaults(with_strides(prepared), settings, stopwatch)
         with stopwatch.phase("modes"):
-            chains = Chains(marginal, _start_at(modes.modes[0]), settings.chains, settings.seed, settings.threads)
-        return _ConvergingRun(marginal, chains, settings, stopwatch).posterior(modes, cap)
+            start = _start_at(modes.modes)
+            unbounded = [] if settings.prior_only else collapsing_noise(modes.modes[0])
+        converging = ConvergingRun(marginal, start, settings, stopwatch)
+        run, verdict = converging.single() if is_improper(unbounded) else converging.until_converged(cap)
+        natural, acceptance = marginal.population.natural(run.points), converging.acceptances[0]
+        found = marginal.prepared, run, natural, verdict, modes.outside(run.points), acceptance, converging.chains.step
+        return Posterior(*found, unbounded, converging.has_given_up)
 
     posterior = sampled(prepared)
     if posterior.verdict.converged or (starts := _at_a_missed_mode(prepared, posterior, settings, stopwatch)) is None:
@@ -133,12 +113,18 @@ def _modes_under_weak_defaults(
     return marginal, modes
 
 
-def _start_at(mode: Mode) -> Start:
+def _start_at(modes: list[Mode]) -> Start:
+    mode = modes[0]
     point, curvature, climber = mode.point, mode.curvature, mode.climber
     if climber.coordinates.shared:  # their whitening came from the first start, which may have found another mode
         point = climb_with_shared(climber, point, np.zeros(2, dtype=np.int64))[0]
         curvature = climber.curvature(point, len(curvature))
-    return Start(point, np.linalg.inv(curvature), climber.whitening(point))
+    whitening = climber.whitening(point)
+    own = np.zeros((0, 0)) if climber.search is None else climber.search.start.copy()
+    rivals = None
+    if can_sweep(climber.marginal):
+        rivals = best_modes(ModeSearch(climber.marginal, shared_reference=whitening["shared_reference"]), point)
+    return Start(point, np.linalg.inv(curvature), whitening, own, rivals, modes)
 
 
 def _draws_cap(prepared: PreparedModel, settings: FitSettings) -> int:
@@ -147,83 +133,3 @@ def _draws_cap(prepared: PreparedModel, settings: FitSettings) -> int:
         raise ClinfitError("Every parameter is fixed, so there is nothing to fit. `simulate` runs such a model.")
     affordable = affordable_draws(model, settings.chains, settings.draws)
     return min(settings.max_draws or DRAWS_CAP * settings.draws, affordable)
-
-
-class _ConvergingRun:
-    def __init__(self, marginal: Marginal, chains: Chains, settings: FitSettings, stopwatch: Stopwatch) -> None:
-        self.prepared, self.population, self.chains = marginal.prepared, marginal.population, chains
-        self.settings, self.stopwatch = settings, stopwatch
-        self.acceptances = list(_ACCEPTANCES)
-        self.retunings = 0
-
-    def posterior(self, modes: Modes, cap: int) -> Posterior:
-        """Take smaller steps against divergences, tune again against poor mixing, and otherwise draw more."""
-        run = self._fresh_run(self.settings.draws, is_first=True)
-        while not (verdict := self._judge(run)).converged:
-            is_poor = verdict.least_ess < min(_POOR_ESS, 0.03 * run.length * self.settings.chains)
-            if self.retunings == _MOST_RETUNINGS and verdict.worst_rhat > _HOPELESS_RHAT:
-                break
-            if verdict.divergent_share > MOST_DIVERGENT and len(self.acceptances) > 1:
-                self.acceptances.pop(0)
-                run = self._fresh_run(run.length)
-            elif is_poor and self.retunings < _MOST_RETUNINGS:
-                self.retunings += 1
-                run = self._fresh_run(run.length)
-            elif run.length < cap and verdict.divergent_share <= 2 * MOST_DIVERGENT:
-                wanted = run.length * min(max(1.3 * LEAST_ESS / (verdict.least_ess + 1e-9), 2), 4)
-                run = run.followed_by(self._sample(min(math.ceil(wanted), cap) - run.length))
-            else:
-                break
-        verdict.effect_rhats = verdict.effect_rhats or self._effect_rhats(run)
-        natural = self.population.natural(run.points)
-        return Posterior(
-            self.prepared, run, natural, verdict, modes.outside(run.points), self.acceptances[0], self.chains.step
-        )
-
-    def _fresh_run(self, draws: int, is_first: bool = False) -> Run:
-        while True:
-            self._warm_up(is_first)
-            allowed = MOST_DIVERGENT * draws * self.settings.chains if len(self.acceptances) > 1 else math.inf
-            with self.stopwatch.phase("sampling"):
-                if (run := self.chains.sample(draws, allowed)) is not None:
-                    return run
-            self.acceptances.pop(0)
-            is_first = False
-
-    def _warm_up(self, is_first: bool) -> None:
-        """Short, because the mode has already given a good metric, and the chains pool what they learn."""
-        scale = (1 + 2 * self.retunings) * max(4 / self.settings.chains, 1)
-        first, *fitting, last = (math.ceil(scale * draws) for draws in _WARM_UP)
-        acceptance = self.acceptances[0]
-        with self.stopwatch.phase("warmup"):
-            if not is_first:
-                self.chains.adapt_metric()
-            self.chains.tune(first, acceptance, max_depth=6)
-            for draws in fitting:
-                self.chains.tune(draws, acceptance)
-                self.chains.adapt_metric()
-            self.chains.tune(last if is_first else 3 * last, acceptance)
-
-    def _sample(self, draws: int) -> Run:
-        with self.stopwatch.phase("sampling"):
-            run = self.chains.sample(draws)
-        assert run is not None
-        return run
-
-    def _judge(self, run: Run) -> Verdict:
-        with self.stopwatch.phase("summary"):
-            draws = np.moveaxis(self.population.natural(run.points), -1, 0)
-            verdict = Verdict(
-                rhat=convergence.rhat(draws),
-                ess_bulk=convergence.ess_bulk(draws),
-                ess_tail=convergence.ess_tail(draws),
-                divergent_share=float(run.statistic("diverged").mean()),
-                effect_rhats={},
-            )
-        if verdict.converged:
-            verdict.effect_rhats = self._effect_rhats(run)
-        return verdict
-
-    def _effect_rhats(self, run: Run) -> dict[int, float]:
-        with self.stopwatch.phase("summary"):
-            return convergence.worst_rhats(np.moveaxis(run.effects, -1, 0))

@@ -31,6 +31,7 @@ class Target(NamedTuple):
     position: np.ndarray
     gradient: np.ndarray
     value: np.ndarray
+    most_force: float = math.inf  # any force that depends on the position alone leaves the draws exact
 
 
 class Pool(NamedTuple):
@@ -86,7 +87,17 @@ def _add_along(vector: np.ndarray, directions: np.ndarray, detectors: np.ndarray
 
 
 @jit_inner
-def _evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
+def _shorten(vector: np.ndarray, longest: float) -> None:
+    square = 0.0
+    for i in range(len(vector)):
+        square += vector[i] * vector[i]
+    if square > longest * longest:
+        for i in range(len(vector)):
+            vector[i] *= longest / math.sqrt(square)
+
+
+@jit_inner
+def evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
     q, force, position, gradient = pool.q[slot], pool.force[slot], target.position, target.gradient
     centre, dense, diagonal, ridges, detectors = metric
     moved = force  # free until the gradient is known
@@ -114,6 +125,8 @@ def _evaluate(target: Target, metric: Metric, pool: Pool, slot: int) -> None:
     for i in range(len(dense)):
         for j in range(len(dense)):
             force[j] += dense[i, j] * by_move[i]
+    if target.most_force < math.inf:
+        _shorten(force, target.most_force)
 
 
 @jit_inner
@@ -130,7 +143,7 @@ def _integrate(target: Target, metric: Metric, pool: Pool, source: int, slot: in
         kicked = old_momentum[i] + 0.5 * step * (old_force[i] + old_q[i])
         q[i] = cosine * old_q[i] + sine * kicked
         momentum[i] = cosine * kicked - sine * old_q[i]
-    _evaluate(target, metric, pool, slot)
+    evaluate(target, metric, pool, slot)
     kinetic = 0.0
     for i in range(len(q)):
         momentum[i] += 0.5 * step * (force[i] + q[i])
@@ -185,7 +198,7 @@ def _merge(pool: Pool, top: int, direction: float, uniform: float) -> bool:
 
 
 @jit_inner
-def _transition(
+def transition(
     target: Target,
     metric: Metric,
     pool: Pool,
@@ -235,7 +248,7 @@ def _transition(
 
 
 @jit_inner
-def _record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
+def record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
     q, force, effects, moments = pool.q[slot], pool.force[slot], pool.effects[slot], trace.moments
     for i in range(trace.points.shape[1]):
         trace.points[row, i] = pool.points[slot, i]
@@ -248,6 +261,17 @@ def _record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
         moments[0, i] += q[i]
         moments[1, i] += q[i] * q[i]
         moments[2, i] += force[i] * force[i]
+
+
+@jit_inner
+def jittered(log_step: float, rng: np.random.Generator) -> float:
+    return math.exp(log_step + _STEP_JITTER * (2 * rng.random() - 1))
+
+
+@jit_inner
+def tuned(log_step: float, change: float, row: int) -> float:
+    """The log of the step size after a transition. Changes shrink as the run goes on."""
+    return min(log_step + change / math.sqrt(1 + row / 4), math.log(_LONGEST_STEP))
 
 
 @jit
@@ -268,17 +292,15 @@ def run_chain(
     A learning rate of 0 holds the step size. The run counts its draws in `signals[0]`, and stops on `signals[1]`.
     """
     current, count = 0, len(trace.statistics)
-    _evaluate(target, metric, pool, current)
+    evaluate(target, metric, pool, current)
     log_step, late_steps = math.log(step), 0.0
     for row in range(count):
         if signals[1]:
             break
-        jittered = math.exp(log_step + _STEP_JITTER * (2 * rng.random() - 1))
         statistics = trace.statistics[row]
-        current = _transition(target, metric, pool, current, jittered, max_depth, rng, statistics)
-        log_step += learning_rate / math.sqrt(1 + row / 4) * (statistics[1] - wanted_acceptance)
-        log_step = min(log_step, math.log(_LONGEST_STEP))
+        current = transition(target, metric, pool, current, jittered(log_step, rng), max_depth, rng, statistics)
+        log_step = tuned(log_step, learning_rate * (statistics[1] - wanted_acceptance), row)
         late_steps += log_step * (row >= count // 2)
-        _record(pool, current, trace, row)
+        record(pool, current, trace, row)
         signals[0] += 1
     return current, math.exp(late_steps / (count - count // 2))
