@@ -107,7 +107,7 @@ class _Graph:
                 self.places[slopes[0].symbol] = tuple(model.free.index(slope) for slope in slopes)
         self.roots = substitute(model.nodes, typical)
         dosing = [] if model.system is None else model.system.dosing_places()
-        self.delays = substitute([node for statement, node in dosing if statement in ("lag", "dur")], typical)
+        self.delays = substitute([node for kind, node in dosing if kind in ("lag", "dur", "release")], typical)
         self.nodes = nodes_under(self.roots)
 
     def _parameters(self, *nodes: Node) -> list[Node]:
