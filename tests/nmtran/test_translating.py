@@ -258,3 +258,16 @@ def test_the_manuals_stream_translates_as_shown_and_runs(tmp_path, capsys):
     estimate = clinfit.fit(tmp_path / "run1.mod", seed=1).to_dict()["parameters"]["TVCL"]
     assert np.median(posterior.draws["TVCL"]) == pytest.approx(estimate["estimate"], abs=estimate["se"])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["infusions.csv", "run1.mod"]
+
+
+def test_three_compartments_with_occasions_agree_with_their_differential_equations():
+    times = [0, 1, 3, 6, 10, 11, 14, 20]
+    rows = [(i, t, 100 * (t % 10 == 0 and t < 20), 1 + (t >= 10), 9 / (1 + t % 10) + i) for i in (1, 2) for t in times]
+    data = dict(zip(["ID", "TIME", "AMT", "OCC", "DV"], zip(*rows, strict=True), strict=True))
+    code = """$PK\nK=THETA(1)*EXP((2-OCC)*ETA(1)+(OCC-1)*ETA(2))\nK12=.5\nK21=.25\nK13=.1\nK31=.02\nK10=K\nS1=10
+        $ERROR\nY=F+EPS(1)\n$THETA .2\n$OMEGA .3 .1\n$SIGMA 2\n$EST METHOD=1 MAXEVAL=0"""
+    closed, general = (
+        clinfit.fit(f"$INPUT ID TIME AMT OCC DV\n$DATA x\n$SUB {routines}\n{code}", data, seed=1).to_dict()["objective"]
+        for routines in ("ADVAN11", "ADVAN5\n$MODEL NCOMP=3")
+    )
+    assert closed == pytest.approx(general, abs=1e-4)

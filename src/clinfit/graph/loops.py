@@ -6,11 +6,13 @@ A node is computed in the innermost loop that it depends on, so what does not ch
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from clinfit.graph.node import Loop, Node, Value, apply, as_node, innermost, intern
+from clinfit.graph.node import FUNCTIONS, ZERO, Loop, Node, Value, apply, as_node, innermost, intern
+from clinfit.graph.traversal import in_order
 
 
 class LateBranch(Loop):
@@ -31,6 +33,27 @@ def seldom(condition: Node, build: Callable[..., Node], inputs: Sequence[Node], 
         return apply("select", condition, build(*inputs), otherwise)
     rare = branch(condition, parent)
     return apply("select", condition, rare.total(build(*map(rare.pin, inputs))), otherwise)
+
+
+def remembered(build: Callable[[list[Node]], list[Node]], inputs: list[Node], loop: Loop) -> list[Node]:
+    """`build(inputs)`, worked out again only on the turns where the data that the inputs read have changed.
+
+    The inputs' own values would not tell: two occasions' effects may be equal, and yet have other derivatives.
+    """
+    inside = in_order(inputs, lambda node: node.args if loop.holds(node) and node.op in FUNCTIONS else ())
+    leaves = [node for node in inside if loop.holds(node) and node.op not in FUNCTIONS]
+    if not leaves or not all(leaf.op in ("load", "gather") and leaf.detail.data is not None for leaf in leaves):
+        return build(inputs)
+    has_changed = ZERO
+    for leaf in leaves:
+        loop.update(last := loop.carry(math.nan), leaf)
+        has_changed |= ~apply("equal", leaf, last)
+    anew, values = branch(has_changed, loop), []
+    for value in build([anew.pin(node) for node in inputs]):
+        kept = loop.carry(0)
+        values.append(apply("select", has_changed, anew.total(value), kept))
+        loop.update(kept, values[-1])
+    return values
 
 
 def sort_turns(loop: Loop, key: Node, scratch: Buffer) -> Node:

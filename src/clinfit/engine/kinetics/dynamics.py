@@ -70,7 +70,7 @@ class ClosedForm(Dynamics):
         peripherals = [name for name in system.compartments if name.startswith("peripheral")]
         is_central = all(into is ZERO for into in dose.into[len(dose.into) - len(peripherals) :])
         is_constant = not any(map(events.holds, pk.values()))
-        self.model = LinearModel(pk, in_modes=is_constant and is_central and not system.initial)
+        self.model = LinearModel(pk, in_modes=is_constant and is_central and not system.initial, events=events)
 
     def state_of(self, amounts: Vector) -> Vector:
         return self.model.state_of(amounts)

@@ -5,14 +5,15 @@ No step divides by a difference of rates that may be small, so values and gradie
 """
 
 import math
-from itertools import combinations
+from itertools import chain, combinations
 
 from clinfit.engine.kinetics.system import peripherals_of
 from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.elementary import polynomial
 from clinfit.graph.functions import add_up, any_of, exp, maximum, minimum, select, sqrt
-from clinfit.graph.loops import seldom
+from clinfit.graph.loops import remembered, seldom
 from clinfit.graph.matrices import Matrix, Vector, dot, identity, transposed
+from clinfit.graph.node import Loop
 
 _SERIES_BELOW = 1e-3
 _SWEEPS = {1: 0, 2: 1, 3: 5}  # Jacobi's method is exact in one rotation for two compartments, and quadratic for three
@@ -52,6 +53,21 @@ def symmetric_eigen(matrix: Matrix) -> tuple[Vector, Matrix]:
     return [a[i][i] for i in range(size)], vectors
 
 
+def _eigen_over(events: Loop, matrix: Matrix) -> tuple[Vector, Matrix]:
+    """The rotations would be most of an event's work, and the covariates seldom change."""
+    size = len(matrix)
+
+    def as_rows(entries: Vector) -> Matrix:
+        return [entries[first : first + size] for first in range(0, len(entries), size)]
+
+    def decomposed(entries: Vector) -> Vector:
+        values, vectors = symmetric_eigen(as_rows(entries))
+        return [*values, *chain(*vectors)]
+
+    values, *vectors = as_rows(remembered(decomposed, list(chain(*matrix)), events))
+    return values, vectors
+
+
 class LinearModel:
     """A state is the depot's amount, if there is a depot, and then the disposition.
 
@@ -59,7 +75,7 @@ class LinearModel:
     is the cheapest to advance. It needs constant parameters and no drug put straight into a peripheral compartment.
     """
 
-    def __init__(self, pk: dict[str, Node], in_modes: bool) -> None:
+    def __init__(self, pk: dict[str, Node], in_modes: bool, events: Loop | None = None) -> None:
         self.ka = pk.get("ka")
         self.in_modes = in_modes
         self.first = int(self.ka is not None)  # where the disposition begins in a state
@@ -72,7 +88,7 @@ class LinearModel:
         for i, (flow, volume) in enumerate(peripherals, start=1):
             matrix[i][i] = flow / volume
             matrix[0][i] = matrix[i][0] = -flow / (pk["v"] * scales[i])
-        self.rates, vectors = symmetric_eigen(matrix)
+        self.rates, vectors = _eigen_over(events, matrix) if events and size > 2 else symmetric_eigen(matrix)
         self._to_modes = transposed(
             [[entry / scale for entry in row] for row, scale in zip(vectors, scales, strict=True)]
         )
