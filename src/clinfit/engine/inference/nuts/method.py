@@ -87,7 +87,7 @@ def _diagnostics(model: Model, posterior: Posterior, prior_only: bool) -> Sample
     held = [] if prior_only else held_by_default_priors(model, posterior.parameters.reshape(chains * draws, -1))
     has_solver = model.system is not None and not model.system.has_closed_form
     problems = posterior_problems(model, posterior)
-    centre = np.median(posterior.parameters, axis=(0, 1))
+    centre = np.median(np.concatenate(posterior.parameters), axis=0)
     if not prior_only and Collapses(posterior.prepared).at(centre[None], run.effects.mean(axis=(0, 1))).any():
         problems.insert(0, COLLAPSED)
     return SamplerDiagnostics(
