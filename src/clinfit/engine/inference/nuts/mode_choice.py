@@ -1,6 +1,6 @@
 """Weighing a posterior's modes, and choosing the one to sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from clinfit.engine.inference.modes import Mode
 from clinfit.engine.inference.twins import PRIORS_CHOOSE, are_twins, choose_twin
 
 REPORTED_SHARE = 0.05
+
+_STEEP_FALL = 8.0  # in log density at two sds, where a normal's falls by 2
+_MOST_HALVINGS = 20
 
 
 @dataclass
@@ -49,8 +52,26 @@ class Modes:
         return Modes([self.modes[0], *kept], [mode for mode in self.twins if mode in kept], self.rule)
 
 
+def _with_measured_widths(mode: Mode) -> Mode:
+    """The mode, narrowed along each axis where the density falls far faster than its curvature says.
+
+    On a bent ridge the curvature all but vanishes, and Laplace's method would give a poor fit nearly all the mass.
+    """
+    curvatures, axes = np.linalg.eigh(mode.curvature)
+    curvatures, added = np.abs(curvatures), np.zeros(len(axes))
+    for number, axis in enumerate(axes.T):
+        for _ in range(_MOST_HALVINGS):
+            two_sds = 2 * axis / np.sqrt(curvatures[number] + added[number])
+            if any(mode.height - mode.climber.height(mode.point + side * two_sds) < _STEEP_FALL for side in (1, -1)):
+                break
+            added[number] += 3 * (curvatures[number] + added[number])
+    return replace(mode, curvature=mode.curvature + (axes * added) @ axes.T)
+
+
 def choose_mode(modes: list[Mode], prepared: PreparedModel) -> Modes:
     """Choose the heaviest, unless another is the same curve and the user's priors do not choose between them."""
+    if len(modes) > 1 and not prepared.model.groupings:
+        modes = [_with_measured_widths(mode) for mode in modes]
     modes = sorted(modes, key=lambda mode: -mode.log_mass)
     heaviest, population = modes[0], modes[0].climber.marginal.population
     twins = [
