@@ -171,7 +171,7 @@ def test_the_other_commands_take_a_run(run, tmp_path):
     assert clinfit.check(stream, **values, only="residuals", replicates=50).to_dict()["residuals"]
     clinfit.summary(stream, **values, report=tmp_path / "report.html")
     assert "OMEGA(1,1)" in (tmp_path / "report.html").read_text()
-    assert len(clinfit.predict(stream, **values)) >= 48
+    assert len(clinfit.predict(stream, stream.with_name("bolus.csv"), **values)) == 60
     (tmp_path / "design.csv").write_text("WT,ID,TIME,DOSE\n140,1,0,100\n140,1,2,.\n")
     for found in (
         clinfit.predict(stream, tmp_path / "design.csv", **values, typical=True)["estimate"],

@@ -1,5 +1,7 @@
 """`clinfit.predict`."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from clinfit.population.fitted.sources import ModelSource, as_fitted, is_stream
@@ -17,7 +19,7 @@ def predict(options: PredictOptions) -> pl.DataFrame:
     """
     if is_stream(options.fit):  # its rows are both the fitted ones and those to predict
         fitted = as_fitted(options.fit, options.values, options.data, options, needs_observations=False)
-        return predict_rows(fitted, None, options)
+        return predict_rows(fitted, None, replace(options, data=None))
     fitted = as_fitted(options.fit, options.values)
     recipe, table = fitted.recipe, None
     if options.data is not None or options.where:
