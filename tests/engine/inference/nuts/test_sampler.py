@@ -167,3 +167,10 @@ def test_a_default_prior_with_a_mode_of_its_own_is_widened_alike_on_every_seed(n
     first, second = (fit(model, {"x": x, "y": y}, seed=seed).to_dict()["parameters"]["a"] for seed in (1, 2))
     assert first["prior"] == second["prior"]
     assert first["median"] == pytest.approx(basis @ y / (basis @ basis), abs=0.2 * first["sd"])
+
+
+def test_a_poor_mode_with_next_to_no_curvature_does_not_outweigh_the_best():
+    """Below 0 the log density is a quartic whose top is 4 lower, so that side holds about 3% of the mass."""
+    model = "y ~ log_density(ifelse(m > y, -(m - 10)^2/2, -4 - (m + 10)^4/6))\nprior m ~ normal(0, 1e4)\nstart m = -10"
+    report = fit(model, {"y": [0.0]}, draws=1000).to_dict()
+    assert report["parameters"]["m"]["median"] == pytest.approx(10, abs=0.15)

@@ -244,3 +244,16 @@ def test_under_the_user_s_own_prior_a_collapse_that_the_chains_avoid_is_a_warnin
     report = clinfit.fit(model, {"t": t, "y": y}, seed=1).to_dict()
     assert report["diagnostics"]["converged"]
     assert "--lloq" in report["warnings"][0]
+
+
+@pytest.mark.usefixtures("always_sweeps")
+def test_sweeps_with_crossed_and_nested_effects_of_known_variances_are_normal():
+    rng, (subject, rater) = np.random.default_rng(2), np.divmod(np.arange(60), 4)
+    occasion, y = np.minimum(rater, subject % 3), rng.normal(1, 1.5, 60)
+    model = "y ~ normal(mu, 0.5)\nmu ~ 1 + (1 | s) + (1 | s:o) + (1 | r)\nprior mu ~ normal(0, 1)\nfix sd(mu) = 1"
+    draws = clinfit.fit(model, {"s": subject, "o": occasion, "r": rater, "y": y}, seed=1, draws=2000).draws
+    design = np.c_[np.ones(60), np.eye(15)[subject], np.eye(4)[rater], np.eye(45)[3 * subject + occasion]] / 0.5
+    covariance = np.linalg.inv(design.T @ design + np.eye(65))
+    mean = covariance @ design.T @ y / 0.5
+    for values, place in ((draws["mu"], 0), (draws["effect(mu|s)"][..., 2], 3), (draws["effect(mu|r)"][..., 1], 17)):
+        assert_follows(values, GRID, stats.norm.pdf(GRID, mean[place], np.sqrt(covariance[place, place])))

@@ -32,11 +32,11 @@ class ConvergingRun:
 
     def __init__(self, marginal: Marginal, start: Start, settings: FitSettings, stopwatch: Stopwatch) -> None:
         self.marginal, self.start, self.settings, self.stopwatch = marginal, start, settings, stopwatch
+        self.acceptances = list(_ACCEPTANCES)
         with stopwatch.phase("modes"):
             self.chains = Chains(marginal, start, settings.chains, settings.seed, settings.threads)
         if start.rivals is not None and start.rivals.losses.min() < _RIVAL:  # a trajectory might never find that mode
             self._switch()
-        self.acceptances = list(_ACCEPTANCES)
         self.retunings = 0
         system = marginal.model.system
         self._shortest_step = _SHORTEST_STEP if system is None or system.has_closed_form else _SHORTEST_WITH_SOLVER
@@ -54,7 +54,7 @@ class ConvergingRun:
         while not (verdict := self._judge(run)).converged:
             needed = run.length * verdict.shortfall
             diverges, is_slow = verdict.divergent_share > MOST_DIVERGENT, self._is_slow(run, verdict)
-            if self._may_switch and (diverges or is_slow):
+            if self._may_switch and (is_slow or (diverges and self._took_smaller_steps)):
                 self._switch()
                 run = self._fresh_run(self.settings.draws, is_first=True)
             elif self.retunings == _MOST_RETUNINGS and needed > _HOPELESS * cap:
@@ -73,8 +73,15 @@ class ConvergingRun:
     def _may_switch(self) -> bool:
         return not isinstance(self.chains, Sweeps) and can_sweep(self.marginal)
 
+    @property
+    def _took_smaller_steps(self) -> bool:
+        """Doing so once is cheaper than a change to sweeps."""
+        return self.acceptances[0] > _ACCEPTANCES[0]
+
     def _switch(self) -> None:
         settings = self.settings
+        if self._took_smaller_steps:
+            self.acceptances = list(_ACCEPTANCES)
         with self.stopwatch.phase("warmup"):
             self.chains = Sweeps(self.marginal, self.start, settings.chains, settings.seed, settings.threads)
 
@@ -109,7 +116,7 @@ class ConvergingRun:
             with self.stopwatch.phase("sampling"):
                 if (run := self.chains.sample(draws, allowed)) is not None:
                     return run
-            if is_first := self._may_switch:
+            if is_first := self._may_switch and self._took_smaller_steps:
                 self._switch()
             else:
                 self.acceptances.pop(0)

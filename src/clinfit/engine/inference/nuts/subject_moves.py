@@ -25,7 +25,7 @@ from clinfit.graph.matrices import Matrix, Vector, cholesky, dot, lower_pairs, t
 from clinfit.graph.node import Loop
 
 FOLLOWING = 2  # components
-MOST_MOVES = 200  # of one subject in one call
+_MOST_MOVES = 200  # of one subject in one call
 
 _LONGEST_STRIDE = 2.4  # of a walk, times the root of the dimension
 _STRIDE_RANGE = 6.0
@@ -116,7 +116,7 @@ def compile_subject_moves(nodes: PositionNodes, likelihood: Likelihood, typical:
 
     z = [nodes.position.lanes(lanes.field(i, coordinates.outer)) for i in range(size)]
     first = _chosen(is_resumed, nodes.per_subject(individual), _plus(prior.whiten(*gaussian, z)[0], typical))
-    loop = Loop(MOST_MOVES + 1, lanes.blocks)
+    loop = Loop(_MOST_MOVES + 1, lanes.blocks)
     loop.condition = loop.index < moves + select(is_resumed, 0, 1)
     only_evaluates = ~is_resumed & ~is_pooled & (loop.index < 1)
     values, state = list(map(loop.carry, first)), list(map(loop.carry, nodes.per_subject(states)))

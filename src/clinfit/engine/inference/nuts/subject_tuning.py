@@ -5,12 +5,12 @@ import numpy as np
 from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.nuts.chains import Start
 from clinfit.engine.inference.nuts.mixtures import COMPONENTS, Mixtures
-from clinfit.engine.inference.nuts.subject_moves import FOLLOWING, MOST_MOVES
+from clinfit.engine.inference.nuts.subject_moves import FOLLOWING
 
 _KNOWN_MODES = 2
 _FIRST_WEIGHTS = (0.04, 0.6)  # of the population and of Laplace's approximation
 _POOLED_WEIGHTS = (0.25, 0.6)  # where the population may be far from all that was learned
-_SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED = 4, 16
+_SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED, _MOST_POOLED = 4, 16, 75
 
 _HARD_AGE = 3.0  # a subject whose mean age passes this gets a mixture of its own
 _MOVES_AN_AGE = 2.5  # in a sweep
@@ -37,7 +37,7 @@ class SubjectTuning:
         self._history = np.zeros((lanes, entries + 1, 0), dtype=np.float32)
         self._is_hard, self._heated_ages = np.zeros(lanes, dtype=bool), np.zeros(lanes)
         pooled = max(lanes // _SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED)
-        self.can_pool = pooled <= MOST_MOVES
+        self.can_pool = pooled <= _MOST_POOLED
         self.for_moves = {"mixtures": self._fields(), "plan": np.repeat([[2.0], [_WALK_SHARES[0]]], lanes, axis=1)}
         self.for_pooling = {
             "mixtures": self._fields(_POOLED_WEIGHTS),

@@ -21,6 +21,8 @@ from clinfit.support.parallel import run_all
 _FREE_ROUNDS = 2
 _FIRST_FREE_STEP = 0.3
 _TRAJECTORY = 1.7  # the least that the population's may run, where pi/2 gives an independent draw of a normal
+_LENGTHENING = 4
+_MOST_JUMPING = 24  # coordinates; among more, an independent draw is seldom accepted
 _SPARE_FORCE = 4.0  # beyond its usual size. More would let one subject's wall fling the population far away
 _HEAT = 0.55
 _HEATED_ROUNDS, _HEATED_DRAWS = 4, 200  # over all chains
@@ -54,7 +56,7 @@ class Sweeps(Chains):
         self._free_calls = [free_kernel.bind(**call.arrays) for call in self._moves]
         precision = np.linalg.inv(start.covariance)[np.ix_(self._places, self._places)]
         self._free_metric = at_mode(start.point[self._places], np.linalg.inv(precision))
-        self._free_step = _FIRST_FREE_STEP
+        self._free_step, self._trajectory = _FIRST_FREE_STEP, _TRAJECTORY
         self.jumper = Jumper(marginal, start, self._moves, self.subjects.for_pooling)
 
         # Of each chain's latest run.
@@ -65,7 +67,8 @@ class Sweeps(Chains):
     def _advance(self, chain: int, trace: Trace, tuning: Tuning, max_depth: int, signals: np.ndarray) -> float:
         coordinates, length = self.coordinates, len(trace.statistics)
         pool = new_pool(self.q[chain], coordinates.outer, coordinates.shared + coordinates.local)
-        target = target_of(self._calls[chain])._replace(most_force=math.sqrt(coordinates.outer) + _SPARE_FORCE)
+        target, most_force = target_of(self._calls[chain]), math.sqrt(coordinates.outer) + _SPARE_FORCE
+        target = target._replace(position=target.position[: coordinates.outer], most_force=most_force)
         step, self._free_steps[chain] = run_sweeps(
             Block(target, self.metric, pool, trace),
             coordinates_of(self.metric, np.eye(coordinates.population, coordinates.outer)),
@@ -74,7 +77,7 @@ class Sweeps(Chains):
             self.jumper.jumps(chain),
             np.array([self.step, self._free_step]),
             *tuning,
-            min(math.ceil(math.log2(_TRAJECTORY / self.step + 1)), max_depth),
+            min(math.ceil(math.log2(self._trajectory / self.step + 1)), max_depth),
             self._rngs[chain],
             signals,
         )
@@ -125,8 +128,10 @@ class Sweeps(Chains):
         self.subjects.learn(np.array([self._draws[chain] for chain in chains]), is_heated=False)
 
     def try_harder(self, points: np.ndarray | None) -> None:
-        """Begin jumps from the population's `points`, if it mixed slowly. Otherwise give the subjects more moves."""
-        if points is not None and self.subjects.can_pool and not self.coordinates.shared:
-            self.jumper.learn(points, self._rngs, self.threads)
-        else:
+        """Give the subjects more moves, or if the population's `points` mixed slowly, let it go further."""
+        if points is None:
             self.subjects.effort *= 2
+            return
+        self._trajectory *= _LENGTHENING
+        if self.subjects.can_pool and self.coordinates.population <= _MOST_JUMPING and not self.coordinates.shared:
+            self.jumper.learn(points, self._rngs, self.threads)
