@@ -6,6 +6,7 @@ not matter. It travels once to each worker.
 
 import hashlib
 import logging
+import math
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, wait
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from threading import RLock, Thread
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -26,7 +28,9 @@ from clinfit.support.parallel import POLL_SECONDS, run_all, thread_count
 if TYPE_CHECKING:
     from distributed import Client
 
+Task = TypeVar("Task")
 Answer = TypeVar("Answer")
+RunApart = Callable[[Sequence[Task], Callable[[int, Answer], None]], None]
 
 _MOST_TASKS = 500  # a task costs a scheduler about a millisecond, so more replicates than this go in batches
 _CONNECT_SECONDS = 10
@@ -79,16 +83,29 @@ class Workers:
         self, job: Callable[[int], Answer], numbers: Sequence[int], keep: Callable[[int, Answer], None]
     ) -> None:
         """Run a job that builds graphs, and so needs a process to itself. `keep` gets each result as it arrives."""
-        processes = min(thread_count(self.threads), len(numbers))
-        if not numbers or (self.cluster is None and processes == 1):
-            for number in numbers:
+        with self.apart(job, len(numbers)) as run:
+            run(numbers, lambda position, result: keep(numbers[position], result))
+
+    @contextmanager
+    def apart(self, job: Callable[[Task], Answer], most: float = math.inf) -> Iterator[RunApart[Task, Answer]]:
+        """Workers that stay for several rounds of such a job, with at most `most` tasks in each.
+
+        It yields a function of the tasks, and of a `keep` that gets each one's position and its result.
+        """
+        processes = int(min(thread_count(self.threads), most))
+
+        def here(tasks: Sequence[Task], keep: Callable[[int, Answer], None]) -> None:
+            for position, task in enumerate(tasks):
                 with silenced():
-                    result = job(number)
-                keep(number, result)
+                    result = job(task)
+                keep(position, result)
+
+        if not processes or (self.cluster is None and processes == 1):
+            yield here
             return
         packed = _Parcel.of(job, builds_graphs=True)
         with _on_processes(processes, packed) if self.cluster is None else _on_cluster(self.cluster, packed) as pair:
-            _gather(*pair, numbers, keep)
+            yield partial(_gather, *pair)
 
 
 @dataclass(frozen=True)
@@ -99,7 +116,7 @@ class _Parcel:
     builds_graphs: bool
 
     @classmethod
-    def of(cls, job: Callable[[int], Any], builds_graphs: bool) -> "_Parcel":
+    def of(cls, job: Callable[[Any], Any], builds_graphs: bool) -> "_Parcel":
         content = pickle.dumps(job)
         return cls(content, hashlib.sha256(content).hexdigest(), version("clinfit"), builds_graphs)
 
@@ -113,20 +130,20 @@ class _Parcel:
             return _unpacked[self.digest]
 
 
-def run_batch(parcel: _Parcel, numbers: Sequence[int]) -> list[Any]:
+def run_batch(parcel: _Parcel, tasks: Sequence[Any]) -> list[Any]:
     """What a worker runs."""
     with silenced(), _building if parcel.builds_graphs else nullcontext():
-        return list(map(parcel.job(), numbers))
+        return list(map(parcel.job(), tasks))
 
 
-def _gather(executor: Executor, parcel: Any, numbers: Sequence[int], keep: Callable[[int, Any], None]) -> None:
-    size = -(-len(numbers) // _MOST_TASKS) or 1
-    batches = (numbers[start : start + size] for start in range(0, len(numbers), size))
-    waiting = {executor.submit(run_batch, parcel, batch): batch for batch in batches}
+def _gather(executor: Executor, parcel: Any, tasks: Sequence[Any], keep: Callable[[int, Any], None]) -> None:
+    size = -(-len(tasks) // _MOST_TASKS) or 1
+    starts = range(0, len(tasks), size)
+    waiting = {executor.submit(run_batch, parcel, tasks[start : start + size]): start for start in starts}
     while waiting:
         for future in wait(waiting, timeout=POLL_SECONDS).done:
-            for number, result in zip(waiting.pop(future), future.result(), strict=True):
-                keep(number, result)
+            for position, result in enumerate(future.result(), waiting.pop(future)):
+                keep(position, result)
 
 
 @contextmanager
@@ -206,4 +223,4 @@ def _note_idle_cores(threads_by_worker: list[int], parcel: _Parcel) -> None:
     if not threads_by_worker:
         note("The cluster has no workers yet. Waiting for `dask worker`.")
     elif parcel.builds_graphs and max(threads_by_worker) > 1:
-        note("A study uses one core of each worker. To use all, start them with `--nworkers CORES --nthreads 1`.")
+        note("This uses one core of each worker. To use all, start them with `--nworkers CORES --nthreads 1`.")

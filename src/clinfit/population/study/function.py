@@ -1,18 +1,22 @@
 """`clinfit.study`."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from importlib.metadata import version
+from typing import Any
 
-from clinfit.engine.inference.settings import FitSettings
+from clinfit.engine.inference.settings import FitSettings, MethodOptions
 from clinfit.population.fitted.sources import ModelSource
-from clinfit.population.study.journal import Journal
 from clinfit.population.study.options import StudyOptions
 from clinfit.population.study.replicates import Plan, Replicate, Replicator
 from clinfit.population.study.result import Study
+from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
 from clinfit.support.executors import Rebuilt, Workers
+from clinfit.support.journal import Journal, digest
 from clinfit.support.messages import note, progress
 from clinfit.support.options import takes
 from clinfit.support.parallel import choose_seed
+from clinfit.tables import write_csv
 
 _HOPELESS = 20  # replicates in a row from the first that cannot be fitted at all
 
@@ -20,8 +24,8 @@ _HOPELESS = 20  # replicates in a row from the first that cannot be fitted at al
 @takes(StudyOptions)
 def study(options: StudyOptions) -> Study:
     """A parameter's true value comes from `set`, or from the fit given as `model`, or else is drawn from its prior."""
-    journal = None if options.out is None else Journal(options.out)
-    seed = choose_seed(journal.seed if journal and options.seed is None else options.seed)
+    journal = Journal(options.out, "study", Replicate, lambda outcome: outcome.replicate)
+    seed = choose_seed(journal.seed if options.seed is None else options.seed)
     replicator = Replicator(_plan(options, seed))
     workers = Workers(options.threads, options.cluster)
     finished = Study(replicator, _outcomes(replicator, options.replicates, workers, journal))
@@ -47,11 +51,10 @@ def _plan(options: StudyOptions, seed: int) -> Plan:
     )
 
 
-def _outcomes(replicator: Replicator, count: int, workers: Workers, journal: Journal | None) -> list[Replicate]:
+def _outcomes(replicator: Replicator, count: int, workers: Workers, journal: Journal[Replicate]) -> list[Replicate]:
     numbers = range(1, count + 1)
-    done = {number: journal.outcomes[number] for number in numbers if number in journal.outcomes} if journal else {}
-    if journal is not None:
-        journal.check(replicator.plan)
+    done = {number: journal.entries[number] for number in numbers if number in journal.entries}
+    journal.check(_description(replicator.plan))
     if done:
         note(f"Resuming: {len(done):,} of {count:,} replicates are done.")
     first = numbers[:_HOPELESS]
@@ -63,8 +66,7 @@ def _outcomes(replicator: Replicator, count: int, workers: Workers, journal: Jou
     def keep(number: int, outcome: Replicate) -> None:
         done[number] = outcome
         refuse_if_hopeless()
-        if journal is not None:
-            journal.add(outcome)
+        journal.add(outcome, may_begin=bool(outcome.parameters))
         show(len(done))
 
     refuse_if_hopeless()
@@ -72,3 +74,16 @@ def _outcomes(replicator: Replicator, count: int, workers: Workers, journal: Jou
         job = Rebuilt(replicator, Replicator, (replicator.plan,))
         workers.run_apart(job, [number for number in numbers if number not in done], keep)
     return [done[number] for number in numbers]
+
+
+def _description(plan: Plan) -> dict[str, Any]:
+    return {
+        "clinfit": version("clinfit"),
+        "model": plan.text,
+        "design": digest(write_csv(plan.design.frame) + repr(plan.design.spellings)),
+        "true values": [plan.estimates, plan.values],
+        "options": plain(plan.options),
+        "method": plan.method,
+        "seed": plan.settings.seed,
+        **{option.name: getattr(plan.settings, option.name) for option in fields(MethodOptions)},
+    }
