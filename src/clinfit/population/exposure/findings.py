@@ -113,16 +113,7 @@ class ExposureAnalysis:
         return np.array(places, dtype=int).reshape(-1, len(rows)).T
 
     def _draws(self, curves: int) -> tuple[np.ndarray, np.ndarray]:
-        """Evenly spaced draws, as many as so many curves allow. A point fit's estimate goes before them."""
-        fitted, system = self.fitted, self.curve.system
-        budget = _CURVES if system is None or system.has_closed_form else _INTEGRATED_CURVES
-        wanted = self.options.draws or int(np.clip(budget // curves, _FEWEST_DRAWS, min(_MOST_DRAWS, budget // 10)))
-        parameters, effects = fitted.flat()
-        chosen = spread_evenly(len(parameters), min(wanted, len(parameters)))
-        parameters, effects = parameters[chosen], effects[chosen]
-        if fitted.estimate is None:
-            return parameters, effects
-        return np.vstack([fitted.estimate.parameters, parameters]), np.vstack([fitted.estimate.effects, effects])
+        return draws_for_curves(self.fitted, self.curve, curves, self.options.draws)
 
     def _metrics(
         self, cases: np.ndarray, parameters: np.ndarray, effects: np.ndarray, places: np.ndarray
@@ -211,3 +202,17 @@ def _occasion_effects(curve: FittedCurve, name: str) -> list[Effect] | None:
             "Add one and fit again, as in `log(CL) ~ 1 + (1 | ID) + (1 | ID:OCC)`."
         )
     return effects
+
+
+def draws_for_curves(
+    fitted: Fitted, curve: FittedCurve, count: int, wanted: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced draws, as many as so many curves allow. A point fit's estimate goes before them."""
+    budget = _CURVES if curve.system is None or curve.system.has_closed_form else _INTEGRATED_CURVES
+    wanted = wanted or int(np.clip(budget // count, _FEWEST_DRAWS, min(_MOST_DRAWS, budget // 10)))
+    parameters, effects = fitted.flat()
+    chosen = spread_evenly(len(parameters), min(wanted, len(parameters)))
+    parameters, effects = parameters[chosen], effects[chosen]
+    if fitted.estimate is None:
+        return parameters, effects
+    return np.vstack([fitted.estimate.parameters, parameters]), np.vstack([fitted.estimate.effects, effects])

@@ -3,12 +3,13 @@
 from clinfit.population.check.plots.checks import CheckPlots
 from clinfit.population.check.plots.curves import CurvePlots
 from clinfit.population.check.plots.draws import DrawPlots
+from clinfit.population.check.plots.forest import ForestPlots
 from clinfit.population.check.plots.predictive import PredictivePlots
 from clinfit.population.check.plots.survival import SurvivalPlots
 from clinfit.population.check.plots.tallies import TallyPlots
 
 
-class FitPlots(CurvePlots, PredictivePlots, TallyPlots, SurvivalPlots, CheckPlots, DrawPlots):
+class FitPlots(CurvePlots, PredictivePlots, TallyPlots, SurvivalPlots, ForestPlots, CheckPlots, DrawPlots):
     """Each method returns a Matplotlib figure, which can be restyled and saved.
 
     `x` is a column, "prediction", or "time after dose"; by default the time, or what else the curve runs along.
