@@ -4,6 +4,7 @@ from .examples.function import example as example
 from .inspection.function import inspect as inspect
 from .nmtran.function import translate as translate
 from .noncompartmental.function import nca as nca
+from .population.build.function import build as build
 from .population.check.function import check as check
 from .population.check.function import compare as compare
 from .population.contrast.function import contrast as contrast

@@ -24,6 +24,7 @@ app = App(
 _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "translate": ("translate:translate", "Print a NONMEM control stream as a clinfit model."),
+    "build": ("build:build", "Find a population model for dosing records, or a given model's covariates."),
     "summary": ("summary:summary", "Print a saved fit again."),
     "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.noncompartmental.doses import Doses
-from clinfit.noncompartmental.options import Route
 from clinfit.noncompartmental.profiles import NEEDS_GROUPS, Administration, Obstacle, Profile, split
 from clinfit.noncompartmental.samples import Samples
+from clinfit.records.route_words import Route
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
 

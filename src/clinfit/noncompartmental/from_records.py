@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.noncompartmental.doses import Doses
-from clinfit.noncompartmental.options import Route
 from clinfit.noncompartmental.profiles import Administration, Profile, split
 from clinfit.noncompartmental.samples import Samples, refuse
 from clinfit.records.records import Records
+from clinfit.records.route_words import Route
 from clinfit.records.schedule import dose_times, stretches
 
 TROUGH_WINDOW = 0.1  # a sample in this last share of the time between two doses gives the level at the second

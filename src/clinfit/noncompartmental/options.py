@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Annotated, Literal, cast, get_args
+from typing import Annotated, Literal
 
-from clinfit.records.route_words import VEIN, route_named
-from clinfit.support.errors import ClinfitError, did_you_mean, finite_number
+from clinfit.records.route_words import Route, checked_route
+from clinfit.support.errors import ClinfitError, finite_number
 from clinfit.support.options import Names, Option
 from clinfit.tables.options import Data, Reading, pairs
 
-Route = Literal["bolus", "infusion", "extravascular"]
 AucRule = Literal["linear", "log-down"]
 Amount = str | float | None  # a column, or one number for all rows
 
@@ -61,20 +60,10 @@ class NcaOptions(Reading):
     @cached_property
     def common_route(self) -> Route | None:
         """The route, where one is given for all doses."""
-        return None if self.route is None or self.routes_by_label else _checked_route(self.route)
+        return None if self.route is None or self.routes_by_label else checked_route(self.route)
 
     @cached_property
     def routes_by_label(self) -> dict[str, Route]:
         if isinstance(self.route, str) and "=" not in self.route:
             return {}
-        return {label: _checked_route(route) for label, route in pairs("--route", self.route).items()}
-
-
-def _checked_route(route: object) -> Route:
-    named = route_named(str(route))
-    if named == VEIN:
-        raise ClinfitError(f"`{route}` may be a bolus or an infusion. Say which.")
-    if not named:
-        hint = did_you_mean(str(route), get_args(Route))
-        raise ClinfitError(f"A route is bolus, infusion or extravascular, not `{route}`.{hint}")
-    return cast(Route, named)
+        return {label: checked_route(route) for label, route in pairs("--route", self.route).items()}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.noncompartmental.options import Route
 from clinfit.noncompartmental.samples import Samples
+from clinfit.records.route_words import Route
 
 NEEDS_GROUPS = "Name the columns that tell profiles apart, with --subject and --by."
 

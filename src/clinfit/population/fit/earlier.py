@@ -25,7 +25,12 @@ def started_from(prepared: PreparedModel, earlier: Fitted, is_evaluation: bool) 
         note(f"The earlier value of {listed(outside)} is on or beyond a bound here, so it is not used.")
     stuck = [] if is_evaluation else _stuck(earlier)
     values = {name: value for name, value in values.items() if name not in (*outside, *stuck)}
-    # A slope or a correlation that the earlier model lacks was 0 there.
+    return with_starts(prepared, values, is_evaluation)
+
+
+def with_starts(prepared: PreparedModel, values: dict[str, float], is_evaluation: bool = False) -> PreparedModel:
+    """`values` are as the model holds them. A slope or a correlation that they lack was 0 where they come from."""
+    free = prepared.model.free
     added = {p.name: 0.0 for p in free if p.role in (Role.SLOPE, Role.CORRELATION) and p.start is None}
     starts = (added if not is_evaluation else {}) | values
     return prepared.with_parameters(

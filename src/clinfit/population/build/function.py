@@ -1,0 +1,200 @@
+"""`clinfit.build`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clinfit.engine.model.binding import ModelOptions
+from clinfit.population.build.findings import BuildFindings, FoundModel, Stability, records, rivals
+from clinfit.population.build.fitting import CandidateFitter, Task, Trial
+from clinfit.population.build.options import BuildOptions
+from clinfit.population.build.result import BuiltModel
+from clinfit.population.build.search import ModelSearch
+from clinfit.population.build.space import Space, space_of
+from clinfit.population.fit.function import fit
+from clinfit.population.fit.result import Fit
+from clinfit.support.documents import plain
+from clinfit.support.errors import ClinfitError
+from clinfit.support.executors import Workers
+from clinfit.support.files import check_outputs, write_text, writing
+from clinfit.support.journal import Journal, digest
+from clinfit.support.messages import note, progress, silenced
+from clinfit.support.options import takes
+from clinfit.support.parallel import choose_seed
+from clinfit.support.text import number
+from clinfit.tables import write_csv
+
+MODEL, FIT, CANDIDATES, JOURNAL = FILES = "best.model", "best.nc", "candidates.csv", "search.jsonl"
+SEARCH_TOLERANCE = 1e-5  # of ODE solves; the winner is fitted again at the usual one
+_USUAL_CANDIDATES = 45
+_FAR_BETTER = 10.0  # in the criterion
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of the journal: one fit, or the parts that one resample's search chose."""
+
+    key: str
+    trial: Trial | None = None
+    parts: list[str] | None = None
+
+
+@takes(BuildOptions)
+def build(options: BuildOptions) -> BuiltModel:
+    folder = _folder(options)
+    journal = Journal(None if folder is None else folder / JOURNAL, "search", Entry, lambda entry: entry.key)
+    seed, space = int(choose_seed(journal.seed if options.seed is None else options.seed)), space_of(options)
+    journal.check(_description(space, options, seed))
+    if journal.entries:
+        note(f"Resuming: {len(journal.entries):,} fits and resamples are done.")
+    workers = Workers(options.threads, options.cluster)
+    search = _searched(space, options, seed, workers, journal)
+    best, final = FoundModel.of(search.present), _final_fit(space, search.present.trial, options, seed)
+    if space.lloq is not None:
+        best = replace(best, model=f"{best.model}# Fit with --lloq {space.lloq:g}\n")
+    findings = BuildFindings(
+        best=best,
+        nearly_as_good=rivals(search),
+        path=[each.number for each in search.path],
+        candidates=records(search),
+        forward_p=options.forward_p,
+        backward_p=options.backward_p,
+        lloq=space.lloq,
+        seed=seed,
+        warnings=_warnings(search, final),
+    )
+    result = BuiltModel(findings, final)
+    if folder is not None:
+        write_text(folder / MODEL, best.model)
+        write_text(folder / CANDIDATES, write_csv(result.candidates))
+        final.save(folder / FIT)
+    if options.bootstrap:
+        chosen = _resampled(
+            _Resample(space, options.forward_p, options.backward_p, seed), options.bootstrap, workers, journal
+        )
+        result = BuiltModel(replace(findings, bootstrap=Stability.of(best, chosen)), final)
+    if options.report is not None:
+        result.report(options.report)
+    return result
+
+
+def _folder(options: BuildOptions) -> Path | None:
+    if options.out is None:
+        return None
+    folder = Path(options.out).expanduser()
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+    if not (folder / JOURNAL).exists() and (taken := [name for name in FILES if (folder / name).exists()]):
+        raise ClinfitError(f"{folder / taken[0]} is not from a search, and would be overwritten. Choose another --out.")
+    check_outputs({name: folder / name for name in FILES}, [options.data, options.base])
+    return folder
+
+
+def _description(space: Space, options: BuildOptions, seed: int) -> dict[str, Any]:
+    """A fit is known by its model and its parent, so the space may change from run to run. A resample's may not."""
+    table = digest(write_csv(space.table.frame) + repr(space.table.spellings))
+    return {
+        "clinfit": version("clinfit"),
+        "table": table,
+        "lloq": space.lloq,
+        "backward_p": options.backward_p,
+        "seed": seed,
+    }
+
+
+def _fitter(space: Space, backward_p: float, seed: int) -> CandidateFitter:
+    return CandidateFitter(space.table, ModelOptions(tolerance=SEARCH_TOLERANCE, lloq=space.lloq), backward_p, seed)
+
+
+def _searched(space: Space, options: BuildOptions, seed: int, workers: Workers, journal: Journal[Entry]) -> ModelSearch:
+    with workers.apart(_fitter(space, options.backward_p, seed)) as run_apart, progress("Searching", 1) as show:
+
+        def run(tasks: Sequence[Task]) -> list[Trial]:
+            keys = [digest(repr(task)) for task in tasks]
+            waiting = [(key, task) for key, task in zip(keys, tasks, strict=True) if key not in journal.entries]
+
+            def keep(position: int, trial: Trial) -> None:
+                journal.add(Entry(waiting[position][0], trial), may_begin=trial.objective is not None)
+                show(-np.expm1(-2 * len(journal.entries) / _USUAL_CANDIDATES))  # their number is not known ahead
+
+            run_apart([task for _, task in waiting], keep)
+            return [trial for key in keys if (trial := journal.entries[key].trial)]
+
+        return ModelSearch(space, options.forward_p, run).finish()
+
+
+def _final_fit(space: Space, best: Trial, options: BuildOptions, seed: int) -> Fit:
+    """A full fit, which also starts from the search's estimates."""
+    shared: dict[str, Any] = {
+        "data": space.table,
+        "method": "ml",
+        "lloq": space.lloq,
+        "seed": seed,
+        "threads": options.threads,
+    }
+    starts = "".join(f"\nstart {name} = {value!r}" for name, value in best.estimates.items())
+    plain_text = "\n".join(line for line in best.model.splitlines() if not line.lstrip().startswith("start "))
+    with silenced():
+        earlier = fit(plain_text + starts, evaluate=True, draws=10, **shared)
+    assert isinstance(earlier, Fit)
+    final = fit(best.model, from_=earlier, keep=space.covariate_names, **shared)
+    assert isinstance(final, Fit)
+    return final
+
+
+def _warnings(search: ModelSearch, final: Fit) -> list[str]:
+    best, found = search.present.trial, []
+    faulty = min((each for each in search.tried.values() if each.trial.fault), key=lambda each: each.rank, default=None)
+    if faulty and not best.fault and faulty.trial.criterion < best.criterion - _FAR_BETTER:
+        gain = number(best.criterion - faulty.trial.criterion)
+        found.append(
+            f"The winner may lack something that these data cannot pin down. Candidate {faulty.number} "
+            f"({faulty.change}) is better by {gain}, but cannot win: {faulty.trial.fault}"
+        )
+    objective = final.to_dict().get("objective")
+    if objective is not None and best.objective is not None and abs(objective - best.objective) > 1:
+        found.append(
+            f"The winner's full fit reaches {objective:.2f}, where the search had {best.objective:.2f}. This model has "
+            "several optima, so its rivals may have better ones too."
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class _Resample:
+    space: Space
+    forward_p: float
+    backward_p: float
+    seed: int
+
+    def __call__(self, number: int) -> list[str] | None:
+        space = self.space.resampled(np.random.default_rng([self.seed, number]))
+        fitter = _fitter(space, self.backward_p, self.seed)
+        try:
+            best = ModelSearch(space, self.forward_p, lambda tasks: list(map(fitter, tasks))).finish().present
+        except ClinfitError:  # as when a rare category was not drawn
+            return None
+        return None if best.trial.fault else FoundModel.of(best).parts
+
+    def key(self, number: int) -> str:
+        choices = {
+            name: sorted(value) if isinstance(value, frozenset) else value for name, value in vars(self.space).items()
+        }
+        del choices["table"], choices["first"]
+        return digest(repr([plain(choices), self.forward_p, number]))
+
+
+def _resampled(job: _Resample, count: int, workers: Workers, journal: Journal[Entry]) -> list[list[str] | None]:
+    keys = {number: job.key(number) for number in range(1, count + 1)}
+    with progress("Resampling", count) as show:
+
+        def keep(number: int, parts: list[str] | None) -> None:
+            journal.add(Entry(keys[number], parts=parts))
+            show(sum(key in journal.entries for key in keys.values()))
+
+        workers.run_apart(job, [number for number, key in keys.items() if key not in journal.entries], keep)
+    return [journal.entries[key].parts for key in keys.values()]

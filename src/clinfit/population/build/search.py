@@ -1,0 +1,289 @@
+"""The search: a structure, its effects, its covariates, and then each again in the light of the others."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy.special import chdtrc
+
+from clinfit.population.build.fitting import Task, Trial
+from clinfit.population.build.relations import Relation
+from clinfit.population.build.space import CORRELATIONS, OCCASIONS, Design, Space
+from clinfit.population.build.structure import Columns, Structure
+from clinfit.support.errors import ClinfitError
+
+SCREEN_P = 0.05
+MOST_SCREENED = 4  # fitted in one step
+_MOST_ROUNDS = 4
+_DROPS = {"proportional": "add", "additive": "prop"}
+_NEW_CURVE_STARTS = 3
+_WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a saturable elimination that lost
+_FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
+
+Move = tuple[str, Design]  # what changes, and the result
+RunTasks = Callable[[Sequence[Task]], list[Trial]]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    number: int
+    parent: int | None
+    stage: str
+    change: str
+    design: Design
+    trial: Trial
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Any sound candidate comes before any with a fault."""
+        return self.trial.fault is not None, self.trial.criterion
+
+
+class ModelSearch:
+    """Each step fits its candidates from the present model, so the path does not depend on where they run."""
+
+    def __init__(self, space: Space, forward_p: float, run: RunTasks) -> None:
+        self.space, self.forward_p, self.run, self.covariates = space, forward_p, run, space.covariates()
+        self.tried: dict[Design, Candidate] = {}
+        self.path: list[Candidate] = []
+        self._fitted_p: dict[str, float] = {}  # of the relations that no screen can judge
+        self._hopeless: set[tuple[str, ...]] = set()
+
+    @property
+    def present(self) -> Candidate:
+        return self.path[-1]
+
+    def finish(self) -> "ModelSearch":
+        self.path = self._fit("start", [("the first model", self.space.first)], starts=None)
+        if self.present.trial.objective is None:
+            raise ClinfitError(f"The first model cannot be fitted. {self.present.trial.fault}")
+        for _ in range(_MOST_ROUNDS):
+            if self.space.first.structure is not None:
+                self._settle_structure()
+            before = self.present
+            self._settle_covariates()
+            if self.present is before or self.space.first.structure is None:
+                break
+        self._move_to(min(self.tried.values(), key=lambda candidate: candidate.rank))
+        return self
+
+    def _settle_structure(self) -> None:
+        for _ in range(_MOST_ROUNDS):
+            while self._step("structure", self._other("absorption", "compartments"), _NEW_CURVE_STARTS):
+                pass
+            before = self.present
+            for _ in ("saturable", "both"):
+                self._step("structure", self._other("elimination"), 1)
+            self._step("error", self._other("error"), 1)
+            while self._step("effects", self._other_effects(), 1):
+                pass
+            if self._curve(self.present) == self._curve(before):
+                break
+        while self._step("effects", self._other_correlations(), 1):
+            pass
+
+    def _settle_covariates(self) -> None:
+        while self._forward():
+            pass
+        while self._step("covariates", self._fewer_relations(), 1):
+            pass
+        while self._step("covariates", self._other_forms(), 1):
+            pass
+
+    @staticmethod
+    def _curve(candidate: Candidate) -> object:
+        """What must stay as it is for a choice of absorption and compartments to stand."""
+        structure = candidate.design.structure
+        return structure and (structure.elimination, structure.varying)
+
+    # Fitting and choosing
+
+    def _fit(self, stage: str, moves: Iterable[Move], starts: int | None) -> list[Candidate]:
+        parent = self.present if self.path else None
+        changes = {self.space.constrained(design, self.covariates): change for change, design in moves}
+        new = [design for design in changes if design not in self.tried]
+        start, is_close = parent.trial if parent else None, stage in ("effects", "covariates")
+        tasks = [Task(self.space.text(design, self.covariates), start, starts, is_close) for design in new]
+        trials = self.run(tasks)
+        # A fault may be that of a poor start, so a candidate that would otherwise win gets the full search.
+        again = [
+            k for k, trial in enumerate(trials) if parent and trial.fault and trial.criterion < parent.trial.criterion
+        ]
+        for k, trial in zip(again, self.run([replace(tasks[k], starts=None) for k in again]), strict=True):
+            trials[k] = trial
+        for design, trial in zip(new, trials, strict=True):
+            if parent and trial.objective is not None and trial.rows != parent.trial.rows:
+                trial = Trial(trial.model, f"fits {trial.rows:,} measured levels, and not {parent.trial.rows:,}")
+            number = len(self.tried) + 1
+            self.tried[design] = Candidate(
+                number, parent.number if parent else None, stage, changes[design], design, trial
+            )
+        return [self.tried[design] for design in changes]
+
+    def _step(self, stage: str, moves: Iterable[Move], starts: int) -> bool:
+        """Move to the best of these, if it is better."""
+        found = self._fit(stage, moves, starts)
+        is_better = self._move_to(min(found, key=lambda candidate: candidate.rank, default=self.present))
+        for candidate in found if stage == "structure" else ():
+            self._remember_if_hopeless(candidate)
+        return is_better
+
+    def _move_to(self, candidate: Candidate) -> bool:
+        if is_better := candidate.rank < self.present.rank:
+            self.path.append(candidate)
+        return is_better
+
+    def _remember_if_hopeless(self, loser: Candidate) -> None:
+        """Such fits are the slowest. They are tried again only with other compartments, or another absorption."""
+        theirs, ours, trial = loser.design.structure, self._structure, loser.trial
+        assert theirs is not None
+        if trial.objective is None or self.present.trial.objective is None:
+            return
+        if ours.elimination == "linear" != theirs.elimination:
+            if trial.objective > self.present.trial.objective - _WORTH_ANOTHER_LOOK:
+                self._hopeless |= {self._key(theirs.with_part("elimination", each)) for each in ("saturable", "both")}
+        elif trial.criterion > self.present.trial.criterion + _FAR_BEHIND and len(self.path) > 1:
+            self._hopeless.add(self._key(theirs))
+
+    @staticmethod
+    def _key(structure: Structure) -> tuple[str, ...]:
+        """A delay that varies by subject can change which kind of delay fits."""
+        delays = sorted(structure.varying & {"tlag", "MTT", "Tk0"})
+        return structure.compartments, structure.absorption, structure.elimination, *delays
+
+    # The moves
+
+    @property
+    def _structure(self) -> Structure:
+        assert self.present.design.structure is not None
+        return self.present.design.structure
+
+    def _other(self, *parts: str) -> Iterator[Move]:
+        structure = self._structure
+        for part in parts:
+            now, choices = getattr(structure, part), self.space.allowed[part]
+            if part == "compartments":  # one more or one fewer
+                choices = (*[n for n in sorted(choices) if n < now][-1:], *[n for n in sorted(choices) if n > now][:1])
+            elif (
+                part == "elimination" and now == "linear" and "saturable" in choices and not self._has_seen_saturation()
+            ):
+                choices = ("saturable",)
+            elif part == "error" and now == "combined":  # a part of the noise can go only if it is hardly there
+                choices = tuple(choice for choice in choices if _DROPS.get(choice) in self.present.trial.weak)
+            elif part == "error" and "combined" in choices:
+                choices = ("combined",)
+            for choice in choices:
+                if choice != now and self._key(changed := structure.with_part(part, choice)) not in self._hopeless:
+                    yield f"{part}: {choice}", self.present.design.with_structure(changed)
+
+    def _has_seen_saturation(self) -> bool:
+        """Where a clearance falls with the level at all, a purely saturable one lowers the objective."""
+        return any(
+            each.design.structure and each.design.structure.elimination == "saturable" for each in self.tried.values()
+        )
+
+    def _with(self, structure: Structure) -> Design:
+        return replace(self.present.design, structure=structure)
+
+    def _other_effects(self) -> Iterator[Move]:
+        structure, weak, base = self._structure, self.present.trial.weak, self.space.base
+        assert isinstance(base, Columns)
+        for name in structure.parameters:
+            if name not in structure.varying:
+                yield f"{name} varies by subject", self._with(structure.with_effects(structure.varying | {name}))
+            elif f"sd({name}|{self.space.subject})" in weak and len(structure.varying) > 1:
+                yield f"{name} does not vary", self._with(structure.with_effects(structure.varying - {name}))
+            if (
+                base.occasion
+                and OCCASIONS not in self.space.forbidden
+                and name in structure.varying | structure.by_occasion
+            ):
+                change = "does not vary" if name in structure.by_occasion else "varies"
+                yield (
+                    f"{name} {change} by occasion",
+                    self._with(replace(structure, by_occasion=structure.by_occasion ^ {name})),
+                )
+
+    def _other_correlations(self) -> Iterator[Move]:
+        structure, effects = self._structure, {name: self._effects(name) for name in sorted(self._structure.varying)}
+        if CORRELATIONS in self.space.forbidden:
+            return
+        blocks = {}
+        for a, b in combinations(filter(effects.get, effects), 2):
+            with np.errstate(all="ignore"):
+                statistic = np.corrcoef(effects[a], effects[b])[0, 1] ** 2 * (len(effects[a]) - 1)
+            if chdtrc(1, statistic) < SCREEN_P and not {a, b} <= structure.correlated:
+                blocks[structure.correlated | {a, b}] = statistic
+        weak = {
+            name
+            for name in structure.correlated
+            if any(f"({name}," in w or f",{name}|" in w for w in self.present.trial.weak)
+        }
+        for block in [
+            *sorted(blocks, key=lambda block: -blocks[block])[:2],
+            *(structure.correlated - {name} for name in sorted(weak)),
+        ]:
+            change = f"correlate {', '.join(sorted(block))}" if len(block) > 1 else "no correlations"
+            yield change, self._with(structure.with_effects(structure.varying, block))
+
+    def _effects(self, parameter: str) -> list[float]:
+        """Each subject's, or none if the parameter does not vary."""
+        own = self.present.trial.effects.get(f"effect({parameter}|{self.space.subject})")
+        return [own.get(label, 0.0) for label in self.space.subjects.levels] if own else []
+
+    def _targets(self) -> list[str]:
+        structure, suffix = self.present.design.structure, f"|{self.space.subject})"
+        if self.space.targets:
+            return [name for name in self.space.targets if structure is None or name in structure.parameters]
+        varying = [name[len("effect(") : -len(suffix)] for name in self.present.trial.effects if name.endswith(suffix)]
+        always = [structure.heir_of("CL"), "V"] if structure else []
+        return list(dict.fromkeys(name for name in (*always, *varying) if name and "[" not in name))
+
+    def _screened(self) -> list[Relation]:
+        """The likeliest relations by the subjects' effects, and all that those cannot judge."""
+        taken = {relation.pair for relation in self.present.design.relations}
+        screened, unscreened = {}, []
+        for parameter in self._targets():
+            effects = self._effects(parameter)
+            for column, covariate in self.covariates.items():
+                forms = [r for form in covariate.terms if self.space.allows(r := Relation(parameter, column, form))]
+                if not forms or forms[0].pair in taken:
+                    continue
+                p, form = covariate.screen(effects) if effects else (1.0, "")
+                relation = next((each for each in forms if each.form == form), forms[0])
+                if p < SCREEN_P:
+                    screened[relation] = p
+                elif (covariate.changes or not effects) and self._fitted_p.get(relation.pair, 0) < SCREEN_P:
+                    unscreened.append(forms[0])
+        return [*sorted(screened, key=screened.__getitem__)[:MOST_SCREENED], *unscreened]
+
+    def _forward(self) -> bool:
+        design, before, relations = self.present.design, self.present.trial, self._screened()
+        moves = [(f"add {r.pair}, {r.form}", replace(design, relations=design.relations | {r})) for r in relations]
+        best, lowest = self.present, self.forward_p
+        for relation, candidate in zip(relations, self._fit("covariates", moves, 1), strict=True):
+            trial = candidate.trial
+            fall = (before.objective or 0) - (math.inf if trial.objective is None else trial.objective)
+            p = self._fitted_p[relation.pair] = float(
+                chdtrc(max(trial.parameters - before.parameters, 1), max(fall, 0))
+            )
+            if (p, trial.criterion) < (lowest, best.trial.criterion) and (not trial.fault or before.fault):
+                best, lowest = candidate, p
+        if is_better := best is not self.present:
+            self.path.append(best)
+        return is_better
+
+    def _fewer_relations(self) -> Iterator[Move]:
+        design = self.present.design
+        for relation in sorted(design.relations):
+            if not any(part.partition(":")[0] == relation.pair for part in self.space.forced):
+                yield f"drop {relation.pair}", replace(design, relations=design.relations - {relation})
+
+    def _other_forms(self) -> Iterator[Move]:
+        design = self.present.design
+        for relation in sorted(design.relations):
+            for other in (replace(relation, form=form) for form in self.covariates[relation.column].terms):
+                if other != relation and self.space.allows(other):
+                    yield f"{other.pair}, {other.form}", replace(design, relations=design.relations ^ {relation, other})

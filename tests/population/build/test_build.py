@@ -1,0 +1,157 @@
+"""The search's decisions on made-up objectives, and whole searches on small simulated trials."""
+
+import json
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import clinfit
+from clinfit.cli import main
+from clinfit.population.build.fitting import CandidateFitter, Trial
+from clinfit.population.build.options import BuildOptions
+from clinfit.population.build.relations import Covariate, Relation, with_relations
+from clinfit.population.build.search import ModelSearch
+from clinfit.population.build.space import space_of
+
+TRUE = """
+DV ~ proportional(pk(cl=CL, v=V, q=8, vp=40), 0.1)
+log(CL) ~ offset(log(4) + 1.2*log(WT/70)) + 0 + (1 | ID)
+log(V) ~ offset(log(15) + 0.6*(SEX == "M")) + 0 + (1 | ID)
+fix sd(CL) + sd(V) = 0.15
+"""
+BASE = (
+    "DV ~ proportional(pk(cl=CL, v=V, q=Q, vp=VP), prop)\nlog(CL) + log(V) ~ 1 + (1 | ID)  # vary\nlog(Q) + log(VP) ~ 1"
+)
+CANDIDATES = "WT,SEX,NOISE"
+
+
+def records(subjects=24):
+    rng, times = np.random.default_rng(0), [0, 0.2, 0.5, 1, 2, 4, 8, 16, 24]
+    people = {
+        "ID": range(1, subjects + 1),
+        "WT": rng.lognormal(4.25, 0.25, subjects).round(),
+        "SEX": ["F", "M"] * (subjects // 2),
+    }
+    rows = pl.DataFrame(people | {"NOISE": rng.normal(size=subjects)}).join(
+        pl.DataFrame({"TIME": times}, strict=False), how="cross"
+    )
+    rows = rows.with_columns(AMT=100 * (pl.col("TIME") == 0))
+    return clinfit.simulate(TRUE, rows, seed=1).select(*rows.columns, "DV")
+
+
+DATA = records()
+SPACE = {"route": "bolus", "candidates": CANDIDATES, "elimination": "linear", "compartments": "1,2"}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("search") / "found"
+    return clinfit.build(DATA, **SPACE, seed=1, threads=1, out=folder), folder
+
+
+def test_the_true_model_is_found_and_its_text_gives_the_same_fit(built):
+    found, folder = built
+    best = found.to_dict()["best"]
+    assert (best["compartments"], best["absorption"], best["covariates"]) == (2, "none", ["CL~WT", "V~SEX"])
+    again = clinfit.fit(folder / "best.model", DATA, method="focei", seed=2).to_dict()
+    assert again["objective"] == pytest.approx(best["objective"], abs=0.01)
+    assert clinfit.load(folder / "best.nc").to_dict()["objective"] == pytest.approx(best["objective"], abs=0.01)
+    kinds = [row["kind"] == "group" for name, row in again["parameters"].items() if "[" not in name]
+    charge = sum(math.log(24 if is_spread else 192) for is_spread in kinds) + 2 * stats.chi2.isf(0.001, 1)
+    assert best["criterion"] == pytest.approx(best["objective"] + charge)
+    assert pl.read_csv(folder / "candidates.csv")["verdict"].to_list().count("best") == 1
+
+
+def test_an_interrupted_search_resumes_and_two_workers_find_the_same(built, tmp_path, monkeypatch):
+    found, folder = built
+    lines = (folder / "search.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "search.jsonl").write_text("".join(lines[:-3]) + lines[-3][:40])
+    assert clinfit.build(DATA, **SPACE, threads=2, out=tmp_path).candidates.equals(found.candidates)
+    monkeypatch.setattr(CandidateFitter, "__call__", None)
+    assert clinfit.build(DATA, **SPACE, threads=1, out=tmp_path).model == found.model
+    with pytest.raises(clinfit.ClinfitError, match="differs in: table"):
+        clinfit.build(DATA.head(-1), **SPACE, out=tmp_path)
+
+
+def test_the_forest_plot_shows_the_ratios_that_the_slopes_give(built):
+    fit = built[0].fit
+    axes = fit.plot.forest().axes[0]
+    drawn = dict(zip([label.get_text() for label in axes.get_yticklabels()], axes.lines[-1].get_xdata(), strict=True))
+    label, ratio = next((label, ratio) for label, ratio in drawn.items() if label.startswith("WT"))
+    weights = [float(word.strip(")")) for word in label.split()[1::2]]
+    typical = fit.exposure(at={"WT": weights[1]}).to_dict()["typical"]["auc"]["estimate"]
+    assert ratio == pytest.approx(fit.exposure(at={"WT": weights[0]}).to_dict()["typical"]["auc"]["estimate"] / typical)
+    assert [ratio for label, ratio in drawn.items() if label.startswith("SEX")] == pytest.approx([1], abs=1e-4)
+
+
+def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys):
+    DATA.write_csv(tmp_path / "data.csv")
+    (tmp_path / "base.model").write_text(BASE)
+    words = f"build {tmp_path}/data.csv --base {tmp_path}/base.model --candidates WT,SEX --forbid V~SEX --bootstrap 2"
+    assert main([*words.split(), "--seed", "1", "--threads", "1", "--json", "--report", str(tmp_path / "r.html")]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["best"]["covariates"] == ["CL~WT"]
+    assert found["bootstrap"]["shares"]["CL~WT"] == 1
+    assert "too narrow" in (tmp_path / "r.html").read_text()
+
+
+def test_a_parameter_that_gets_a_term_leaves_a_shared_line():
+    covariates = {"WT": Covariate({"power": "log(WT/70)"}, {}, False)}
+    lines = with_relations(BASE, [Relation("V", "WT", "power")], covariates).splitlines()
+    assert lines[1:3] == ["log(V) ~ 1 + log(WT/70) + (1 | ID)", "log(CL) ~ 1 + (1 | ID)  # vary"]
+
+
+def search_with(objective, fault=lambda text: None, **options):
+    """A search in which each model's objective is a function of its text."""
+
+    def trial(task):
+        text = task.model
+        return Trial(text, fault(text), objective(text), 5 * text.count("log("), weak=["add", "prop"])
+
+    space = space_of(BuildOptions(DATA, **{"route": "extravascular"} | options))
+    return ModelSearch(space, 0.01, lambda tasks: list(map(trial, tasks))).finish()
+
+
+def test_a_candidate_with_a_fault_cannot_win():
+    found = search_with(
+        lambda text: -100 * ("q=" in text) - 30 * ("tlag" in text), lambda text: ("q=" in text and "bad") or None
+    )
+    assert (found.present.design.structure.compartments, found.present.design.structure.absorption) == ("1", "lag")
+
+
+def test_mixed_elimination_is_tried_once_saturation_shows():
+    found = search_with(lambda text: -4 * ("vmax" in text) - 40 * ("vmax" in text and "cl=" in text))
+    assert found.present.design.structure.elimination == "both"
+
+
+def test_forced_and_forbidden_parts_hold_in_every_candidate():
+    options = {"force": "V~WT:exponential,sd(Q)", "forbid": "sd(ka)", "absorption": "lag,transit", "allometry": "WT"}
+    found = search_with(lambda text: -100 * ("q=" in text), **options)
+    for candidate in found.tried.values():
+        structure = candidate.design.structure
+        assert structure.absorption in ("lag", "transit")
+        assert "ka" not in structure.varying
+        assert ("Q" in structure.varying) == (structure.compartments != "1")
+        assert "offset(log(WT/70)) + I(WT - " in candidate.trial.model
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "words"),
+    [
+        ({"CMT": pl.lit(2)}, {}, "The doses have CMT 2"),
+        ({}, {"route": "infusion"}, "no dose has a RATE"),
+        ({"WT": pl.when(pl.col("ID") > 1).then("WT")}, {"candidates": "WT"}, "missing for 1 subject"),
+        ({}, {"candidates": "AMT"}, "no covariate"),
+        ({}, {"force": "Cl~WT"}, "Did you mean `CL`"),
+        ({}, {"force": "CL~NOISE:power"}, "cannot have the form"),
+        ({}, {"force": "CL~WT", "forbid": "CL~WT"}, "both forced and forbidden"),
+        ({}, {"absorption": "lag"}, "not absorbed"),
+        ({}, {"route": None}, "Give --route"),
+    ],
+)
+def test_a_search_that_could_mislead_is_refused(change, options, words):
+    with pytest.raises(clinfit.ClinfitError, match=words):
+        clinfit.build(DATA.with_columns(**change), **{"route": "bolus"} | options)
