@@ -24,7 +24,7 @@ from clinfit.support.messages import note
 from clinfit.support.text import listed
 from clinfit.tables import Table
 
-_MANIFEST = "clinfit.sha256"  # the files that clinfit wrote there, which are all that it may replace
+_MANIFEST = "written-by-clinfit.sha256"  # the files that clinfit wrote there, which are all that it may replace
 _APPENDED = ("DV", "PRED", "RES", "WRES")
 _SEPARATORS = {"S": " ", "T": "\t", ",": ",", "C": ",", "Q": ","}
 

@@ -36,7 +36,7 @@ def fed_back(model: Model, responses: Sequence[Response]) -> list[Node]:
     return following + [leaf for leaf in in_order([*following, *carried], sources) if leaf in own]
 
 
-class Feedback:
+class ResponseFeedback:
     """Those columns change between calls of one kernel, so they enter it as effects do, with a level for each row."""
 
     def __init__(self, model: Model, outputs: Sequence[Node], leaves: Sequence[Node]) -> None:

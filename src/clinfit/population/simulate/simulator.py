@@ -17,7 +17,7 @@ from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
 from clinfit.population.simulate.event_rows import EventRows, without_ends_of_follow_up
-from clinfit.population.simulate.feedback import Drawn, Feedback, fed_back
+from clinfit.population.simulate.feedback import Drawn, ResponseFeedback, fed_back
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note, progress
 from clinfit.support.parallel import run_all
@@ -68,7 +68,9 @@ class Simulator:
             raise ClinfitError(f"`{taken[0]}` names a column of the result. Give that parameter another name.")
         self.outputs = list(dict.fromkeys(outputs))
         self.pointwise = Pointwise(Layout(model), self.outputs)
-        self._feedback = Feedback(model, self.outputs, leaves) if (leaves := fed_back(model, self.noisy)) else None
+        self._feedback = (
+            ResponseFeedback(model, self.outputs, leaves) if (leaves := fed_back(model, self.noisy)) else None
+        )
 
     def _lacking(self, nodes: list[Node]) -> list[str]:
         needed = set(symbols_in([*nodes, *(self.model.system.nodes if self.model.system else [])]))
