@@ -10,6 +10,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import survdiff
 
 from clinfit import ClinfitError, risk
+from clinfit.risk.outcomes.event_times import EventTimes
 from clinfit.risk.regression import fitter
 
 FRAME = followed()
@@ -150,6 +151,49 @@ def test_the_screen_gives_log_rank_tests_and_curves(tmp_path):
 def test_an_outcome_that_could_be_misread_is_refused(formula, options, words):
     with pytest.raises(ClinfitError, match=words):
         fit(FRAME, formula, **options)
+
+
+def test_a_column_that_marks_censoring_is_not_taken_for_the_event():
+    frame, expected = FRAME.with_columns(CNSR=1 - pl.col("status")), fit().summary()
+    with pytest.raises(ClinfitError, match="not CNSR"):
+        fit(frame, "Surv(years, CNSR) ~ age + grade")
+    assert fit(frame, "Surv(years, not CNSR) ~ age + grade").summary().equals(expected)
+    assert fit(frame, "Surv(event=CNSR, time=years) ~ age + grade", event=0).summary().equals(expected)
+    frame = FRAME.with_columns(survived=pl.col("status").replace_strict({0: "alive", 1: "died"}))
+    assert fit(frame, "Surv(years, survived) ~ age + grade").summary().equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("time", "words"),
+    [
+        ("years", "2 years"),
+        ("fuDays", "2 days"),
+        ("OS_MONTHS", "2 months"),
+        ("os_5years", "time 2"),
+        ("days/7", "time 2"),
+    ],
+)
+def test_the_heading_has_the_unit_that_the_times_name_gives(time, words):
+    score = risk.define(f"Surv({time}, d) ~ 0.1*age", horizon=2, baseline_survival=0.9)
+    assert score.findings["event"] == f"d by {words}"
+
+
+def test_a_horizon_is_not_carried_into_another_unit():
+    score, frame = fit(), FRAME.with_columns(days=365.25 * pl.col("years"))
+    with pytest.raises(ClinfitError, match=r"by 2 years, but .* counts days"):
+        score.validate(frame, outcome="Surv(days, status)")
+    converted = score.validate(frame, outcome="Surv(days/365.25, status)").findings
+    assert converted["brier"] == pytest.approx(score.validate(frame).findings["brier"])
+    moved = risk.update(score, frame, outcome="Surv(days, status)", horizon=730.5, method="intercept", bootstrap=0)
+    assert moved.predict(frame)["risk"].to_list() == pytest.approx(score.predict(frame)["risk"].to_list())
+    early = frame.with_columns(days=pl.when(pl.int_range(pl.len()) < 20).then(1).otherwise("days"))
+    assert "same unit" in fit(early, "Surv(days, status) ~ age").findings["notes"][0]
+
+
+def test_a_group_in_which_everyone_has_the_event_counts_in_full():
+    for rows in range(3, 40):
+        times = EventTimes(np.ones(rows), np.arange(1.0, rows + 1), np.zeros(rows, bool), rows)
+        assert times.observed_risk(np.ones(rows)).effective_rows(rows) == rows
 
 
 def test_another_ending_that_is_taken_for_censoring_is_pointed_out():

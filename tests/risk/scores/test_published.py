@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from browser import fill, open_page
 from risk_data import followed, patients
-from scipy.special import expit, logit
+from scipy.special import expit, gammaln, logit, ndtr, ndtri
 from statsmodels.genmod.families import Binomial
 from statsmodels.genmod.generalized_linear_model import GLM
 
@@ -48,6 +48,13 @@ def test_a_published_cox_score_raises_its_baseline_survival_to_a_power():
         ("death ~ age + diabetes", {}, "no coefficients"),
         ("death ~ 1/(1 + exp(6 - 0.06*age))", {}, "looks like the risk"),
         ("Surv(t, d) ~ 1 - 0.9^exp(0.1*age)", {"horizon": 2, "baseline_survival": 0.9}, "looks like the risk"),
+        ("Surv(t, d) ~ 100*(1 - 0.9^exp(0.1*age))", {"horizon": 2, "baseline_survival": 0.9}, "looks like the risk"),
+        ("Surv(t, d) ~ 1 - exp(-0.1*exp(0.1*age))", {"horizon": 2, "baseline_survival": 0.9}, "looks like the risk"),
+        ("Surv(t, d) ~ 0.9^exp(0.1*age)", {"horizon": 2, "baseline_survival": 0.9}, "looks like the risk"),
+        ("death ~ (1 + exp(6 - 0.06*age))^-1", {}, "looks like the risk"),
+        ("death ~ 100*inv_logit(0.06*age - 6)", {}, "looks like the risk"),
+        ("death ~ exp(0.06*age - 6)", {}, "looks like the risk"),
+        ("death ~ Phi(0.03*age - 3)", {}, r"logit\(Phi"),
         ("Surv(t, d) ~ 0.1*age", {"horizon": 2}, "--baseline-survival"),
         ("death ~ 1 + 0.1*rcs(age, 3)", {}, "not a function"),
         ('death ~ 1 + (sex == "M")', {"values": "sex=female/male"}, "leaves out"),
@@ -56,6 +63,40 @@ def test_a_published_cox_score_raises_its_baseline_survival_to_a_power():
 def test_an_equation_that_could_be_misread_is_refused(equation, options, words):
     with pytest.raises(ClinfitError, match=words):
         risk.define(equation, **options)
+
+
+@pytest.mark.parametrize(
+    ("right", "expected"),
+    [
+        ("-3 + 0.5*ln(age)", -3 + 0.5 * np.log(50)),
+        ("1 - 2*exp(-0.02*age) - 0.01*age", 0.5 - 2 / np.e),
+        ("2 - 3*exp(-0.02*age)", 2 - 3 / np.e),
+        ("0.5*exp(-0.02*age)", 0.5 / np.e),
+    ],
+)
+def test_logarithms_and_exponential_terms_are_read_as_papers_write_them(right, expected):
+    assert risk.define(f"death ~ {right}").predict({"age": [50]})["risk"][0] == pytest.approx(expit(expected))
+
+
+def test_yes_and_no_are_1_and_0_only_where_the_score_knows_those():
+    answers = {"diabetes": ["Yes", "no", None]}
+    for values in ("diabetes=0/1", "diabetes=1/0"):
+        rows = risk.define("death ~ -2 + 0.7*diabetes", values=values).predict(answers)
+        assert rows["risk"].to_list() == pytest.approx([expit(-1.3), expit(-2), None])
+    fitted = risk.fit(FRAME, "death ~ diabetes", bootstrap=0)
+    assert fitted.predict(answers)["risk"].equals(fitted.predict({"diabetes": [1, 0, None]})["risk"])
+    with pytest.raises(ClinfitError, match="--values diabetes=0/1"):
+        risk.define("death ~ -2 + 0.7*diabetes").predict(answers)
+
+
+def test_the_calculator_computes_the_special_functions(tmp_path):
+    rights = "logit(Phi(0.03*age - 3))", "probit(0.5*Phi(age/50)) + 0.1*log(Phi(-age/20)) + 0.1*lgamma(age/9)"
+    risk.calculator([risk.define(f"death ~ {right}") for right in rights], out=tmp_path / "page.html")
+    with open_page(tmp_path / "page.html") as page:
+        fill(page, {"age": 70})
+        shown = [float(card.get_attribute("data-risk")) for card in page.locator(".score").all()]
+    second = ndtri(0.5 * ndtr(1.4)) + 0.1 * np.log(ndtr(-3.5)) + 0.1 * gammaln(70 / 9)
+    assert shown == pytest.approx([ndtr(-0.9), expit(second)], rel=1e-10)
 
 
 def test_categories_spelt_in_another_way_are_not_taken_for_the_reference():

@@ -84,6 +84,8 @@ class _OutcomeScope(Scope):
             chosen = [label for label, code in zip(factor.levels, factor.aliases, strict=True) if code == "1"]
         if chosen is None and len(factor.levels) > 2:
             example = f'{expr.label} == "{factor.levels[-1]}"' if self.table.is_text(name) else f"{expr.label} > 0"
+            if event is not None:
+                example = f'{expr.label} == "{event}"' if self.table.is_text(name) else f"{expr.label} == {event}"
             raise expr.error(
                 f"An outcome has two values, but `{name}` holds {shown}. Leave unknown outcomes blank, "
                 f"or write a condition, such as `({example})`."

@@ -11,6 +11,8 @@ from clinfit.risk.outcomes.concordance import Concordance, binary_concordance, d
 from clinfit.risk.outcomes.scales import RiskScale, scale_of
 from clinfit.risk.regression.fitter import WeightedRows, weighted_sum
 
+_ROUNDING = 1e-12
+
 
 class ObservedRisk(NamedTuple):
     risk: float  # NaN where nobody was followed to the horizon
@@ -18,7 +20,8 @@ class ObservedRisk(NamedTuple):
 
     def effective_rows(self, rows: float) -> float:
         """How many patients with a known outcome would fix the risk as well as these rows do."""
-        return self.risk * (1 - self.risk) / self.variance if self.variance > 0 else rows
+        spread = self.risk * (1 - self.risk)
+        return spread / self.variance if spread > _ROUNDING and self.variance > 0 else rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """An outcome as the user writes it, and as a table gives it."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,15 +8,19 @@ import numpy as np
 from clinfit.language import Expr, Scope, columns_in, data_values, parse_expression
 from clinfit.risk.notes import Notes
 from clinfit.risk.outcomes.event_times import EventTimes
-from clinfit.risk.outcomes.events import EventColumn, read_event
+from clinfit.risk.outcomes.events import DEATH_WORDS, EventColumn, read_event
 from clinfit.risk.outcomes.outcome import Outcome
 from clinfit.support.documents import optional
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import counted
 from clinfit.tables import Table
-from clinfit.tables.factors import label_of
+from clinfit.tables.factors import fold, label_of
 
 _FEWEST_FOLLOWED = 10  # patients at the horizon
+_LONGEST_USUAL_FOLLOW_UP = 100  # the median, in horizons; years taken for days give several hundred
+_MEANS_NO_EVENT = re.compile(r"cnsr|(is_?)?censored|alive|survived", re.IGNORECASE)
+_UNITS = {"hours": "hour", "days": "day", "weeks": "week", "months": "month", "years": "year", "yrs": "year"}
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,24 @@ class OutcomeDefinition:
             raise written.error("A horizon or a competing event needs an outcome such as `Surv(time, event)`.")
         return self
 
+    @property
+    def unit(self) -> str | None:
+        """The unit of time, where the column's name gives one: `fu_days` does, but not `os_5years` or `days/7`."""
+        if self.horizon is None or (time := time_and_event(parse_expression(self.expression))[0].bare()).kind != "name":
+            return None
+        words = [word.casefold() for word in _WORDS.findall(time.text)]
+        units = {_UNITS[word] for word in words if word in _UNITS}
+        return units.pop() if len(units) == 1 and not any(map(str.isdigit, words)) else None
+
+    @property
+    def deadline(self) -> str:
+        """The horizon in words: `5 years` or, in an unknown unit, `time 5`."""
+        if (unit := self.unit) is None:
+            return f"time {self.horizon:g}"
+        return f"{self.horizon:g} {unit}" if self.horizon == 1 else f"{self.horizon:g} {unit}s"
+
     def describe(self, event: str) -> str:
-        return event if self.horizon is None else f"{event} by time {self.horizon:g}"
+        return event if self.horizon is None else f"{event} by {self.deadline}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +93,16 @@ def is_event_time(written: Expr) -> bool:
     return written.bare().is_call("Surv")
 
 
+def time_and_event(written: Expr) -> tuple[Expr, Expr]:
+    """The two arguments of `Surv`, given by position or by name."""
+    positional, named = written.bare().arguments("time", "event")
+    unnamed = [name for name in ("time", "event") if name not in named]
+    if len(positional) != len(unnamed):
+        raise written.error("A risk score takes `Surv(time, event)`, with the time counted from the day of the score.")
+    named |= dict(zip(unnamed, positional, strict=True))
+    return named["time"], named["event"]
+
+
 def parse_outcome(text: str, table: Table) -> Expr:
     """A column's name, spaces and all, or an expression."""
     return parse_expression(text if table.find(text) is None else f"`{text}`")
@@ -83,10 +114,10 @@ def read_outcome(written: Expr, definition: OutcomeDefinition, table: Table, not
     if definition.horizon is None:
         event = read_event(written, table, level)
         return TableOutcome(definition, Outcome(event.values), event, event.columns)
-    arguments, _ = written.bare().arguments()
-    if len(arguments) != 2:
-        raise written.error("A risk score takes `Surv(time, event)`, with the time counted from the day of the score.")
-    event, (time, columns) = read_event(arguments[1], table, level), _times(arguments[0], table)
+    written_time, written_event = time_and_event(written)
+    event, (time, columns) = read_event(written_event, table, level), _times(written_time, table)
+    if level is None:
+        _check_marks_events(written_event.bare(), event, table)
     known = np.where(np.isnan(time), np.nan, event.values)
     competing = np.zeros(len(table))
     if definition.competing is not None:
@@ -126,6 +157,17 @@ def _times(written: Expr, table: Table) -> tuple[np.ndarray, list[str]]:
     return time.astype(float), columns_in([node])
 
 
+def _check_marks_events(written: Expr, event: EventColumn, table: Table) -> None:
+    """A column such as CDISC's `CNSR` marks the patients who had no event."""
+    if written.kind != "name" or not _MEANS_NO_EVENT.fullmatch(written.text):
+        return
+    if DEATH_WORDS.isdisjoint(map(fold, table.factor(event.columns[0]).levels)):
+        raise written.error(
+            f"By its name, `{written.text}` marks the patients with no event. Write `not {written.label}`, or say "
+            "which value is the event with --event."
+        )
+
+
 def _tell_of_other_endings(event: EventColumn, table: Table, notes: Notes) -> None:
     if len(event.columns) == 1 and len(np.unique(table.factor(event.columns[0]).codes[event.values == 0])) > 1:
         notes.tell(
@@ -138,6 +180,11 @@ def _check_follow_up(outcome: EventTimes, notes: Notes) -> None:
     if outcome.horizon > outcome.time.max():
         raise ClinfitError(
             f"The horizon is {outcome.horizon:g}, but the longest follow-up is {outcome.time.max():g}. "
+            "Are they in the same unit?"
+        )
+    if (usual := np.median(outcome.time)) > _LONGEST_USUAL_FOLLOW_UP * outcome.horizon:
+        notes.tell(
+            f"The horizon is {outcome.horizon:g}, but half the patients were followed for {usual:g} or more. "
             "Are they in the same unit?"
         )
     if (followed := int((outcome.time >= outcome.horizon).sum())) < _FEWEST_FOLLOWED:

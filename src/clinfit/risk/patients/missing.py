@@ -28,6 +28,10 @@ class Missingness:
     p: float | None = optional()  # for the difference of the two rates
     imputations: int = 0
 
+    def rates_in_words(self, horizon: float | None) -> str:
+        rate = "event rate" if horizon is None else "risk by the horizon"
+        return f"Their {rate} is {percent(self.event_rate)}, against {percent(self.event_rate_of_rest)} in the rest"
+
 
 def known_outcomes(values: np.ndarray, notes: Notes) -> np.ndarray:
     known = ~np.isnan(values)
@@ -55,12 +59,12 @@ def rows_to_use(
         return known, account
     account = _with_event_rates(account, outcome.whole.take(known), incomplete[known].astype(float))
     rows = f"{counted(account.rows, 'row')} ({', '.join(f'{k} {v:,}' for k, v in by_variable.items())})"
-    rates = f"Their event rate is {percent(account.event_rate)}, against {percent(account.event_rate_of_rest)}"
+    rates = account.rates_in_words(outcome.whole.horizon)
     if method == "complete":
-        notes.tell(f"Left out, for a missing predictor: {rows}. {rates} in the rest.")
+        notes.tell(f"Left out, for a missing predictor: {rows}. {rates}.")
         return known & ~incomplete, account
     copies = imputations or max(FEWEST_IMPUTATIONS, min(USUAL_IMPUTATIONS, _ROWS_IN_ALL_IMPUTATIONS // known.sum()))
-    notes.tell(f"Missing predictors were imputed {copies} times in {rows}. {rates} in the rest.")
+    notes.tell(f"Missing predictors were imputed {copies} times in {rows}. {rates}.")
     return known, replace(account, imputations=int(copies))
 
 

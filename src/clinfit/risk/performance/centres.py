@@ -108,7 +108,7 @@ def by_group(
 ) -> ValidationByGroup:
     named = dict(zip(groups.levels, judged, strict=True))
     if ungrouped := int((groups.codes < 0).sum()):
-        notes.tell(f"No group of `{column}` holds {counted(ungrouped, 'patient')}, so no group's figures have them.")
+        notes.tell(f"`{column}` is blank in {counted(ungrouped, 'row')}, which no group's figures include.")
     for label, group in named.items():
         if group.unmeasured:
             notes.tell(f"`{label}` never measured {listed(group.unmeasured)}, so its figures cannot test that.")

@@ -19,7 +19,7 @@ from clinfit.risk.scores.coefficients import Inference
 from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import ScoreDiagnostics, ScoreFindings
 from clinfit.risk.scores.internal_validation import Validator
-from clinfit.risk.scores.options import BuildingOptions
+from clinfit.risk.scores.options import BuildingOptions, UpdateOptions
 from clinfit.risk.scores.procedure import Development, Procedure, develop, separating_terms
 from clinfit.risk.scores.ratios import between_quartiles
 from clinfit.risk.scores.selection import effective_parameters
@@ -52,7 +52,7 @@ def build_score(
 
     rng, everyone = np.random.default_rng(seed), np.ones(len(cohort))
     completed = cohort.completed(everyone, rng, enrolment.copies, resampling_threads)
-    _check_collinearity(cohort, completed, procedure, notes)
+    _check_collinearity(cohort, completed, procedure, isinstance(options, UpdateOptions), notes)
     development = develop(cohort, procedure, everyone, completed, rng)
     fitted = development.fit
     if fitted.penalty.firth and len(fitted.used) >= len(cohort):
@@ -103,7 +103,9 @@ def build_score(
     return findings, equation
 
 
-def _check_collinearity(cohort: Cohort, completed: Completed, procedure: Procedure, notes: Notes) -> None:
+def _check_collinearity(
+    cohort: Cohort, completed: Completed, procedure: Procedure, is_update: bool, notes: Notes
+) -> None:
     """Which of two collinear variables to keep is the user's choice. An empty cell of an interaction is not."""
     names, sample = cohort.design.names, completed.sample
     shrinks = procedure.penalty in ("ridge", "lasso")
@@ -120,7 +122,8 @@ def _check_collinearity(cohort: Cohort, completed: Completed, procedure: Procedu
         elif column in in_interactions:
             notes.tell(f"{fault}, so it has no coefficient.")
         else:
-            raise ClinfitError(f"{fault}, so its effect cannot be estimated. Leave {'one' if others else 'it'} out.")
+            remedy = "Use a simpler --method." if is_update else f"Leave {'one' if others else 'it'} out."
+            raise ClinfitError(f"{fault}, so its effect cannot be estimated. {remedy}")
 
 
 def _too_wide(subject: str, columns: int, rows: int) -> ClinfitError:

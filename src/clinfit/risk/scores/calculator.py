@@ -3,23 +3,26 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from clinfit.graph.traversal import nodes_under
+from clinfit.graph import Node
+from clinfit.graph.node import FUNCTIONS
+from clinfit.graph.traversal import rewrite
 from clinfit.pages.page import Page
 from clinfit.risk.formatting import exact_percent, fixed
 from clinfit.risk.regression.intervals import normal_quantile
-from clinfit.risk.scores.equation import SeenValues
+from clinfit.risk.scores.equation import Equation, SeenValues
 from clinfit.risk.scores.findings import PublishedFindings
 from clinfit.risk.scores.options import CalculatorOptions, HoldsScore, ScoreSource
 from clinfit.risk.scores.pages.score import NOT_CONVERGED, concerns
 from clinfit.risk.scores.storage import as_score, names_of
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import items, takes
-from clinfit.support.text import listed, percent
+from clinfit.support.text import percent
 
 _ANY_OTHER = "(any other)"
-_NOT_IN_THE_SCRIPT = {"lgamma", "normal_cdf", "log_normal_cdf", "probit"}
+_NOT_IN_THE_SCRIPT = {"normal_cdf", "log_normal_cdf", "probit"}
 _AGE = re.compile(r"age(?![a-z])[\W_]*(y|yrs?|years)?\W*", re.IGNORECASE)
 _OLDEST = 125
 
@@ -50,21 +53,36 @@ def calculator(options: CalculatorOptions) -> str:
     if not sources:
         raise ClinfitError("A calculator needs at least one score.")
     scores = [as_score(source) for source in sources]
-    if unknown := _NOT_IN_THE_SCRIPT & {node.op for node in nodes_under([score.equation.node for score in scores])}:
-        raise ClinfitError(f"The calculator cannot compute {listed(sorted(unknown))}.")
+    equations = [_for_the_script(score.equation).to_dict() for score in scores]
     headings = list(dict.fromkeys(items(options.names))) or _headings(sources, scores)
     if len(headings) != len(scores):
         raise ClinfitError(f"names must hold a different name for each score: {len(scores)}, not {len(headings)}.")
     context = {
         "fields": _fields(scores, options.labels),
         "cards": list(map(_card, headings, scores)),
-        "data": {"z": normal_quantile(options.level), "equations": [score.equation.to_dict() for score in scores]},
+        "data": {"z": normal_quantile(options.level), "equations": equations},
         "level": exact_percent(options.level),
     }
     page = Page(options.title, template="calculator.html", context=context)
     if options.out is not None:
         page.save(options.out)
     return page.html()
+
+
+def _for_the_script(equation: Equation) -> Equation:
+    """The same equation, with the functions that JavaScript lacks written out in arithmetic."""
+
+    def written_out(node: Node) -> Node | None:
+        if node.op not in _NOT_IN_THE_SCRIPT:
+            return None
+        expansion = FUNCTIONS[node.op].expansion
+        assert expansion is not None
+        return expansion(*rewrite(node.args, written_out))
+
+    design = equation.design
+    offset, *nodes = rewrite([design.offset, *design.nodes], written_out)
+    guards = dict(zip(design.guards, rewrite(list(design.guards.values()), written_out), strict=True))
+    return replace(equation, design=replace(design, nodes=nodes, offset=offset, guards=guards))
 
 
 def _headings(sources: list[ScoreSource], scores: list[HoldsScore]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from clinfit.graph import ZERO, Node, symbols_in
 from clinfit.language import Expr, Scope, columns_in, parse_formula
 from clinfit.language.expressions import column, level
-from clinfit.risk.outcomes.reading import OutcomeDefinition
+from clinfit.risk.outcomes.reading import OutcomeDefinition, time_and_event
 from clinfit.risk.patients.design import INTERCEPT, Design, Term
 from clinfit.risk.scores.equation import Equation, SeenValues
 from clinfit.risk.scores.findings import PublishedFindings
@@ -35,6 +36,9 @@ class _NoTable(Scope):
     def name(self, expr: Expr) -> Node:
         return column(expr.text)
 
+    def call(self, expr: Expr) -> Node:
+        return super().call(replace(expr, text="log") if expr.text == "ln" else expr)  # as papers write it
+
     def _matches(self, subject: Expr, text: Expr) -> Node:
         return level(self.required_column(subject.bare()), text.text)
 
@@ -56,7 +60,7 @@ def define(options: DefineOptions) -> Score:
         beta[0] += math.log(-math.log(options.baseline_survival))
     seen = _seen_values(design, items(options.values))
     equation = Equation(design, seen, np.zeros(len(beta)), beta, None, None, None, options.horizon)
-    event = formula.left if options.horizon is None else formula.left.bare().args[-1]
+    event = formula.left if options.horizon is None else time_and_event(formula.left)[1]
     meaning = outcome.describe(event.bare().span.text + (f" = {options.event}" if options.event else ""))
     findings = PublishedFindings(
         options.equation.strip(), outcome, meaning, coefficients, baseline_survival=options.baseline_survival
@@ -66,9 +70,11 @@ def define(options: DefineOptions) -> Score:
 
 def _decomposed(right: Expr) -> tuple[Design, dict[str, float]]:
     """The equation as columns and their coefficients, the intercept first."""
-    top = right.bare()
-    if top.is_call("inv_logit") or (top.kind == "/" and top.args[1].calls("exp")) or _is_survival_power(top):
-        raise right.error("This looks like the risk. Write only its linear part: the logit, or the Cox index.")
+    if _is_risk(right):
+        advice = "Write only its linear part: the logit, or the Cox index."
+        if right.calls("Phi"):
+            advice = "Write a probit model as `logit(Phi(...))`."
+        raise right.error(f"This looks like the risk. {advice}")
     if not right.names():
         raise right.error("The equation uses no variable.")
     scope, intercept = _NoTable(), 0.0
@@ -93,8 +99,21 @@ def _decomposed(right: Expr) -> tuple[Design, dict[str, float]]:
     return Design([INTERCEPT, *names], list(labels), terms, ZERO, {}, {}), coefficients
 
 
-def _is_survival_power(expr: Expr) -> bool:
-    return expr.kind == "-" and expr.args[1].bare().kind == "^" and bool(expr.args[1].bare().args[1].calls("exp"))
+def _is_risk(expr: Expr) -> bool:
+    """Whether it is a risk, a percentage, a survival or the odds, which would give wrong risks if read as their log."""
+    expr = expr.bare()
+    if expr.is_call("inv_logit", "Phi", "exp") or (expr.kind in ("/", "^") and _has_exp_of_variable(expr.args[1])):
+        return True
+    if expr.kind == "^":
+        return _has_exp_of_variable(expr.args[0]) and not expr.args[1].names()
+    varying = [arg for arg in expr.args if arg.names()]
+    constants = {arg.bare().label for arg in expr.args if not arg.names()}
+    is_complement_or_percentage = expr.kind in ("-", "*") and constants <= {"1", "1.0", "100", "100.0"}
+    return is_complement_or_percentage and len(varying) == 1 and _is_risk(varying[0])
+
+
+def _has_exp_of_variable(expr: Expr) -> bool:
+    return any(call.names() for call in expr.calls("exp"))
 
 
 def _summands(expr: Expr, weight: float, scope: Scope) -> Iterator[tuple[float, str, Node]]:

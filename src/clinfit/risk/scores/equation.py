@@ -22,8 +22,10 @@ from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import listed
 from clinfit.tables import Factor, Table
+from clinfit.tables.factors import fold
 
 _ROUNDING = 1e-6
+_ANSWERS = {"no": 0.0, "n": 0.0, "yes": 1.0, "y": 1.0}
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class SeenValues:
         return np.zeros(len(values), bool) if self.low is None else (values < self.low) | (values > self.high)
 
     def read(self, table: Table, name: str) -> PatientVariable:
+        if (answers := self._answers(table, name)) is not None:
+            return PatientVariable(name, answers, None if self.levels is None else ("0", "1"))
         if self.levels is None:
             return PatientVariable(name, table.numbers(name))
         factor = table.factor(name)
@@ -67,6 +71,19 @@ class SeenValues:
             return PatientVariable(name, values, tuple(self.levels))
         aliases = ("nan" if code is None else factor.aliases[code] for code in map(factor.code_of, self.levels))
         return PatientVariable(name, values, tuple(self.levels), aliases=tuple(aliases))
+
+    def _answers(self, table: Table, name: str) -> np.ndarray | None:
+        """A column of yes and no as 1 and 0, where those are the numbers that the score knows."""
+        is_flag = sorted(self.levels or ()) == ["0", "1"] or (self.two_valued and (self.low, self.high) == (0, 1))
+        if (self.levels is not None and not is_flag) or not table.is_text(name):
+            return None
+        factor = table.factor(name)
+        if factor.aliases or not factor.levels or not _ANSWERS.keys() >= set(map(fold, factor.levels)):
+            return None
+        if not is_flag:
+            advice = "" if self.is_stated else f" If it is 1 for yes, define the score with --values {name}=0/1."
+            raise ClinfitError(f"The score takes `{name}` as a number, but this table has yes or no.{advice}")
+        return np.array([*(_ANSWERS[fold(label)] for label in factor.levels), np.nan])[factor.codes]
 
     def _others(self, factor: Factor, name: str) -> list[str]:
         """The labels that the equation does not name. Several, with a named one absent, suggest another spelling."""

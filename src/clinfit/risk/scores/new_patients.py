@@ -17,6 +17,7 @@ from clinfit.risk.patients.variables import Variables
 from clinfit.risk.scores.findings import ScoreFindings
 from clinfit.risk.scores.options import HoldsScore, RiskCompareOptions, UpdateOptions, ValidateOptions
 from clinfit.support.errors import ClinfitError
+from clinfit.support.messages import silenced
 from clinfit.support.text import counted
 
 FEWEST_EVENTS = 100  # the usual minimum for an external validation
@@ -65,8 +66,11 @@ def read_patients(
     table, own = load_table(options.data, options), scores[0].details.outcome
     own = replace(own, horizon=horizon or own.horizon)
     outcome = in_new_table(own, options.outcome, options.event, options.competing, table, notes)
+    for score in scores if horizon is None else ():
+        _check_unit(score.details.outcome, outcome.definition)
     for other in scores[1:] if options.outcome is None else ():
-        theirs = in_new_table(other.details.outcome, None, options.event, options.competing, table, Notes())
+        with silenced():
+            theirs = in_new_table(other.details.outcome, None, options.event, options.competing, table, Notes())
         if not theirs.whole.is_same_as(outcome.whole):
             raise ClinfitError(
                 f"The scores are for different outcomes, `{own.expression}` and `{theirs.definition.expression}`. "
@@ -85,6 +89,14 @@ def read_patients(
         )
         for score, variables in zip(scores, read, strict=True)
     ]
+
+
+def _check_unit(own: OutcomeDefinition, new: OutcomeDefinition) -> None:
+    if own.unit and new.unit and own.unit != new.unit:
+        raise ClinfitError(
+            f"The score's risk is by {own.deadline}, but `{new.expression}` counts {new.unit}s. "
+            "Convert the time in --outcome, as in `Surv(days/365.25, event)`."
+        )
 
 
 def tell_of_few_events(enrolment: Enrolment, notes: Notes) -> None:

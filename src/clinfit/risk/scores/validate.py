@@ -50,7 +50,7 @@ def validate(options: ValidateOptions) -> Validation:
     enrolment, predictor = patients.enrolment, patients.predictor(seed)
     outcome, clusters = enrolment.outcome, enrolment.repeats.clusters
     if outside := patients.outside:
-        notes.tell(f"Outside the data that built the score: {counted(outside, 'patient')}, who stay in the figures.")
+        notes.tell(f"Outside the data that built the score: {counted(outside, 'patient')}, kept in the figures.")
     tell_of_few_events(enrolment, notes)
     findings = ValidationFindings(
         **vars(performance(predictor, outcome, z, False, clusters)),

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from clinfit.risk.outcomes.reading import OutcomeDefinition
 from clinfit.risk.scores.equation import Equation
 
 
-def equation_text(equation: Equation, offsets: Sequence[str]) -> str:
+def equation_text(equation: Equation, outcome: OutcomeDefinition, offsets: Sequence[str]) -> str:
     formula = equation.scale.formula
     lines = [f"risk  = {formula}", f"{'logit' if equation.horizon is None else 'index'} = {equation.intercept:.8g}"]
     slopes = zip(equation.design.names[1:], equation.beta[1:], strict=True)
@@ -14,7 +15,7 @@ def equation_text(equation: Equation, offsets: Sequence[str]) -> str:
     if equation.horizon is not None:
         lines += [
             "",
-            f"The risk is by time {equation.horizon:g}. The index's constant is log(-log(baseline survival)).",
+            f"The risk is by {outcome.deadline}. The index's constant is log(-log(baseline survival)).",
         ]
     if any("=" in name and "==" not in name for name in equation.design.names) and equation.design.factors:
         lines += ["", "name=level is 1 for a patient with that level, and otherwise 0."]

@@ -39,7 +39,7 @@ def score_page(findings: ScoreFindings, equation: Equation, plots: "ScorePlots |
     if full and findings.notes:
         page.section("Notes").bullets(findings.notes)
     kind = equation.scale.ratio.capitalize()
-    section = _coefficients(page.section(f"{kind} ratios"), findings, equation, full)
+    section = _coefficients(page.section(f"{kind} ratios" if findings.terms else "Baseline"), findings, equation, full)
     if plots and plots.has_ratios:
         section.figure(plots.ratios(), f"{kind} ratios, each with the other variables held fixed.")
     if plots and plots.curved:
@@ -51,20 +51,20 @@ def score_page(findings: ScoreFindings, equation: Equation, plots: "ScorePlots |
         sections.curves(section, plots, "These curves are from the patients that built the score, and so flatter it.")
     if findings.validated_by:
         method = "Each group is judged by a score built, from the first step on, without it."
-        sections.groups(page, findings.validated_by, findings.level, method, plots)
+        sections.groups(page, findings, findings.validated_by, findings.level, method, plots)
     sections.missing(page, findings)
     if findings.sample_size.parameters:
         _sample_size(page.section("Sample size"), findings)
     if full:
         offsets = [] if equation.design.offset is ZERO else expand_terms(parse_formula(findings.formula).right).offsets
-        page.section("The equation").code(equation_text(equation, [expr.label for expr in offsets]))
+        page.section("The equation").code(equation_text(equation, findings.outcome, [expr.label for expr in offsets]))
     return page
 
 
 def published_page(findings: PublishedFindings, equation: Equation) -> Page:
     verdict = "This score is as it was entered. Its risks have no interval. Validate it on your own patients."
     page = Page(f"Published score for {findings.event}", verdict, terminal=TERMINAL)
-    page.section("The equation").code(equation_text(equation, []))
+    page.section("The equation").code(equation_text(equation, findings.outcome, []))
     rows = [[name, _allowed(seen)] for name, seen in equation.predictors.items()]
     page.section("Variables").table(["", "Values"], rows, left=2)
     return page
@@ -98,9 +98,11 @@ def concerns(findings: ScoreFindings) -> list[str]:
         found.append(f"Too few patients: by Riley's criteria, {need} {size.needed:,}.")
     if size.parameters and findings.corrected and (slope := findings.corrected.slope) < SHRINKAGE:
         outlook = "its risks will be too extreme in" if slope > 0 else "it shows no sign of ranking"
+        remedy = "Use fewer candidates" + (", or a ridge penalty." if findings.strength is None else ".")
+        if findings.updated:
+            remedy = "Update it by a simpler method, or on more patients."
         found.append(
-            f"The score is overfitted: its corrected slope is {fixed(slope, 2)}, so {outlook} new patients. "
-            "Use fewer candidates" + (", or a ridge penalty." if findings.strength is None else ".")
+            f"The score is overfitted: its corrected slope is {fixed(slope, 2)}, so {outlook} new patients. " + remedy
         )
     if not findings.terms and not findings.apparent.c > 0.5:  # an offset alone can rank the patients
         found.append("No variable is in the score.")
@@ -143,9 +145,9 @@ def _coefficients(section: Section, findings: ScoreFindings, equation: Equation,
         text += " A ratio is for one unit more, or against the reference level."
         if equation.design.spline_columns:
             text += " A spline's columns have no ratio of their own; `risk ratio` gives that between any two values."
-        if any(term.is_interaction for term in equation.design.terms):
-            text += " A variable in an interaction has its ratio where the other is 0, or at its reference."
         section.paragraph(text)
+    if any(term.is_interaction for term in equation.design.terms):
+        section.paragraph("A variable in an interaction has its ratio where the other is 0, or at its reference.")
     return section
 
 
@@ -216,7 +218,8 @@ def _sample_size(section: Section, findings: ScoreFindings) -> None:
     section.table(
         ["Riley's criterion", "Patients needed"], [[_CRITERIA[k], f"{n:,}"] for k, n in size.criteria.items()]
     )
+    share = f"each of {size.parameters} candidate parameters" if size.parameters > 1 else "the one parameter"
     section.paragraph(
-        f"There are {patients:,} patients, and {fixed(size.events_per_parameter, 1)} events for each of "
-        f"{size.parameters} candidate parameters. Cox and Snell's R-squared is {fixed(size.r2)} ({source})."
+        f"There are {patients:,} patients, and {fixed(size.events_per_parameter, 1)} events for {share}. "
+        f"Cox and Snell's R-squared is {fixed(size.r2)} ({source})."
     )

@@ -71,7 +71,12 @@ def curves(section: Section, plots: "RiskCurvePlots", caveat: str) -> None:
 
 
 def groups(
-    page: Page, validation: ValidationByGroup, level: float, method: str, plots: "PerformancePlots | None"
+    page: Page,
+    account: PatientAccount,
+    validation: ValidationByGroup,
+    level: float,
+    method: str,
+    plots: "PerformancePlots | None",
 ) -> None:
     column = validation.column
     rows = [
@@ -79,7 +84,8 @@ def groups(
         for label, group in validation.groups.items()
     ]
     section = page.section(f"Validation by {column}")
-    section.table([column, "Patients", "Events", *(MEASURE_NAMES[name] for name in GROUP_MEASURES)], rows)
+    size = "Rows" if account.patients else "Patients"
+    section.table([column, size, "Events", *(MEASURE_NAMES[name] for name in GROUP_MEASURES)], rows)
     section.paragraph(method)
     rows = [
         [
@@ -116,6 +122,6 @@ def missing(page: Page, findings: PatientAccount) -> None:
         rows = [[name, f"{count:,}", percent(count / total)] for name, count in account.by_variable.items()]
         fate = f"were imputed {account.imputations} times" if account.imputations else "were left out"
         page.section("Missing predictors").table(["", "Missing", "Share"], rows).paragraph(
-            f"Rows with a blank ({account.rows:,}) {fate}. Their event rate is {percent(account.event_rate)}, "
-            f"against {percent(account.event_rate_of_rest)} in the rest (p {p_value(account.p)})."
+            f"Rows with a blank ({account.rows:,}) {fate}. {account.rates_in_words(findings.horizon)} "
+            f"(p {p_value(account.p)})."
         )

@@ -32,7 +32,8 @@ def validation_page(findings: ValidationFindings, plots: "PerformancePlots | Non
     if plots:
         sections.curves(section.paragraph(sections.reading(findings)), plots, "")
     if findings.validated_by:
-        sections.groups(page, findings.validated_by, findings.level, "Each group is judged by the same score.", plots)
+        method = "Each group is judged by the same score."
+        sections.groups(page, findings, findings.validated_by, findings.level, method, plots)
     sections.missing(page, findings)
     return page
 
