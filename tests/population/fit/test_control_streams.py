@@ -116,6 +116,14 @@ def test_each_subjects_effects_and_residuals(lines):
     assert firsts[0] == "ID,A" and len(firsts) == 31 and firsts[1].startswith("  101.0000,")
 
 
+def test_sampled_objectives_of_subjects_add_up(lines, tmp_path):
+    folder, _, fit = lines
+    clinfit.fit(
+        folder / "run1.mod", values=folder / "out/run1.ext", method="importance", evaluate=True, tables=tmp_path, seed=1
+    )
+    assert read(tmp_path / "run1.phi")["OBJ"].sum() == pytest.approx(fit.to_dict()["objective"], abs=1)
+
+
 def test_nothing_is_written_beside_the_stream_or_over_another_run(lines):
     folder, *_ = lines
     assert sorted(path.name for path in folder.iterdir()) == ["fit.nc", "lines.csv", "out", "run1.mod"]

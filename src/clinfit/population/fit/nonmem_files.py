@@ -12,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from clinfit.engine.density.layout import Expansion, Layout
+from clinfit.engine.density.subject_kernels import MOST_SAMPLES
 from clinfit.engine.density.subjects import SubjectEffects
 from clinfit.engine.inference.estimation import Estimation
 from clinfit.engine.inference.focei.approximations import APPROXIMATIONS, FOCEI, MOST_EFFECTS
@@ -39,7 +40,7 @@ _FOCEI = "First Order Conditional Estimation with Interaction"
 _PROBLEM = "Problem=1 Subproblem=0 Superproblem1=0 Iteration1=0 Superproblem2=0 Iteration2=0"
 _FINAL = -1_000_000_000  # the iteration of the estimates; the rows below it are numbered on downwards
 _NO_ERROR = 1e10  # in place of a fixed parameter's
-_SAMPLES = 1000  # for each subject's marginal likelihood
+_BATCHES = 32  # of importance samples, for each subject's marginal likelihood
 _DATA_PATH = re.compile(r"""(^[ \t]*\$(?:DAT|INFI)\w*\s+)("[^"]*"|'[^']*'|[^\s;,]+)""", re.IGNORECASE | re.MULTILINE)
 _ZERO = NonmemRow(0.0, math.nan, True, sd_or_correlation=0.0, sd_or_correlation_se=math.nan)
 
@@ -125,8 +126,9 @@ class _Run:
         )
         heights, own = subjects.normal_approximations(parameters, self.effects)
         if self.method in ("importance", "nuts") and own.size:
-            draw = parameters[None], self.effects[None]
-            [heights] = subjects.integrated(*draw, self.effects, _SAMPLES, fitted.seed, self.threads, use_drawn=False)
+            same = np.tile(parameters, (_BATCHES, 1)), np.tile(self.effects, (_BATCHES, 1))
+            batches = subjects.integrated(*same, self.effects, MOST_SAMPLES, fitted.seed, self.threads, use_drawn=False)
+            heights = np.logaddexp.reduce(batches) - math.log(_BATCHES)
         names = [effect.coefficient for _, _, effect in subjects.coordinates.entries]
         chosen = np.array([[name == eta for name in names] for eta in etas], dtype=float).reshape(len(etas), len(names))
         normal_rows = [
