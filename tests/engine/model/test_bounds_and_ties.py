@@ -18,6 +18,15 @@ def test_a_bound_holds_a_point_fit_and_a_posterior():
     assert 0.5 < np.median(draws := clinfit.fit(model, DATA, seed=1).draws["mu"]) < draws.max() < 1
 
 
+@pytest.mark.parametrize("bounds", ["lower b = -1e5\nupper b = 1e5", "lower b = -1e5", "upper b = 1e5"])
+def test_distant_bounds_change_nothing(bounds):
+    model = "y ~ log_density(-(y - exp(b))^2/2)\nstart b = 0.1\n"
+    fit = clinfit.fit(model + bounds, DATA, method="ml", starts=1, seed=1)
+    row, mean = fit.to_dict()["parameters"]["b"], DATA["y"].mean()
+    assert fit.converged
+    assert (row["estimate"], row["se"]) == pytest.approx((np.log(mean), 1 / (mean * np.sqrt(40))), rel=1e-3)
+
+
 def test_effects_that_share_an_sd_are_those_of_a_nested_group():
     tied = "y ~ normal(mu + ifelse(x, a, b), sigma)\nmu ~ 1\na + b ~ 0 + (1 | g)\nfix sd(b) = sd(a)"
     nested = "y ~ normal(mu, sigma)\nmu ~ 1 + (1 | g:x)"

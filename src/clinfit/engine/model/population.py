@@ -11,11 +11,13 @@ from clinfit.engine.model.guesses import FIRST_SD, Guess
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Block, Grouping, Parameter, Role
 from clinfit.engine.model.priors import log_priors, under_prior
-from clinfit.graph import ONE, ZERO, Node, evaluate, substitute, symbol, symbols_in
+from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbol, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, exp, inv_logit, log, softplus, sqrt, tanh
 from clinfit.graph.matrices import Matrix, dot
 from clinfit.support.errors import ClinfitError
+
+_FAR_BOUNDS = 0.1  # a parameter's size, as a share of its distance from its bounds
 
 
 def _given_entry(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
@@ -71,6 +73,20 @@ def check_fixed_correlations(model: Model) -> None:
             raise ClinfitError(f"No correlation matrix has the values given for {names}.")
 
 
+def _about_the_guess(
+    parameter: Parameter, ends: tuple[Node | None, Node | None], guess: Guess, size: float
+) -> tuple[float, float]:
+    """A shift and a scale for its coordinate. Between bounds such as -1000 and 1000, a step of 1 would be a leap."""
+    lower, upper = parameter.lower, parameter.upper
+    stated = tuple(None if end is None else as_node(end) for end in (lower, upper))
+    if stated == (None, None) or stated != ends:
+        return 0.0, 1.0
+    rooms = [sign * (guess.value - end) for sign, end in ((1, lower), (-1, upper)) if end is not None]
+    if min(rooms) <= 0 or (scale := max(abs(guess.value), guess.unit) * sum(1 / room for room in rooms)) > _FAR_BOUNDS:
+        return 0.0, 1.0
+    return math.log(rooms[0]) - (math.log(rooms[1]) if len(rooms) == 2 else size), scale
+
+
 class Population:
     """The free parameters' coordinates, in the order of `model.free`, scaled so that 1 is a large step in each.
 
@@ -85,6 +101,7 @@ class Population:
         self._shifts, self._steps = self._centred()
         self._neighbours = {p: self._between(p) for p in self._bounds if self.guesses[p].order}
         self._shifted: dict[Node, Node] = {}  # by a centred expression, which this gives more exactly than its parts
+        self._far_from_bounds: set[Parameter] = set()  # whose coordinates are about linear
         self._inverse: dict[Parameter, Node] = {}
         self._log_slopes: dict[Parameter, Node] = {}
         self._log_jacobian = self._matrix_priors = ZERO
@@ -162,6 +179,10 @@ class Population:
         u, x = guess.stride * self.coordinates[parameter], parameter.symbol
         is_centred = self._centred_effects(parameter) is not None
         size = math.log(FIRST_SD * guess.centred_unit if is_centred else self._size(parameter))
+        offset, scale = _about_the_guess(parameter, (lower, upper), guess, size)
+        if scale < 1:
+            self._far_from_bounds.add(parameter)
+        u = offset + scale * u
         if lower is not None and upper is not None:
             value, inverse = lower + (upper - lower) * inv_logit(u), log((x - lower) / (upper - x))
             log_slope = log(upper - lower) - softplus(u) - softplus(-u)
@@ -178,7 +199,7 @@ class Population:
             origin = 0 if guess.is_magnitude else guess.value  # a magnitude keeps its digits however small it gets
             value, inverse, log_slope = origin + guess.unit * u, (x - origin) / guess.unit, ZERO
         self.values[x], log_slope = substitute([value, log_slope], self.values)
-        self._inverse[parameter], self._log_slopes[parameter] = inverse / guess.stride, log_slope
+        self._inverse[parameter], self._log_slopes[parameter] = (inverse - offset) / (scale * guess.stride), log_slope
         self._log_jacobian += log_slope
 
     def _correlate(self, block: Block) -> Matrix:
@@ -272,7 +293,9 @@ class Population:
     def is_bounded(self) -> np.ndarray:
         """For each coordinate, whether it is a log or a logit, which runs to infinity at a bound."""
         is_open = [p in self._bounds and self._ends(p) == (None, None) and not p.is_linked for p in self.model.free]
-        return ~np.array(is_open, dtype=bool)
+        return ~np.array(is_open, dtype=bool) & np.array(
+            [p not in self._far_from_bounds for p in self.model.free], bool
+        )
 
     def unconstrained(self, natural: np.ndarray) -> np.ndarray:
         """The inverse of `natural`; NaN where a value is out of bounds."""
