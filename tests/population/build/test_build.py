@@ -12,7 +12,7 @@ import clinfit
 from clinfit.cli import main
 from clinfit.population.build.fitting import CandidateFitter, Trial
 from clinfit.population.build.options import BuildOptions
-from clinfit.population.build.relations import Covariate, Relation, with_relations
+from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
 from clinfit.population.build.search import ModelSearch
 from clinfit.population.build.space import space_of
 
@@ -100,7 +100,7 @@ def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys
 
 def test_a_parameter_that_gets_a_term_leaves_a_shared_line():
     covariates = {"WT": Covariate({"power": "log(WT/70)"}, {}, False)}
-    lines = with_relations(BASE, [Relation("V", "WT", "power")], covariates).splitlines()
+    lines = with_relations(BASE, [CovariateRelation("V", "WT", "power")], covariates).splitlines()
     assert lines[1:3] == ["log(V) ~ 1 + log(WT/70) + (1 | ID)", "log(CL) ~ 1 + (1 | ID)  # vary"]
 
 

@@ -74,7 +74,7 @@ class CandidateRecord:
 
 
 @dataclass(frozen=True)
-class Stability:
+class SearchStability:
     """How often a search of resampled subjects chooses each part."""
 
     resamples: int
@@ -83,7 +83,7 @@ class Stability:
     same_model: float | None
 
     @classmethod
-    def of(cls, best: FoundModel, chosen: Sequence[list[str] | None]) -> "Stability":
+    def of(cls, best: FoundModel, chosen: Sequence[list[str] | None]) -> "SearchStability":
         sound = [parts for parts in chosen if parts is not None]
         counts = Counter(dict.fromkeys(best.parts, 0) if sound else {})
         counts.update(part for parts in sound for part in parts)
@@ -98,7 +98,7 @@ class BuildFindings:
     nearly_as_good: list[FoundModel]
     path: list[int]  # the candidates that were, in turn, the present model
     candidates: list[CandidateRecord]
-    bootstrap: Stability | None = optional()
+    bootstrap: SearchStability | None = optional()
     forward_p: float
     backward_p: float
     lloq: float | None

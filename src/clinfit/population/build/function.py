@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clinfit.engine.model.binding import ModelOptions
-from clinfit.population.build.findings import BuildFindings, FoundModel, Stability, records, rivals
+from clinfit.population.build.findings import BuildFindings, FoundModel, SearchStability, records, rivals
 from clinfit.population.build.fitting import CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.result import BuiltModel
@@ -76,7 +76,7 @@ def build(options: BuildOptions) -> BuiltModel:
         chosen = _resampled(
             _Resample(space, options.forward_p, options.backward_p, seed), options.bootstrap, workers, journal
         )
-        result = BuiltModel(replace(findings, bootstrap=Stability.of(best, chosen)), final)
+        result = BuiltModel(replace(findings, bootstrap=SearchStability.of(best, chosen)), final)
     if options.report is not None:
         result.report(options.report)
     return result

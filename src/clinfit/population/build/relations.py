@@ -18,7 +18,7 @@ MOST_CATEGORIES = 12
 
 
 @dataclass(frozen=True, order=True)
-class Relation:
+class CovariateRelation:
     parameter: str
     column: str
     form: str
@@ -91,7 +91,7 @@ def spelled(name: str) -> str:
     return name if re.fullmatch(r"[^\W\d][\w.]*", name) and name not in ("and", "or", "not") else f"`{name}`"
 
 
-def with_relations(text: str, relations: Iterable[Relation], covariates: Mapping[str, Covariate]) -> str:
+def with_relations(text: str, relations: Iterable[CovariateRelation], covariates: Mapping[str, Covariate]) -> str:
     """The model with these terms. A parameter that gets one leaves a line that it shared with others."""
     added: dict[str, list[str]] = {}
     for relation in sorted(relations):

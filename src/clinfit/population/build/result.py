@@ -16,7 +16,9 @@ from clinfit.support.text import counted, percent
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TOO_NARROW = "These intervals take the model as given. It was chosen on the same data, so they are too narrow."
+_TOO_NARROW = (
+    "The estimates' intervals take the model as given. It was chosen on the same data, so they are too narrow."
+)
 
 
 class BuiltModel(Result):

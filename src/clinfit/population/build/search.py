@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from clinfit.population.build.fitting import Task, Trial
-from clinfit.population.build.relations import Relation
-from clinfit.population.build.space import CORRELATIONS, OCCASIONS, Design, Space
-from clinfit.population.build.structure import Columns, Structure
+from clinfit.population.build.relations import CovariateRelation
+from clinfit.population.build.space import CORRELATIONS, OCCASIONS, CandidateModel, Space
+from clinfit.population.build.structure import ColumnNames, Structure
 from clinfit.support.errors import ClinfitError
 
 SCREEN_P = 0.05
@@ -22,7 +22,7 @@ _NEW_CURVE_STARTS = 3
 _WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a saturable elimination that lost
 _FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
 
-Move = tuple[str, Design]  # what changes, and the result
+Move = tuple[str, CandidateModel]  # what changes, and the result
 RunTasks = Callable[[Sequence[Task]], list[Trial]]
 
 
@@ -32,7 +32,7 @@ class Candidate:
     parent: int | None
     stage: str
     change: str
-    design: Design
+    design: CandidateModel
     trial: Trial
 
     @property
@@ -46,7 +46,7 @@ class ModelSearch:
 
     def __init__(self, space: Space, forward_p: float, run: RunTasks) -> None:
         self.space, self.forward_p, self.run, self.covariates = space, forward_p, run, space.covariates()
-        self.tried: dict[Design, Candidate] = {}
+        self.tried: dict[CandidateModel, Candidate] = {}
         self.path: list[Candidate] = []
         self._fitted_p: dict[str, float] = {}  # of the relations that no screen can judge
         self._hopeless: set[tuple[str, ...]] = set()
@@ -184,12 +184,12 @@ class ModelSearch:
             each.design.structure and each.design.structure.elimination == "saturable" for each in self.tried.values()
         )
 
-    def _with(self, structure: Structure) -> Design:
+    def _with(self, structure: Structure) -> CandidateModel:
         return replace(self.present.design, structure=structure)
 
     def _other_effects(self) -> Iterator[Move]:
         structure, weak, base = self._structure, self.present.trial.weak, self.space.base
-        assert isinstance(base, Columns)
+        assert isinstance(base, ColumnNames)
         for name in structure.parameters:
             if name not in structure.varying:
                 yield f"{name} varies by subject", self._with(structure.with_effects(structure.varying | {name}))
@@ -241,14 +241,16 @@ class ModelSearch:
         always = [structure.heir_of("CL"), "V"] if structure else []
         return list(dict.fromkeys(name for name in (*always, *varying) if name and "[" not in name))
 
-    def _screened(self) -> list[Relation]:
+    def _screened(self) -> list[CovariateRelation]:
         """The likeliest relations by the subjects' effects, and all that those cannot judge."""
         taken = {relation.pair for relation in self.present.design.relations}
         screened, unscreened = {}, []
         for parameter in self._targets():
             effects = self._effects(parameter)
             for column, covariate in self.covariates.items():
-                forms = [r for form in covariate.terms if self.space.allows(r := Relation(parameter, column, form))]
+                forms = [
+                    r for form in covariate.terms if self.space.allows(r := CovariateRelation(parameter, column, form))
+                ]
                 if not forms or forms[0].pair in taken:
                     continue
                 p, form = covariate.screen(effects) if effects else (1.0, "")

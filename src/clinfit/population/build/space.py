@@ -11,8 +11,8 @@ from clinfit.engine.model.parameters import Role
 from clinfit.language import columns_in
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.build.options import CHOICES, BuildOptions
-from clinfit.population.build.relations import FORMS, Covariate, Relation, spelled, with_relations
-from clinfit.population.build.structure import EVERY_PARAMETER, Columns, Structure
+from clinfit.population.build.relations import FORMS, Covariate, CovariateRelation, spelled, with_relations
+from clinfit.population.build.structure import EVERY_PARAMETER, ColumnNames, Structure
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.sources import load_for_model, model_text
 from clinfit.records.records import Delivery, read_records, subjects_of
@@ -28,16 +28,16 @@ _FEWEST_SUBJECTS = 5
 
 
 @dataclass(frozen=True)
-class Design:
+class CandidateModel:
     """One candidate. It has no structure of its own where the user gave the model."""
 
     structure: Structure | None
-    relations: frozenset[Relation] = frozenset()
+    relations: frozenset[CovariateRelation] = frozenset()
 
-    def with_structure(self, structure: Structure) -> "Design":
+    def with_structure(self, structure: Structure) -> "CandidateModel":
         heirs = ((structure.heir_of(relation.parameter), relation) for relation in sorted(self.relations))
         moved = [replace(relation, parameter=heir) for heir, relation in heirs if heir]
-        return Design(structure, frozenset({relation.pair: relation for relation in moved}.values()))
+        return CandidateModel(structure, frozenset({relation.pair: relation for relation in moved}.values()))
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Space:
     table: Table
     subject: str
     lloq: float | None
-    first: Design
-    base: str | Columns  # the user's model, or the names for our own
+    first: CandidateModel
+    base: str | ColumnNames  # the user's model, or the names for our own
     allowed: dict[str, tuple[str, ...]]  # by part of the structure
     covariate_names: tuple[str, ...]
     categorical: frozenset[str]
@@ -64,11 +64,11 @@ class Space:
             for name in self.covariate_names
         }
 
-    def text(self, design: Design, covariates: dict[str, Covariate]) -> str:
+    def text(self, design: CandidateModel, covariates: dict[str, Covariate]) -> str:
         plain = self.base if isinstance(self.base, str) else design.structure.text(self.base)  # type: ignore[union-attr]
         return with_relations(plain, design.relations, covariates)
 
-    def constrained(self, design: Design, covariates: dict[str, Covariate]) -> Design:
+    def constrained(self, design: CandidateModel, covariates: dict[str, Covariate]) -> CandidateModel:
         """The design with all that is forced on the parameters that it has, and nothing that is forbidden."""
         structure = design.structure
         if structure is not None:
@@ -84,12 +84,12 @@ class Space:
             if (structure is None or parameter in structure.parameters) and (
                 form or f"{parameter}~{column}" not in kept
             ):
-                kept[f"{parameter}~{column}"] = Relation(
+                kept[f"{parameter}~{column}"] = CovariateRelation(
                     parameter, column, form or next(iter(covariates[column].terms))
                 )
-        return Design(structure, frozenset(kept.values()))
+        return CandidateModel(structure, frozenset(kept.values()))
 
-    def allows(self, relation: Relation) -> bool:
+    def allows(self, relation: CovariateRelation) -> bool:
         return not {relation.pair, f"{relation.pair}:{relation.form}"} & self.forbidden
 
     def resampled(self, rng: np.random.Generator) -> "Space":
@@ -128,7 +128,7 @@ def _own_space(options: BuildOptions) -> Space:
     first = first.with_effects(frozenset(filter(None, map(first.heir_of, ("CL", "V", "ka")))))
     mentioned = "".join(f"\nx{k} = {spelled(name)}" for k, name in enumerate(items(options.candidates)))
     table = load_for_model(
-        first.text(Columns(spelled(options.response or "DV"), "ID")) + mentioned, options.data, options
+        first.text(ColumnNames(spelled(options.response or "DV"), "ID")) + mentioned, options.data, options
     )
     response = table.require(options.response) if options.response else table.roles.response
     if response is None or (subject := table.roles.subject) is None:
@@ -136,8 +136,8 @@ def _own_space(options: BuildOptions) -> Space:
         raise ClinfitError(f"The table has no known column of {lacking}.")
     _check_routes(table, routes)
     weight = table.require(options.allometry) if options.allometry else None
-    columns = Columns(*(name and spelled(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
-    space = _with_choices(options, table, subject, Design(first), columns, EVERY_PARAMETER, allowed)
+    columns = ColumnNames(*(name and spelled(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
+    space = _with_choices(options, table, subject, CandidateModel(first), columns, EVERY_PARAMETER, allowed)
     scaled = {f"{name}~{weight}" for name in ("CL", "Vmax", "V", "Q", "VP", "Q2", "VP2")} if weight else set()
     return replace(
         space,
@@ -156,7 +156,7 @@ def _base_space(options: BuildOptions) -> Space:
     if (subjects := subjects_in(model)) is None or not model.groupings or table.find(subjects[0]) is None:
         raise ClinfitError("--base needs a model with effects by subject, as in `log(CL) ~ 1 + (1 | ID)`.")
     names = tuple(predictor.name for predictor in model.sketch.predictors)
-    space = _with_choices(options, table, subjects[0], Design(None), text, names, {})
+    space = _with_choices(options, table, subjects[0], CandidateModel(None), text, names, {})
     slopes = [parameter for parameter in model.parameters.values() if parameter.role is Role.SLOPE]
     present = {f"{slope.owner}~{column}" for slope in slopes for column in columns_in([slope.design])}
     return replace(space, forced=space.forced - present, forbidden=space.forbidden | present)
@@ -166,8 +166,8 @@ def _with_choices(
     options: BuildOptions,
     table: Table,
     subject: str,
-    first: Design,
-    base: str | Columns,
+    first: CandidateModel,
+    base: str | ColumnNames,
     parameters: tuple[str, ...],
     allowed: dict[str, tuple[str, ...]],
 ) -> Space:

@@ -29,7 +29,7 @@ EVERY_PARAMETER = (*ALLOMETRY, "Km", "ka", "tlag", "Tk0", "MTT", "n", "F")
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnNames:
     """The table's names, as a model spells them."""
 
     response: str
@@ -79,7 +79,7 @@ class Structure:
         block = (self.correlated if correlated is None else correlated) & varying
         return replace(self, varying=varying, correlated=block if len(block) > 1 else frozenset())
 
-    def text(self, columns: Columns) -> str:
+    def text(self, columns: ColumnNames) -> str:
         arguments = ", ".join(f"{keyword}={name}" for keyword, name in self._arguments.items())
         lines = [f"{columns.response} ~ {_ERRORS[self.error].format(f'pk({arguments})')}"]
         lines += [f"{left} = {name}" for left, name in self._dose_lines]
@@ -88,7 +88,7 @@ class Structure:
             alike.setdefault(self._terms(name, columns), []).append(f"{'logit' if name == 'F' else 'log'}({name})")
         return "\n".join([*lines, *(f"{' + '.join(names)} ~ {terms}" for terms, names in alike.items())]) + "\n"
 
-    def _terms(self, name: str, columns: Columns) -> str:
+    def _terms(self, name: str, columns: ColumnNames) -> str:
         terms = ["1"]
         if columns.weight is not None and name in ALLOMETRY:
             terms.append(f"offset({'' if ALLOMETRY[name] == 1 else f'{ALLOMETRY[name]}*'}log({columns.weight}/70))")
