@@ -7,6 +7,7 @@ from engine_shortcuts import THEOPHYLLINE
 from scipy import stats
 
 import clinfit
+from clinfit.engine.inference.nuts import converging
 
 QUANTILES = [0.025, 0.25, 0.5, 0.75, 0.975]
 
@@ -174,3 +175,17 @@ def test_a_poor_mode_with_next_to_no_curvature_does_not_outweigh_the_best():
     model = "y ~ log_density(ifelse(m > y, -(m - 10)^2/2, -4 - (m + 10)^4/6))\nprior m ~ normal(0, 1e4)\nstart m = -10"
     report = fit(model, {"y": [0.0]}, draws=1000).to_dict()
     assert report["parameters"]["m"]["median"] == pytest.approx(10, abs=0.15)
+
+
+def test_a_run_that_cannot_converge_stops_early_and_says_so():
+    """Flat priors leave the chains to wander along a + b for ever."""
+    model = "y ~ normal(a + b, 1)\nprior a + b ~ flat()"
+    diagnostics = clinfit.fit(model, {"y": [1.0, 2, 3]}, seed=1, draws=100).diagnostics
+    assert diagnostics["draws"] < 1600
+    assert "stopped early" in " ".join(diagnostics["problems"])
+
+
+def test_a_long_run_says_how_long_it_will_take(monkeypatch, caplog):
+    monkeypatch.setattr(converging, "_LONG_SECONDS", 0)
+    clinfit.fit("y ~ mu\nmu ~ 1", {"y": [1, 2, 4, 3, 2.5, 2]}, seed=1)
+    assert "seconds left for the next 1,000 draws a chain" in caplog.text

@@ -152,7 +152,7 @@ def test_a_shortened_force_still_samples_the_population_given_z():
     call, count, rng = sweeps._calls[0], 12_000, np.random.default_rng(0)
     kept = np.empty((count, 1)), np.empty((count, 0), dtype=np.float32), np.empty((count, len(STATISTICS)))
     trace = new_trace(*kept, marginal.coordinates.effect_places, sweeps.metric)
-    block = sweep_loop.Block(
+    block = sweep_loop.GibbsBlock(
         target_of(call)._replace(most_force=0.5), sweeps.metric, new_pool(np.zeros(1), 1, 8), trace
     )
     for row in range(count):

@@ -15,7 +15,7 @@ _FREE_DEPTH = 3
 _FREE_ACCEPTANCE = 0.8
 
 
-class Block(NamedTuple):
+class GibbsBlock(NamedTuple):
     """Some coordinates that NUTS moves while the rest are held. Slot 0 of the pool has their state."""
 
     target: Target
@@ -24,7 +24,7 @@ class Block(NamedTuple):
     trace: Trace
 
 
-class Subjects(NamedTuple):
+class SubjectCall(NamedTuple):
     """One thread's call of the subjects' moves. It shares `position` with the blocks' densities."""
 
     address: int
@@ -47,7 +47,7 @@ class Freedom(NamedTuple):
 
 
 @jit
-def _move(block: Block, log_step: float, max_depth: int, rng: np.random.Generator, row: int) -> float:
+def _move(block: GibbsBlock, log_step: float, max_depth: int, rng: np.random.Generator, row: int) -> float:
     """Make and record one transition, leave its end in slot 0 and in the position, and return its acceptance."""
     target, metric, pool, trace = block
     evaluate(target, metric, pool, 0)
@@ -61,7 +61,7 @@ def _move(block: Block, log_step: float, max_depth: int, rng: np.random.Generato
 
 @jit
 def _move_freely(
-    free: Block, freedom: Freedom, position: np.ndarray, log_step: float, rng: np.random.Generator, row: int
+    free: GibbsBlock, freedom: Freedom, position: np.ndarray, log_step: float, rng: np.random.Generator, row: int
 ) -> float:
     q, places = free.pool.q[0], freedom.places
     for i in range(len(places)):
@@ -75,7 +75,7 @@ def _move_freely(
 
 
 @jit
-def _record_subjects(subjects: Subjects, row: int) -> None:
+def _record_subjects(subjects: SubjectCall, row: int) -> None:
     for i in range(len(subjects.individual)):
         subjects.draws[row, i] = subjects.individual[i] - subjects.origins[i]
     for i in range(len(subjects.tuning)):
@@ -84,11 +84,11 @@ def _record_subjects(subjects: Subjects, row: int) -> None:
 
 @jit
 def run_sweeps(
-    population: Block,
+    population: GibbsBlock,
     to_q: np.ndarray,
-    free: Block,
+    free: GibbsBlock,
     freedom: Freedom,
-    subjects: Subjects,
+    subjects: SubjectCall,
     jumps: Jumps,
     steps: np.ndarray,
     wanted_acceptance: float,

@@ -14,7 +14,7 @@ from clinfit.engine.inference.nuts.lane_random import seeded_states
 from clinfit.engine.inference.nuts.metric import at_mode, conditioned, coordinates_of, position_of
 from clinfit.engine.inference.nuts.subject_moves import compile_subject_moves
 from clinfit.engine.inference.nuts.subject_tuning import SubjectTuning
-from clinfit.engine.inference.nuts.sweep_loop import Block, Freedom, Subjects, run_sweeps
+from clinfit.engine.inference.nuts.sweep_loop import Freedom, GibbsBlock, SubjectCall, run_sweeps
 from clinfit.engine.inference.nuts.transitions import STATISTICS, Trace, new_pool
 from clinfit.support.parallel import run_all
 
@@ -70,7 +70,7 @@ class Sweeps(Chains):
         target, most_force = target_of(self._calls[chain]), math.sqrt(coordinates.outer) + _SPARE_FORCE
         target = target._replace(position=target.position[: coordinates.outer], most_force=most_force)
         step, self._free_steps[chain] = run_sweeps(
-            Block(target, self.metric, pool, trace),
+            GibbsBlock(target, self.metric, pool, trace),
             coordinates_of(self.metric, np.eye(coordinates.population, coordinates.outer)),
             *self._free_block(chain, length),
             self._subjects(chain, length),
@@ -84,20 +84,20 @@ class Sweeps(Chains):
         self.q[chain] = pool.q[0]
         return step
 
-    def _free_block(self, chain: int, length: int) -> tuple[Block, Freedom]:
+    def _free_block(self, chain: int, length: int) -> tuple[GibbsBlock, Freedom]:
         size, metric = len(self._places), self._free_metric
         unwanted = np.empty((length, 0)), np.empty((length, 0), dtype=np.float32)
         trace = new_trace(*unwanted, np.empty((length, len(STATISTICS))), self.coordinates.effect_places, metric)
         self._free_traces[chain] = trace
-        block = Block(target_of(self._free_calls[chain], "free"), metric, new_pool(np.zeros(size), size, 0), trace)
+        block = GibbsBlock(target_of(self._free_calls[chain], "free"), metric, new_pool(np.zeros(size), size, 0), trace)
         return block, Freedom(self._rounds, self._places, coordinates_of(metric, np.eye(size)))
 
-    def _subjects(self, chain: int, length: int) -> Subjects:
+    def _subjects(self, chain: int, length: int) -> SubjectCall:
         moves = self._moves[chain]
         draws = self._draws[chain] = self.subjects.room_for_draws(min(length, _KEPT_FOR_TUNING))
-        arrays = {name: moves.arrays[name] for name in Subjects._fields if name in moves.arrays}
+        arrays = {name: moves.arrays[name] for name in SubjectCall._fields if name in moves.arrays}
         origins = self.subjects.origins.ravel()
-        return Subjects(moves.address, moves.table, **arrays, origins=origins, draws=draws.reshape(len(draws), -1))
+        return SubjectCall(moves.address, moves.table, **arrays, origins=origins, draws=draws.reshape(len(draws), -1))
 
     def tune(self, draws: int, acceptance: float, max_depth: int) -> None:
         super().tune(draws, acceptance, max_depth)
