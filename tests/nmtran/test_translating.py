@@ -271,3 +271,13 @@ def test_three_compartments_with_occasions_agree_with_their_differential_equatio
         for routines in ("ADVAN11", "ADVAN5\n$MODEL NCOMP=3")
     )
     assert closed == pytest.approx(general, abs=1e-4)
+
+
+def test_a_transit_input_may_take_the_log_of_the_time_since_its_dose():
+    stream = """$INPUT ID TIME AMT DV\n$DATA x\n$SUB ADVAN13 TOL=6\n$MODEL NCOMP=1\n$PK
+        IF (AMT.GT.0) TDOS=TIME\nF1=0\nKTR=THETA(1)*EXP(ETA(1))\n$DES\nDADT(1)=0
+        IF (T.GT.TDOS) DADT(1)=EXP(LOG(KTR)+2*LOG(KTR*(T-TDOS))-KTR*(T-TDOS))/2
+        $ERROR\nY=F+EPS(1)\n$THETA 1.5\n$OMEGA 1E-12\n$SIGMA 1\n$EST METHOD=1 MAXEVAL=0"""
+    data = {"ID": [1] * 4, "TIME": [0, *TIMES], "AMT": [1, 0, 0, 0], "DV": [0] * 4}
+    expected = (stats.gamma(3, scale=1 / 1.5).cdf(TIMES) ** 2).sum()
+    assert clinfit.fit(stream, data, seed=1).to_dict()["objective"] == pytest.approx(expected, rel=1e-4)

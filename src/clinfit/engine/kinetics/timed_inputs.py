@@ -12,6 +12,7 @@ from clinfit.graph.node import FUNCTIONS, apply
 from clinfit.graph.traversal import nodes_under
 
 _SHARP = ("less", "at_most", "equal", "abs", "min", "max")
+_TINY = 1e-100  # whose cube has a reciprocal, as the third derivative of a log needs
 
 
 def with_switches(slopes: Vector) -> tuple[Vector, dict[Node, Node]]:
@@ -36,6 +37,8 @@ def with_switches(slopes: Vector) -> tuple[Vector, dict[Node, Node]]:
         timed[old] = node = apply(old.op, *(timed.get(arg, arg) for arg in old.args))
         if node.op in ("less", "at_most"):
             is_switch(node)
+        elif node.op == "log" and switches and not symbols_in([node], "state"):
+            timed[old] = apply("log", node.args[0] + _TINY)  # a switch such as `t > start` holds at `start` itself too
         elif node.op == "abs" and is_switch(node.args[0] < 0):
             timed[old] = select(node.args[0] < 0, -node.args[0], node.args[0])
         elif node.op in ("min", "max") and (choice := FUNCTIONS[node.op].choice) and is_switch(choice(*node.args)[0]):
