@@ -15,5 +15,5 @@ save(both[order(both$ID, both$TIME, both$EVID), ], "remifentanil")
 
 save(with(nlme::Quinidine, data.frame(
   ID = Subject, TIME = time, DV = conc, AMT = zero(dose), II = zero(interval), SS = 1 - is.na(interval),
-  EVID = 1 - is.na(dose), WT = Weight, CRCL = Creatinine, GLYCO = glyco
+  EVID = ifelse(is.na(dose), 2 * is.na(conc), 1), WT = Weight, CRCL = Creatinine, GLYCO = glyco
 )), "quinidine")

@@ -102,6 +102,8 @@ class ConvergingRun:
                 points = run.points.reshape(-1, run.points.shape[-1])[:, : self.marginal.coordinates.population]
                 with self.stopwatch.phase("warmup"):
                     self.chains.try_harder(None if verdict.effect_rhats else points)
+                if self.chains.jumper.tries and len(self.acceptances) > 2:  # jumps reach what the step was not tuned in
+                    self.acceptances.pop(0)
                 return self._fresh_run(self.settings.draws)
         return self._fresh_run(run.length)
 

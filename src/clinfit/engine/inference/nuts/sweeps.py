@@ -131,7 +131,7 @@ class Sweeps(Chains):
         """Give the subjects more moves, or if the population's `points` mixed slowly, let it go further."""
         if points is None:
             self.subjects.effort *= 2
-            return
-        self._trajectory *= _LENGTHENING
-        if self.subjects.can_pool and self.coordinates.population <= _MOST_JUMPING and not self.coordinates.shared:
+        elif self.subjects.can_pool and self.coordinates.population <= _MOST_JUMPING and not self.coordinates.shared:
             self.jumper.learn(points, self._rngs, self.threads)
+        else:
+            self._trajectory *= _LENGTHENING
