@@ -121,3 +121,8 @@ _ROLES = {role.label: role for role in vars(Roles).values() if isinstance(role, 
 def is_name_for(label: str, name: str) -> bool:
     """Whether a column of this name could play the role, as `Patient` could that of ID."""
     return fold(name) in _ROLES[label].folded_names
+
+
+def is_name_for_no_event(name: str) -> bool:
+    """Whether a flag of this name is 1 where the event did not happen, as CDISC's CNSR is."""
+    return fold(name) in ("cnsr", "censored", "iscensored", "is_censored", "alive", "survived")

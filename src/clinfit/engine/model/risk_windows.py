@@ -1,6 +1,5 @@
 """The time at risk that each row of a `Surv` line stands for, and the refusal of tables that leave it unclear."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +14,7 @@ from clinfit.graph import ONE, Node
 from clinfit.language import columns_in, data_values
 from clinfit.records.records import numbers_or_zero, refuse_rows, subjects_of
 from clinfit.tables import Table
-
-_MEANS_CENSORED = re.compile(r"cnsr|(is_?)?censored|alive|survived", re.IGNORECASE)
+from clinfit.tables.roles import is_name_for_no_event
 
 
 @dataclass(frozen=True)
@@ -187,7 +185,7 @@ def _refuse_unclear_events(model: Model, response: Response, windows: Windows) -
             f"An event is 1 or true, and a censored time 0 or false, but this holds "
             f"{', '.join(f'{code:g}' for code in codes[:6])}. Say which is the event, as in `{example}`."
         )
-    if is_bare and _MEANS_CENSORED.fullmatch(name):
+    if is_bare and is_name_for_no_event(name):
         raise written.error(
             f"By its name, `{name}` marks the rows with no event. If so, write `{spelt(name)} == 0`; "
             f"if it marks the events, `{spelt(name)} == 1`."

@@ -15,10 +15,10 @@ from clinfit.support.errors import ClinfitError
 from clinfit.support.text import counted
 from clinfit.tables import Table
 from clinfit.tables.factors import fold, label_of
+from clinfit.tables.roles import is_name_for_no_event
 
 _FEWEST_FOLLOWED = 10  # patients at the horizon
 _LONGEST_USUAL_FOLLOW_UP = 100  # the median, in horizons; years taken for days give several hundred
-_MEANS_NO_EVENT = re.compile(r"cnsr|(is_?)?censored|alive|survived", re.IGNORECASE)
 _UNITS = {"hours": "hour", "days": "day", "weeks": "week", "months": "month", "years": "year", "yrs": "year"}
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
@@ -159,7 +159,7 @@ def _times(written: Expr, table: Table) -> tuple[np.ndarray, list[str]]:
 
 def _check_marks_events(written: Expr, event: EventColumn, table: Table) -> None:
     """A column such as CDISC's `CNSR` marks the patients who had no event."""
-    if written.kind != "name" or not _MEANS_NO_EVENT.fullmatch(written.text):
+    if written.kind != "name" or not is_name_for_no_event(written.text):
         return
     if DEATH_WORDS.isdisjoint(map(fold, table.factor(event.columns[0]).levels)):
         raise written.error(

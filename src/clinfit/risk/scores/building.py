@@ -40,12 +40,8 @@ def build_score(
     options: BuildingOptions,
     notes: Notes,
 ) -> tuple[ScoreFindings, Equation]:
-    seed, threads, outcome, repeats = (
-        choose_seed(options.seed),
-        thread_count(options.threads),
-        cohort.outcome,
-        enrolment.repeats,
-    )
+    seed, threads = choose_seed(options.seed), thread_count(options.threads)
+    outcome, repeats, is_cox = cohort.outcome, enrolment.repeats, cohort.outcome.horizon is not None
     centres = None if options.validate_by is None else groups_in(enrolment.table, options.validate_by)
     width = len(cohort.design.names) if cohort.has_blanks else _VECTORS_IN_A_RESAMPLE
     resampling_threads = max(1, min(threads, _CELLS_IN_ALL_THREADS // (len(cohort) * width)))
@@ -61,12 +57,17 @@ def build_score(
         _tell_of_separation(completed, development, notes)
         procedure = procedure if procedure.selects else replace(procedure, penalty="firth")
 
-    inference, z = Inference(cohort, completed, fitted, repeats, threads), normal_quantile(options.level)
-    equation, judged = inference.equation(), cohort.for_judging(rng, enrolment.copies, resampling_threads)
-    predictor, is_cox = judged.predictors(fitted.beta, outcome.scale), outcome.horizon is not None
+    inference, z = Inference(cohort, completed, fitted, repeats, resampling_threads), normal_quantile(options.level)
+    equation, coefficients = inference.equation(), inference.coefficients(options.level)
+    tests, trends = inference.tests(development.terms), inference.proportional_hazards(development.terms)
+    likelihood_ratio = 2 * (fitted.loglik - maximise(completed.sample, fitted.used[:1]).loglik)
+    baseline = float(outcome.scale.no_risk(equation.beta[0] + (equation.mean_offset or 0)))
+    del inference, completed  # the imputed copies are most of the memory, and judging needs as many again
+
+    judged = cohort.for_judging(rng, enrolment.copies, resampling_threads)
+    predictor = judged.predictors(fitted.beta, outcome.scale)
     apparent = performance(predictor, outcome, z, True, repeats.clusters)
     validator = Validator(cohort, repeats, procedure, judged, fitted, seed, resampling_threads)
-    likelihood_ratio = 2 * (fitted.loglik - maximise(completed.sample, fitted.used[:1]).loglik)
     patients, candidates = repeats.patient_count or len(cohort), len(cohort.design.names) - 1
     findings = ScoreFindings(
         **vars(enrolment.account),
@@ -80,13 +81,11 @@ def build_score(
         kept=list(dict.fromkeys(name for term in development.terms for name in term.variables)),
         terms=[term.label for term in development.terms],
         selection=development.selection,
-        coefficients=inference.coefficients(options.level),
+        coefficients=coefficients,
         ratios=between_quartiles(equation, cohort.variables, math.nan if fitted.penalty.lasso else z) or None,
-        baseline_survival=float(outcome.scale.no_risk(equation.beta[0] + (equation.mean_offset or 0)))
-        if is_cox
-        else None,
-        tests=inference.tests(development.terms),
-        proportional_hazards=inference.proportional_hazards(development.terms),
+        baseline_survival=baseline if is_cox else None,
+        tests=tests,
+        proportional_hazards=trends,
         sample_size=check_sample_size(outcome, patients, candidates, likelihood_ratio),
         apparent=apparent,
         corrected=validator.correct(apparent, options.bootstrap, options.cluster, notes),
