@@ -15,6 +15,7 @@ from clinfit.engine.inference.nuts.chains import new_trace, target_of
 from clinfit.engine.inference.nuts.free_moves import FreeMoves
 from clinfit.engine.inference.nuts.jumps import jump
 from clinfit.engine.inference.nuts.lane_random import LaneRandom
+from clinfit.engine.inference.nuts.mixtures import Mixtures
 from clinfit.engine.inference.nuts.sampling import _start_at
 from clinfit.engine.inference.nuts.sweeps import Sweeps
 from clinfit.engine.inference.nuts.transitions import STATISTICS, new_pool
@@ -257,3 +258,12 @@ def test_sweeps_with_crossed_and_nested_effects_of_known_variances_are_normal():
     mean = covariance @ design.T @ y / 0.5
     for values, place in ((draws["mu"], 0), (draws["effect(mu|s)"][..., 2], 3), (draws["effect(mu|r)"][..., 1], 17)):
         assert_follows(values, GRID, stats.norm.pdf(GRID, mean[place], np.sqrt(covariance[place, place])))
+
+
+def test_a_wild_excursion_in_single_precision_leaves_a_usable_mixture():
+    draws = np.random.default_rng(0).normal(0, 0.01, (20, 4, 600)).astype(np.float32)
+    draws[:, :, :300] += np.random.default_rng(1).normal(0, 300, (20, 4, 1)).astype(np.float32)
+    mixtures = Mixtures(np.full((20, 3), 1 / 3), np.zeros((20, 3, 4)), np.tile(1e-4 * np.eye(4), (20, 3, 1, 1)))
+    for _ in range(4):
+        mixtures = mixtures.fitted(draws, draws[:, :0], kept=1)
+    assert np.isfinite(mixtures.factors).all()

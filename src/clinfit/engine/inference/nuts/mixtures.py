@@ -9,6 +9,7 @@ FREEDOM = 6
 
 _LEAST_SHARE = 0.03
 _LEAST_REST = 1e-6  # of a draw's density, which single precision can tell from none
+_LEAST_EIGENVALUE = 1e-7  # of a component's correlations
 _EM_STEPS = 3
 _EXCURSION = 3  # draws in a row
 
@@ -88,11 +89,21 @@ class Mixtures:
         moves = (weighted.sum(axis=-1) + old_count * old_gaps) / counts
         squares = weighted @ gaps.swapaxes(2, 3) + old_count * (before.scales + _outer(old_gaps))
         squares += 1e-5 * squares * np.eye(size)  # the draws may be in single precision
-        return Mixtures(_weights(all_shares), self.centres + moves, squares / counts[..., None] - _outer(moves))
+        scales = (squares + squares.swapaxes(2, 3)) / (2 * counts[..., None]) - _outer(moves)
+        is_sound = _is_positive_definite(scales)[..., None]  # a wild draw can cost it all its digits
+        centres = np.where(is_sound, self.centres + moves, self.centres)
+        return Mixtures(_weights(all_shares), centres, np.where(is_sound[..., None], scales, self.scales))
+
+
+@np.errstate(all="ignore")
+def _is_positive_definite(matrices: np.ndarray) -> np.ndarray:
+    correlations = matrices / _outer(np.sqrt(matrices.diagonal(axis1=-2, axis2=-1)))
+    is_finite = np.isfinite(correlations).all(axis=(-2, -1), keepdims=True)
+    return np.linalg.eigvalsh(np.where(is_finite, correlations, 0))[..., 0] > _LEAST_EIGENVALUE
 
 
 def _weights(shares: np.ndarray) -> np.ndarray:
-    raised = shares.mean(axis=-1, dtype=float) + _LEAST_SHARE
+    raised = np.nan_to_num(shares).mean(axis=-1, dtype=float) + _LEAST_SHARE
     return raised / raised.sum(axis=-1, keepdims=True)
 
 
