@@ -56,6 +56,7 @@ class System:
     carried: dict[Node, Node] = field(default_factory=dict)  # each `previous(...)`, and what a row hands on to it
     starts_off: tuple[str, ...] = ()  # the compartments that stay empty until a record turns them on
     dose_into: str | None = None  # where a dose with no CMT goes, if not into the first compartment
+    only_doses_into: tuple[str, ...] | None = None  # where the equations take any dose for one into these
     follows_nonmem: bool = False  # in when it starts, and in which row a late dose takes its values from
 
     @property

@@ -24,6 +24,7 @@ from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
 from clinfit.population.dose.units import check_units, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
+from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.nonmem_curves import as_observed
 from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, system_for_regimens
 from clinfit.population.fitted.sources import ModelSource
@@ -62,7 +63,7 @@ class Patient:
         table = source.rows(options.patient, options, "dose")
         ignored = [table.require(name) for name in items(options.ignore)]
         self.identity = identity_of(table, ignored, options.where)
-        self.model = model = self._bind(source.text, table := _as_records(table))
+        self.model = model = with_dose_clock(self._bind(source.text, table := _as_records(table)))
         self.unread = [name for name in unread_columns(model) if name not in self.identity]
         self.label, self.curve = choose_curve(model, options.response)
         if model.system and model.system.follows_nonmem:

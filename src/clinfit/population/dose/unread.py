@@ -35,7 +35,7 @@ _LONG_CODE = 10_000  # a whole number from here up is more likely someone's than
 
 def unread_columns(model: Model) -> list[str]:
     table, roles = model.table, model.table.roles
-    read = {*mentioned_columns(model), *roles.record_columns}
+    read = {*mentioned_columns(model), *roles.record_columns, *model.history.columns}
     read |= {table.find(part) or "" for grouping in model.groupings for part in grouping.name.split(":")}
     read |= {*roles.below_limit_flags, *filter(None, [roles.date, roles.occasion, roles.route, roles.ignored_line])}
     return [name for name in table.names if name not in read]

@@ -15,6 +15,7 @@ from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbol
 from clinfit.graph.functions import add_up
 from clinfit.language.expressions import column, columns_in, data_values, is_data
 from clinfit.population.exposure.kernel import Case, RegimenKernel
+from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import (
     Cell,
@@ -37,7 +38,7 @@ class FittedCurve:
     """A fitted model seen as one curve in time for each subject. In `curve`, the time is always the symbol TIME."""
 
     def __init__(self, prepared: PreparedModel, response: str | int | None, time: str | None) -> None:
-        self.model = model = prepared.model
+        self.model = model = with_dose_clock(prepared.model)
         self.label, curve = choose_curve(model, response)
         pairs = zip(model.responses, prepared.observations.by_response, strict=True)
         self._observed = next((o.used for r, o in pairs if r.curve is curve), prepared.observations.used)

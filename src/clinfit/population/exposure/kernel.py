@@ -15,6 +15,7 @@ from clinfit.graph.loops import Buffer, address
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
 from clinfit.language.expressions import DATA_SYMBOLS, cell_reader
+from clinfit.population.fitted.dose_memory import refuse_unnoted_doses
 from clinfit.population.fitted.scenarios import Cell, Given, table_of
 from clinfit.records.records import read_records
 from clinfit.support.messages import progress
@@ -90,6 +91,7 @@ class RegimenKernel:
         parts = max(len(case.doses) for case in self._cases)
         if not parts:
             return []
+        refuse_unnoted_doses(system, {dose.compartment for case in self._cases for dose in case.doses})
         rows = [
             {"ID": number, "TIME": 0.0, **dose.record()}
             for number, case in enumerate(self._cases)
