@@ -8,6 +8,7 @@ import numpy as np
 from clinfit.records.records import numbers_or_zero, subjects_of
 from clinfit.records.subjects import runs_of_ids, with_new_subjects
 from clinfit.records.use import Use
+from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import counted
 from clinfit.tables import Table
@@ -27,6 +28,8 @@ def as_nonmem_reads(table: Table, use: Use) -> Table:
     if duration and duration not in use.columns:
         note(f"NONMEM gives `{duration}` no meaning, so it makes no dose an infusion. RATE does.")
     if (is_skipped := numbers_or_zero(table, "MDV") >= _SKIPPED_FROM).any():
+        if is_skipped.all():
+            raise ClinfitError("Every row has an MDV of 100 or more, and NONMEM leaves those out. Is that column MDV?")
         note(f"Left out {counted(int(is_skipped.sum()), 'row')} with MDV 100 or 101, as NONMEM does to estimate.")
         table = table.take(~is_skipped)
     if table.roles.subject and subjects_of(table).codes.min() >= 0:

@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, stats
 
 import clinfit
+from clinfit.cli import main
 from clinfit.support.errors import ClinfitError
 
 LINEAR = """$PROBLEM A straight line for each subject
@@ -188,6 +189,19 @@ def test_the_other_commands_take_a_run(run, tmp_path):
         assert found[-1] == pytest.approx(5 * np.exp(-0.6))
     study = clinfit.study(stream, **values, replicates=3, seed=1, threads=1).to_dict()
     assert study["method"] == "focei" and study["parameters"]["V"]["truth"] == 20
+
+
+def test_the_predict_command_takes_the_runs_values_and_rows(run, tmp_path, capsys):
+    (tmp_path / "run.mod").write_text(BOLUS)  # away from its data
+    (tmp_path / "design.csv").write_text("WT,ID,TIME,DOSE\n140,1,0,100\n140,1,2,.\n")
+    paths = [tmp_path / "run.mod", tmp_path / "design.csv", "--values", run[1]["values"]]
+    assert main(["predict", *map(str, paths), "--typical"]) == 0
+    assert pl.read_csv(capsys.readouterr().out.encode())["estimate"][-1] == pytest.approx(5 * np.exp(-0.6), rel=1e-4)
+
+
+def test_a_table_whose_every_row_is_left_out_is_refused():
+    with pytest.raises(ClinfitError, match="Every row has an MDV"):
+        clinfit.fit(LINEAR, {"ID": [1, 1], "TIME": [0, 1], "DV": [1, 2], "MDV": [140, 140]})
 
 
 def test_a_simulation_has_its_own_seed_subproblems_and_tables(run, tmp_path):
