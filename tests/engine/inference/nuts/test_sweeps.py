@@ -262,7 +262,7 @@ def test_sweeps_with_crossed_and_nested_effects_of_known_variances_are_normal():
 
 def test_a_wild_excursion_in_single_precision_leaves_a_usable_mixture():
     draws = np.random.default_rng(0).normal(0, 0.01, (20, 4, 600)).astype(np.float32)
-    draws[:, :, :300] += np.random.default_rng(1).normal(0, 300, (20, 4, 1)).astype(np.float32)
+    draws[:, :, :3] += np.random.default_rng(1).normal(0, 1e6, (20, 4, 1)).astype(np.float32)
     mixtures = Mixtures(np.full((20, 3), 1 / 3), np.zeros((20, 3, 4)), np.tile(1e-4 * np.eye(4), (20, 3, 1, 1)))
     for _ in range(4):
         mixtures = mixtures.fitted(draws, draws[:, :0], kept=1)
