@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clinfit.graph import Node
-from clinfit.language.expressions import judge_rows
 from clinfit.pages.page import Page, Terminal
 from clinfit.pages.result import Result
-from clinfit.population.contrast.means import Columns, mean_by_draw, mean_of
+from clinfit.population.contrast.means import Averaged, MeanResponse
 from clinfit.population.contrast.options import ContrastOptions
+from clinfit.population.contrast.risks import MeanRisk
+from clinfit.population.contrast.settings import Columns
 from clinfit.population.exposure.metrics import Fault, MetricDraws
 from clinfit.population.exposure.summaries import MetricSummary, add_summaries, summarise
 from clinfit.population.fitted.fitted import Fitted
-from clinfit.population.fitted.scenarios import Cell, choose_curve, describe_values, response_name
+from clinfit.population.fitted.scenarios import Cell, describe_values
 from clinfit.population.fitted.sources import as_fitted
+from clinfit.population.fitted.spans import event_lines
 from clinfit.support.errors import ClinfitError
 from clinfit.support.options import ColumnComparison, takes
 from clinfit.support.text import counted
@@ -27,7 +28,9 @@ class ContrastFindings:
     response: str
     compare: ColumnComparison
     at: dict[str, Cell]
-    rows: int
+    time: float | None  # by which an event's risk is taken
+    rows: int  # or subjects, for an event
+    cases: float  # the sum of their weights
     level: float
     test: MetricSummary
     reference: MetricSummary
@@ -70,8 +73,12 @@ class AverageEffect(Result):
         page = Page("Contrast", " ".join(self.doubts), "bad", terminal=Terminal(verdict_leads=True))
         held = f", with {describe_values(found.at)}" if found.at else ""
         section = page.section("Means")
-        caption = f"The mean of {found.response} over {counted(found.rows, 'row')}{held}"
-        add_summaries(section, self._rows(), found.level, caption)
+        if found.time is None:
+            caption = f"The mean of {found.response} over {counted(found.rows, 'row')}"
+        else:
+            caption = f"The mean risk of {found.response} by {found.time:g} over {counted(found.rows, 'subject')}"
+        weighted = "" if found.cases == found.rows else f", weighted as {found.cases:,.6g} cases"
+        add_summaries(section, self._rows(), found.level, caption + weighted + held)
         section.bullets(found.notes)
         return page
 
@@ -80,15 +87,16 @@ class AverageEffect(Result):
 def contrast(options: ContrastOptions) -> AverageEffect:
     """Each row keeps its other columns and its fitted group effects. The interval takes those rows as given."""
     fitted, compared = as_fitted(options.fit), ColumnComparison.of(options.compare)
-    label, curve, weights, notes = _averaged(fitted, options)
-    columns = Columns(fitted.model, curve)
+    averaged = _averaged(fitted, options)
+    columns, notes = Columns(fitted.model, averaged.curve), list(averaged.notes)
     name = columns.find(compared.name)
     held = {columns.find(key): columns.checked(columns.find(key), value) for key, value in (options.at or {}).items()}
     if name in held:
         raise ClinfitError(f"`{name}` is compared, so --at cannot hold it too.")
     sides = [held | {name: columns.checked(name, value)} for value in (compared.test, compared.reference)]
     test, reference = (
-        mean_by_draw(fitted, columns.model_with(side), curve, weights, options.threads) for side in sides
+        np.sum([averaged.mean_by_draw(fitted, case, options.threads) for case in columns.set_to(side)], axis=0)
+        for side in sides
     )
     level = options.level or fitted.level
 
@@ -104,28 +112,22 @@ def contrast(options: ContrastOptions) -> AverageEffect:
     notes += ["These are the predictions of the priors alone."] if fitted.prior_only else []
     summaries = summary(test), summary(reference), summary(test - reference)
     ratio = summary(test / reference) if has_ratio else None
-    rows = int(np.count_nonzero(weights))
+    sizes = len(averaged.rows), float(averaged.weights.sum())
     return AverageEffect(
-        ContrastFindings(label, compared, held, rows, level, *summaries, ratio, fitted.converged, notes)
+        ContrastFindings(
+            averaged.label, compared, held, options.time, *sizes, level, *summaries, ratio, fitted.converged, notes
+        )
     )
 
 
-def _averaged(fitted: Fitted, options: ContrastOptions) -> tuple[str, Node, np.ndarray, list[str]]:
-    """What is averaged, by its name and as a node; each row's weight; and what must be said of it."""
-    model, observations = fitted.model, fitted.prepared.observations
-    (label, curve), cases, notes = choose_curve(model, options.response), observations.used.astype(float), []
-    for response, observed in zip(model.responses, observations.by_response, strict=True):
-        if response_name(response) == label:
-            if response.law.distribution.is_only_a_density:
-                raise ClinfitError(f"`{label}` has only a `log_density`, which gives no mean. Name a distribution.")
-            cases, mean = observed.cases, mean_of(response)
-            curve = curve if mean is None else mean
-            notes += [f"This averages the curve of `{label}`, which is not its mean."] if mean is None else []
-    if options.over is not None:
-        cases = cases * (judge_rows(model.table, options.over) == 1)
-        if not cases.any():
-            raise ClinfitError(f"No fitted row of `{label}` has `{options.over}`.")
-    return label, curve, cases, notes
+def _averaged(fitted: Fitted, options: ContrastOptions) -> Averaged:
+    if options.time is not None:
+        return MeanRisk(fitted, options.time, options.response, options.over)
+    model, lines = fitted.model, event_lines(fitted.model)
+    names_a_line = str(options.response).startswith("Surv(")
+    if lines and (names_a_line or (len(lines) == len(model.responses) and options.response not in model.individual)):
+        raise ClinfitError("For an event, say by when with --time, to compare its risks by then.")
+    return MeanResponse(fitted, options)
 
 
 def _beyond_the_data(columns: Columns, settings: Mapping[str, Cell]) -> list[str]:

@@ -1,27 +1,96 @@
-"""A response's mean over a fit's rows, draw by draw, with some columns set by hand."""
+"""What a contrast averages, and its mean draw by draw."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED, Response
-from clinfit.graph import Node
+from clinfit.graph import ONE, Node, symbols_in
 from clinfit.graph.functions import add_up, exp
+from clinfit.language.expressions import columns_in, judge_rows
+from clinfit.population.contrast.options import ContrastOptions
+from clinfit.population.contrast.settings import Setting
 from clinfit.population.fitted.curves import Draws, chunks, spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import whole
-from clinfit.population.fitted.scenarios import Cell, Covariates
-from clinfit.support.errors import ClinfitError, finite_number
+from clinfit.population.fitted.scenarios import choose_curve, response_name
+from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import run_all
 
-_WORK = 100_000_000  # draws times rows, above which fewer draws are used
+ByDraw = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of parameters and effects
+
+_WORK = 100_000_000  # draws times cost, above which fewer draws are used
 _FEWEST_DRAWS = 1000
 _HERMITE_NODES = 20
+
+
+class Averaged(ABC):
+    """A quantity that some rows or subjects each have. A subject goes by its first row."""
+
+    label: str
+    curve: Node
+    rows: np.ndarray
+    weights: np.ndarray  # of those rows
+    notes: list[str]
+
+    @abstractmethod
+    def under(self, setting: Setting) -> tuple[ByDraw, int]:
+        """What gives its values by draw and row, and how many rows one draw of that costs."""
+
+    def mean_by_draw(self, fitted: Fitted, setting: Setting, threads: int | None) -> np.ndarray:
+        """Each row has its own fitted effects. A point fit's estimate comes first."""
+        model, (values, cost), total = setting.model, self.under(setting), len(fitted.flat()[0])
+        count = min(total, max(_WORK // cost, _FEWEST_DRAWS))
+        draws = Draws(fitted, spread_evenly(total, count), np.arange(model.effect_count))
+        chances = None if setting.chance is ONE else Pointwise(Layout(model), [setting.chance])
+        part, unused = whole(model), np.random.default_rng(0)
+
+        def mean(parameters: np.ndarray, effects: np.ndarray) -> np.ndarray:
+            chance = 1 if chances is None else chances.over(parameters, effects)[:, 0, self.rows]
+            with np.errstate(all="ignore"):
+                return np.average(chance * values(parameters, effects), axis=1, weights=self.weights)
+
+        means = run_all(lambda some: mean(*draws.take(part, some, unused)), chunks(count, cost), threads)
+        if (estimate := fitted.estimate) is not None:
+            means.insert(0, mean(estimate.parameters[None], estimate.effects[None]))
+        return np.concatenate(means)
+
+
+class MeanResponse(Averaged):
+    """A response's mean on each of its rows, or a definition or a compartment on the rows of any response."""
+
+    def __init__(self, fitted: Fitted, options: ContrastOptions) -> None:
+        model, by_response = fitted.model, fitted.prepared.observations.by_response
+        self.label, self.curve = choose_curve(model, options.response)
+        cases, self.notes = np.max([observed.cases for observed in by_response], axis=0), []
+        for response, observed in zip(model.responses, by_response, strict=True):
+            if response.follow_up is None and response_name(response) == self.label:
+                if response.law.distribution.is_only_a_density:
+                    raise ClinfitError(
+                        f"`{self.label}` has only a `log_density`, which gives no mean. Name a distribution."
+                    )
+                cases, mean = observed.cases, mean_of(response)
+                if mean is None:
+                    self.notes.append(f"This averages the curve of `{self.label}`, which is not its mean.")
+                else:
+                    self.curve = mean
+        if _reads_earlier_responses(fitted, self.curve):
+            self.notes.append(
+                "Earlier responses stay as they were observed, so this leaves out the effect that passes through them."
+            )
+        if options.over is not None:
+            cases = cases * (judge_rows(model.table, options.over) == 1)
+            if not cases.any():
+                raise ClinfitError(f"No fitted row of `{self.label}` has `{options.over}`.")
+        self.rows, self.weights = np.flatnonzero(cases), cases[cases > 0]
+
+    def under(self, setting: Setting) -> tuple[ByDraw, int]:
+        pointwise = Pointwise(Layout(setting.model), [setting.curve])
+        return lambda *draws: pointwise.over(*draws)[:, 0, self.rows], len(setting.model.table)
 
 
 def mean_of(response: Response) -> Node | None:
@@ -39,60 +108,9 @@ def mean_of(response: Response) -> Node | None:
     return add_up(share * response.untransformed(value) for share, value in zip(shares, values, strict=True))
 
 
-class Columns:
-    """The columns that a curve reads, and that can therefore be set."""
-
-    def __init__(self, model: Model, curve: Node) -> None:
-        self.model = model
-        self.amount = model.table.roles.amount if model.has_records else None
-        self.covariates = Covariates([curve, *(model.system.nodes if model.system else [])], model.table)
-
-    def find(self, name: str) -> str:
-        table = self.model.table
-        if self.amount is not None and table.find(name) == self.amount:
-            return self.amount
-        if self.model.has_records and table.find(name) in table.roles.record_columns:
-            raise ClinfitError(
-                f"`{name}` is a part of the dosing records. For another regimen, give `predict` its rows."
-            )
-        return self.covariates.find(name)
-
-    def checked(self, name: str, value: Cell) -> Cell:
-        if name != self.amount:
-            return self.covariates.checked(name, value)
-        if (amount := finite_number(name, value)) <= 0:
-            raise ClinfitError(f"A dose must be above 0, not {amount:g}.")
-        return amount
-
-    def seen(self, name: str) -> np.ndarray:
-        """The numbers that the fit saw in a column."""
-        values = self.model.table.numbers(name)
-        return values[values > 0 if name == self.amount else ~np.isnan(values)]
-
-    def model_with(self, settings: Mapping[str, Cell]) -> Model:
-        """An infusion keeps its duration."""
-        table, columns = self.model.table, dict[str, Cell | np.ndarray](settings)
-        if self.amount is not None and self.amount in settings:
-            given = table.numbers(self.amount)
-            factor = np.divide(float(settings[self.amount]), given, out=np.ones(len(table)), where=given > 0)
-            columns[self.amount] = given * factor
-            if (rate := table.roles.rate) is not None:
-                columns[rate] = table.numbers(rate) * np.where(table.numbers(rate) > 0, factor, 1)
-        return replace(self.model, table=table.with_columns(columns))
-
-
-def mean_by_draw(fitted: Fitted, model: Model, curve: Node, weights: np.ndarray, threads: int | None) -> np.ndarray:
-    """The curve's weighted mean over the rows, each with its own fitted effects. A point fit's estimate comes first."""
-    total = len(fitted.flat()[0])
-    count = min(total, max(_WORK // len(weights), _FEWEST_DRAWS))
-    draws = Draws(fitted, spread_evenly(total, count), np.arange(model.effect_count))
-    pointwise, rows = Pointwise(Layout(model), [curve]), np.flatnonzero(weights)
-    part, unused = whole(model), np.random.default_rng(0)
-
-    def mean(parameters: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        return np.average(pointwise.over(parameters, effects)[:, 0, rows], axis=1, weights=weights[rows])
-
-    means = run_all(lambda some: mean(*draws.take(part, some, unused)), chunks(count, len(weights)), threads)
-    if (estimate := fitted.estimate) is not None:
-        means.insert(0, mean(estimate.parameters[None], estimate.effects[None]))
-    return np.concatenate(means)
+def _reads_earlier_responses(fitted: Fitted, curve: Node) -> bool:
+    model = fitted.model
+    earlier = {leaf: lagged.value for leaf, lagged in model.history.lagged.items()}
+    earlier |= model.system.carried if model.system else {}
+    read = columns_in(earlier[leaf] for leaf in symbols_in([curve]) if leaf in earlier)
+    return any(response.column in read for response in model.responses)

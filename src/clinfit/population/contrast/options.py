@@ -5,6 +5,7 @@ from typing import Annotated
 
 from clinfit.population.exposure.options import Curve, Settings, set_covariates
 from clinfit.population.fitted.options import SavedFit
+from clinfit.support.errors import finite_number
 from clinfit.support.options import Option, Options, Threads, share
 
 
@@ -17,6 +18,9 @@ class ContrastOptions(Options):
     compare: Annotated[str, Option("COLUMN=TEST/REFERENCE, such as smoke=1/0. AMT sets every dose.")]
     at: Annotated[Settings, set_covariates("on every row, on both sides")] = None
     over: Annotated[str | None, Option("Average over the rows where this holds, such as `smoke == 1`.")] = None
+    time: Annotated[float | None, Option("Compare the risks of a `Surv` line's event by this time.", finite_number)] = (
+        None
+    )
     response: Curve = None
     level: Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)] = None
     threads: Threads = None
