@@ -7,11 +7,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.centred_effects import CentredEffects, centre_effects
 from clinfit.engine.model.centring import Centring, centre
-from clinfit.engine.model.event_guesses import match_events
-from clinfit.engine.model.families import SPREADS, USUAL_VALUES
+from clinfit.engine.model.families import SPREADS
 from clinfit.engine.model.family_guesses import (
     added_predictors,
     clearest_order,
@@ -21,21 +19,20 @@ from clinfit.engine.model.family_guesses import (
     cutpoints,
     moved_apart,
 )
+from clinfit.engine.model.kinetic_guesses import match_kinetics
 from clinfit.engine.model.latents import with_blanks_borrowed
-from clinfit.engine.model.laws import Law
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.magnitudes import FIRM, Magnitudes, Size, signed_terms, size_of, typical
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import Observations, Observed
+from clinfit.engine.model.observations import Observations
 from clinfit.engine.model.orders import orders
 from clinfit.engine.model.parameters import Block, Parameter, Predictor, Role
 from clinfit.engine.model.priors import sample_prior
-from clinfit.engine.model.responses import Response
-from clinfit.engine.model.scope import PkCall
+from clinfit.engine.model.response_guesses import match_imputed, match_responses
 from clinfit.engine.model.written_lines import written_lines
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up
-from clinfit.language.expressions import cell_reader, column, is_data
+from clinfit.language.expressions import cell_reader, is_data
 
 FIRST_SD = 0.3  # of its unit
 
@@ -91,7 +88,6 @@ class _Guesser:
         self.cells = cache(cell_reader(with_blanks_borrowed(model.table, model.modelled_columns)))
         self.owners = {predictor.name: predictor for predictor in self.sketch.predictors}
         self.magnitudes = Magnitudes(self._values, self._can_be_logarithmic)
-        self.match = self.magnitudes.match
         self.draws = {p: draws for p in model.free if (draws := prior_draws(p, {})) is not None}
 
     @cached_property
@@ -115,9 +111,9 @@ class _Guesser:
         return self.owners[parameter.owner].symbol if parameter.owner in self.owners else parameter.symbol
 
     def guesses(self) -> dict[Parameter, Guess]:
-        self._match_responses()
-        self._match_imputed()
-        self._match_kinetics()
+        match_responses(self.magnitudes, self.model, self.observations)
+        match_imputed(self.magnitudes, self.model, self._values)
+        match_kinetics(self.magnitudes, self.model, self.used, self._values)
         logged = [predictor for predictor in self.owners.values() if predictor.link.name == "log"]
         offsets = {predictor.name: self.magnitudes.value(_offset(predictor, of_data=False)) for predictor in logged}
         known = {
@@ -225,99 +221,6 @@ class _Guesser:
             return 0.0
         return float(evaluate([self._centrings[predictor.name].shifts[predictor.intercept]], lambda _: 0.0)[0])
 
-    def _match_responses(self) -> None:
-        triples = zip(self.sketch.responses, self.model.responses, self.observations.by_response, strict=True)
-        for response, whole, observed in triples:
-            if response.follow_up is not None:
-                match_events(self.magnitudes, self.model, response, whole)
-                continue
-            for law in response.law.with_parts:
-                self._match_law(response, law, observed)
-
-    def _match_law(self, response: Response, law: Law, observed: Observed) -> None:
-        values, distribution = observed.value[observed.used], law.distribution
-        if distribution.categories:
-            self.magnitudes.value(distribution.location())  # it is on a link's scale
-        elif not law.parts:
-            size = size_of(typical(observed.measured[observed.used]))
-            self.match(response.untransformed(distribution.curve()), size, 2)
-        with np.errstate(all="ignore"):
-            values = np.log(values) if distribution.is_logged else values
-        values = values[np.isfinite(values)]
-        spread = ((values.std() if values.size else 0) or typical(values)) / len(response.law.components)
-        for place, node in law.named_args.items():
-            if place in (*distribution.spreads, *USUAL_VALUES) and place not in distribution.signed:
-                self.match(node, size_of(USUAL_VALUES.get(place, spread)))
-
-    def _match_imputed(self) -> None:
-        for each in self.sketch.imputed:
-            values, distribution = self._values(column(each.column)), each.law.distribution
-            self.match(distribution.curve(), size_of(typical(values)), 2)
-            with np.errstate(all="ignore"):
-                self.match(distribution.args[1], size_of((np.log(values) if distribution.is_logged else values).std()))
-
-    def _match_kinetics(self) -> None:
-        system, calls = self.sketch.system, self.sketch.pk_calls
-        if self.model.has_records:
-            records = self.model.records
-            dose = size_of(typical(records.amount[records.is_dose]))
-            dosed_at = np.maximum.accumulate(np.where(records.is_dose, np.arange(len(records)), 0))
-            is_dosed = records.is_dose[dosed_at] & (records.subject[dosed_at] == records.subject)
-            since = np.where(is_dosed, records.time - records.time[dosed_at], records.time)
-            interval = records.interval[dosed_at]
-            since = np.where(
-                is_dosed & (interval > 0),
-                since - interval * np.minimum(records.repeats[dosed_at], since // (interval + 1e-300)),
-                since,
-            )
-            times = _Times(since[self.used[records.row]])
-            self.match(TIME, times.middle, FIRM)
-        else:
-            dose, times = None, _Times(np.ones(1))
-        for concentration, call in calls.items():
-            if call.dose is not None and call.time is not None:
-                dose = self.magnitudes.size(call.dose)
-                columns = add_up(symbols_in([call.time], "column"))
-                times = _Times(self._values(call.time if is_data(call.time) else columns))
-            self._match_pk(concentration, call, dose, times)
-        for name, slope in system.own_slopes.items():
-            self.match(slope, Size(0, {amount_in(name): 1}).plus(times.middle, -1))
-        for name, value in system.initial.items():
-            self.match(value, amount_in(name), 2)
-        if system.compartments and (system.pk or system.compartments[0] not in system.initial):
-            self.match(amount_in(system.compartments[0]), dose)
-        usual = {
-            "f": Size(),
-            "lag": times.early.plus(Size(-1)),
-            "dur": times.early,
-            "release": times.early,
-            "rate": dose and dose.plus(times.early, -1),
-        }
-        for statement, node in self.model.sketch.system.dosing_places():
-            if self.model.has_records or statement != "f" or not self.model.system:
-                self.match(node, usual[statement])
-
-    def _match_pk(self, concentration: Node, call: PkCall, dose: Size | None, times: "_Times") -> None:
-        volume, level = self.magnitudes.size(call.arguments["v"]) or Size(), Size(0, {concentration: 1})
-        self.match(level.plus(volume), dose)
-        for name in ("depot", "central", "peripheral", "peripheral2"):
-            self.match(amount_in(name), dose)
-        clearance = volume.plus(times.late, -1)
-        usual = {
-            "cl": clearance,
-            "ka": Size().plus(times.early, -1),
-            "q": volume.plus(times.middle, -1),
-            "vp": volume,
-            "q2": clearance.plus(Size(-0.5)),
-            "vp2": volume.plus(Size(1)),
-            "vmax": clearance.plus(level).plus(Size(0.7)),
-            "km": level,
-            "mtt": times.early,
-            "n": Size(1),
-        }
-        for name, node in call.arguments.items():
-            self.match(node, usual.get(name))
-
     def _match_given(self, parameter: Parameter, offset: Size) -> None:
         """Use a fixed value or a prior as a magnitude. A prior that spans orders of magnitude counts for little."""
         leaf = self._stand_in(parameter)
@@ -330,7 +233,7 @@ class _Guesser:
         if given is None and parameter.as_written().link.is_for_chances:
             given = 0.5
         if given is not None and (size := Size(given) if is_logarithmic else size_of(given)) is not None:
-            self.match(Size(0, {leaf: 1}), size.plus(offset), weight)
+            self.magnitudes.match(Size(0, {leaf: 1}), size.plus(offset), weight)
 
     def _guess(self, parameter: Parameter, owner: Predictor | None, level: float) -> Guess:
         """`level` is the solved log magnitude of the parameter's predictor, less its offset."""
@@ -385,15 +288,6 @@ class _Guesser:
 def _offset(predictor: Predictor, of_data: bool) -> Node:
     """The terms of its offset that are data, or else the others."""
     return add_up(sign * term for term, sign in signed_terms(predictor.offset) if is_data(term) == of_data)
-
-
-class _Times:
-    """The log of an early, a middling and a late sampling time after a dose."""
-
-    def __init__(self, since_dose: np.ndarray) -> None:
-        positive = since_dose[since_dose > 0]
-        early, middle, late = np.log(np.quantile(positive, [0.15, 0.5, 0.85])) if positive.size else np.zeros(3)
-        self.early, self.middle, self.late = Size(min(early, late - 1.5)), Size(middle), Size(late)
 
 
 def prior_draws(parameter: Parameter, values: dict[Node, float]) -> np.ndarray | None:
