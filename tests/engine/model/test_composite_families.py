@@ -165,3 +165,13 @@ def test_components_are_ordered_by_what_moves_their_centres():
     model = "y ~ mixture(w, gamma(k1, k1/a), gamma(k2, k2/b))\nlog(a) + log(b) + log(k1) + log(k2) + logit(w) ~ 1"
     found = estimates(clinfit.fit(model, {"y": y}, method="ml", seed=1))
     assert [found["a"], found["b"]] == pytest.approx([y[100:].mean(), y[:100].mean()], rel=0.03)
+
+
+def test_a_point_fit_orders_centres_when_its_best_has_a_small_cluster_in_a_tail():
+    def normal(count, mean, sd):
+        return stats.norm.ppf((np.arange(count) + 0.5) / count, mean, sd)
+
+    y = np.concatenate([normal(7, 9.7, 0.4), normal(72, 21.4, 2.2), normal(3, 33, 0.9)])
+    model = "y ~ mixture(w, normal(m1, s1), normal(m2, s2))\nm1 + m2 + logit(w) ~ 1"
+    expected = by_expectation_maximisation(y, np.array([9.7, 21.4]))
+    assert estimates(clinfit.fit(model, {"y": y}, method="ml", seed=1)) == pytest.approx(expected, abs=1e-3)

@@ -16,7 +16,7 @@ from clinfit.engine.model.defaults import DefaultPriors, choose_default_priors, 
 from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.doubtful_events import doubts_of_follow_up
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags, refuse_strange_codes
-from clinfit.engine.model.guesses import Guess, guess_parameters
+from clinfit.engine.model.guesses import Guess, guess_parameters, ordered_for_a_point
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import (
     Observations,
@@ -56,6 +56,11 @@ class PreparedModel:
 
     def with_parameters(self, changed: Iterable[Parameter]) -> "PreparedModel":
         return self.with_model(self.model.with_parameters(changed))
+
+    def for_a_point_fit(self) -> "PreparedModel":
+        guesses = ordered_for_a_point(self.model, self.observations, self.guesses)
+        is_same = all(guess is self.guesses[parameter] for parameter, guess in guesses.items())
+        return self if is_same else replace(self, guesses=guesses)
 
     def with_default_priors(self, priors: DefaultPriors | None = None) -> "PreparedModel":
         """A copy with these default priors; if none are given, with one for each parameter that has no prior."""

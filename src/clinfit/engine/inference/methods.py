@@ -30,6 +30,7 @@ class Method:
     is_posterior: bool = False
 
     def estimate(self, prepared: "PreparedModel", settings: FitSettings, stopwatch: Stopwatch) -> "Estimation":
+        prepared = prepared if self.is_posterior else prepared.for_a_point_fit()
         return import_module(self.module).estimate(prepared, settings, stopwatch, **self.variant)
 
     def estimate_separately(

@@ -81,10 +81,13 @@ def component_centres(model: Model, response: Response, observed: Observed) -> d
     return found
 
 
-def clearest_order(model: Model, observed: Sequence[Observed], order: list[Parameter]) -> list[Parameter]:
+def clearest_order(
+    model: Model, observed: Sequence[Observed], order: list[Parameter], is_for_a_point: bool = False
+) -> list[Parameter]:
     """The order itself, or that of the components' spreads where their centres nearly coincide.
 
     An order of such centres would cut the posterior in two. The lower centre stays the first component's.
+    A small cluster in one tail can have the highest likelihood and little mass, so only a point fit looks for one.
     """
     has_slopes = any(predictor.slopes for predictor in model.sketch.predictors if predictor.intercept in order)
     for response, own in zip(model.sketch.responses, observed, strict=True):
@@ -94,7 +97,7 @@ def clearest_order(model: Model, observed: Sequence[Observed], order: list[Param
         named = [law.named_args for law in components]
         spreads = [p for args in named if (p := _free(model, args.get("sd", args.get("scale", ZERO))))]
         if len(set(spreads)) == 2 and all(parameter.start is None for parameter in [*order, *spreads]):
-            sizes, means, sds = _two_normals(_sorted_values(components[0], own))
+            sizes, means, sds = _two_normals(_sorted_values(components[0], own), is_for_a_point)
             by_centre = np.ptp(means) / np.sqrt((sds**2 / sizes).sum())
             by_spread = np.ptp(np.log(sds)) / np.sqrt((0.5 / sizes).sum())
             if by_centre < min(by_spread, _CLEARLY_APART):
@@ -103,10 +106,12 @@ def clearest_order(model: Model, observed: Sequence[Observed], order: list[Param
 
 
 @np.errstate(all="ignore")
-def _two_normals(values: np.ndarray) -> np.ndarray:
-    """The sizes, means and sds of a rough fit by EM: the better of one from two halves, and one from core and tails."""
+def _two_normals(values: np.ndarray, tries_each_tail: bool) -> np.ndarray:
+    """The sizes, means and sds of the best of a few rough fits by EM, as from two halves, or from core and tails."""
     distances, fits = np.abs(values - np.median(values)), {-np.inf: np.ones((3, 2))}
-    for is_first in (values <= np.median(values), distances <= np.quantile(distances, 0.8)):
+    splits = [values <= np.median(values), distances <= np.quantile(distances, 0.8)]
+    splits += [values <= end for end in np.quantile(values, [0.1, 0.9])] if tries_each_tail else []
+    for is_first in splits:
         shares = np.array([is_first, ~is_first], dtype=float)
         for _ in range(_EM_STEPS):
             sizes = shares.sum(axis=1, keepdims=True)

@@ -62,6 +62,19 @@ def guess_parameters(model: Model, observations: Observations) -> dict[Parameter
     return _Guesser(model, observations).guesses()
 
 
+def ordered_for_a_point(
+    model: Model, observations: Observations, guesses: Mapping[Parameter, Guess]
+) -> dict[Parameter, Guess]:
+    """The guesses with a mixture's centres in order, and not its sds, if they are apart at the highest likelihood."""
+    found, observed = dict(guesses), observations.by_response
+    for centres in orders(model) if any(guess.may_collapse and guess.order for guess in guesses.values()) else []:
+        spreads = clearest_order(model, observed, centres)
+        if spreads != centres == clearest_order(model, observed, centres, is_for_a_point=True):
+            found |= {parameter: replace(guesses[parameter], order=()) for parameter in spreads}
+            found |= {parameter: replace(guesses[parameter], order=tuple(centres)) for parameter in centres}
+    return found
+
+
 def about_the_means(guesses: Mapping[Parameter, Guess], free: Sequence[Parameter], starts: np.ndarray) -> np.ndarray:
     """Starts scattered about the guesses, with each intercept moved so that no slope moves its predictor's mean.
 

@@ -90,7 +90,8 @@ class Fitted:
 
     @cached_property
     def prepared(self) -> PreparedModel:
-        return self.recipe.prepare()
+        prepared = self.recipe.prepare()
+        return prepared if self.is_posterior else prepared.for_a_point_fit()
 
     @property
     def model(self) -> Model:
