@@ -74,3 +74,13 @@ def test_previous_reads_the_column_as_it_is_set():
     result, later = fit.contrast("x=1/0").to_dict(), (ROWS % 4 > 0)[~np.isnan(y)].mean()
     assert result["difference"]["estimate"] == pytest.approx(found["mu[x]"] + later * found["mu[previous(x)]"], 1e-5)
     assert "Earlier responses" in result["notes"][0]
+
+
+def test_a_saved_fit_still_knows_whose_times_at_risk_follow_each_other(tmp_path):
+    ids = np.append(ROWS, ROWS[:40])  # most subjects have one row
+    split = {"ID": ids, "start": np.append(0 * TIME, TIME[:40]), "stop": np.append(TIME, 2 * TIME[:40]), "x": X[ids]}
+    split["died"] = (np.arange(160) >= 40).astype(int)
+    fit, _ = fitted("Surv(start, stop, died) ~ exponential(rate)\nlog(rate) ~ x", split)
+    fit.save(tmp_path / "fit.nc")
+    loaded = clinfit.load(tmp_path / "fit.nc")
+    assert loaded.contrast("x=1/0", time=1).to_dict()["rows"] == len(loaded.predict(times=1)) == 120

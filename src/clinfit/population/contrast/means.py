@@ -13,7 +13,7 @@ from clinfit.graph import ONE, Node, symbols_in
 from clinfit.graph.functions import add_up, exp
 from clinfit.language.expressions import columns_in, judge_rows
 from clinfit.population.contrast.options import ContrastOptions
-from clinfit.population.contrast.settings import Setting
+from clinfit.population.contrast.settings import SetModel
 from clinfit.population.fitted.curves import Draws, chunks, spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import whole
@@ -38,10 +38,10 @@ class Averaged(ABC):
     notes: list[str]
 
     @abstractmethod
-    def under(self, setting: Setting) -> tuple[ByDraw, int]:
+    def under(self, setting: SetModel) -> tuple[ByDraw, int]:
         """What gives its values by draw and row, and how many rows one draw of that costs."""
 
-    def mean_by_draw(self, fitted: Fitted, setting: Setting, threads: int | None) -> np.ndarray:
+    def mean_by_draw(self, fitted: Fitted, setting: SetModel, threads: int | None) -> np.ndarray:
         """Each row has its own fitted effects. A point fit's estimate comes first."""
         model, (values, cost), total = setting.model, self.under(setting), len(fitted.flat()[0])
         count = min(total, max(_WORK // cost, _FEWEST_DRAWS))
@@ -88,7 +88,7 @@ class MeanResponse(Averaged):
                 raise ClinfitError(f"No fitted row of `{self.label}` has `{options.over}`.")
         self.rows, self.weights = np.flatnonzero(cases), cases[cases > 0]
 
-    def under(self, setting: Setting) -> tuple[ByDraw, int]:
+    def under(self, setting: SetModel) -> tuple[ByDraw, int]:
         pointwise = Pointwise(Layout(setting.model), [setting.curve])
         return lambda *draws: pointwise.over(*draws)[:, 0, self.rows], len(setting.model.table)
 

@@ -10,7 +10,7 @@ from clinfit.engine.model.risk_windows import subjects_at_risk, windows_of
 from clinfit.graph.functions import add_up
 from clinfit.language.expressions import judge_rows
 from clinfit.population.contrast.means import Averaged, ByDraw
-from clinfit.population.contrast.settings import Setting
+from clinfit.population.contrast.settings import SetModel
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import with_plain_time
 from clinfit.population.fitted.spans import competing_sets, event_lines, follow_up_of
@@ -58,7 +58,7 @@ class MeanRisk(Averaged):
                 + (", and there are no doses but the table's." if model.has_records else ".")
             )
 
-    def under(self, setting: Setting) -> tuple[ByDraw, int]:
+    def under(self, setting: SetModel) -> tuple[ByDraw, int]:
         model = with_plain_time(setting.model)
         lines = [model.responses[place] for place in self._places]
         paths = RiskPaths(model, lines, self._people, np.array([self._time]), given=0)

@@ -14,7 +14,7 @@ from clinfit.support.errors import ClinfitError, finite_number
 
 
 @dataclass(frozen=True)
-class Setting:
+class SetModel:
     """The model under one setting of the columns, with the curve to average and each row's chance of this case."""
 
     model: Model
@@ -54,7 +54,7 @@ class Columns:
         values = self.model.table.numbers(name)
         return values[values > 0 if name == self.amount else ~np.isnan(values)]
 
-    def set_to(self, values: Mapping[str, Cell]) -> Iterator[Setting]:
+    def set_to(self, values: Mapping[str, Cell]) -> Iterator[SetModel]:
         """One case, or one for each latent class whose chance follows these columns."""
         model, kept = self._with_blanks_kept(self._model_with(values), values)
         moved = [each for each in model.latents if not each.column and values.keys() & columns_in(each.chances)]
@@ -63,7 +63,7 @@ class Columns:
             for latent, place in zip(moved, places, strict=True):
                 replacements[latent.index] = as_node(place)
                 chance *= latent.chances[place]
-            yield Setting(_rewritten(model, replacements), *substitute([self.curve, chance], replacements))
+            yield SetModel(_rewritten(model, replacements), *substitute([self.curve, chance], replacements))
 
     def _model_with(self, values: Mapping[str, Cell]) -> Model:
         """An infusion keeps its duration, and `previous` and `last_dose` read the new values."""

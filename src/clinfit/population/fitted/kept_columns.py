@@ -11,6 +11,7 @@ from clinfit.engine.model.outline import outline_of
 from clinfit.language import parse_expression
 from clinfit.population.fitted.fitted import Fitted, Provenance
 from clinfit.population.fitted.parts import subjects_in
+from clinfit.population.fitted.spans import event_lines, follow_up_of
 from clinfit.support.options import Names, items
 from clinfit.support.text import counted
 from clinfit.tables import Table
@@ -43,7 +44,7 @@ def with_kept_columns(fitted: Fitted, keep: Names = None) -> Fitted:
 
 def remark_on_covariates(fitted: Fitted) -> str | None:
     """Why the effects' trends may be missing a covariate, if they may."""
-    if not (fitted.recipe.columns_left_out and fitted.model.groupings):
+    if not (fitted.recipe.columns_left_out and fitted.model.shown_effects):
         return None
     return (
         f"The fit did not keep {counted(fitted.recipe.columns_left_out, 'column')} of its table, so a trend of the "
@@ -79,6 +80,8 @@ def _role_columns(fitted: Fitted) -> list[str]:
         names.append(roles.amount)
     if roles.time and roles.time in _written_columns(model) and table.is_dated(roles.time):
         names.append(roles.subject)  # dates count from each subject's first
+    if any(follow_up_of(line).links_rows for line in event_lines(model)):
+        names.append(roles.subject)  # a subject's times at risk follow on from each other
     if not model.groupings and (subjects := subjects_in(model)):
         names.append(subjects[0])  # checks and comparisons go by subject
     return list(filter(None, names))
