@@ -120,6 +120,13 @@ def joint():
     )
 
 
+def test_simulate_says_that_measurements_go_on_after_an_event(caplog):
+    rows = clinfit.simulate(JOINT, {"id": [1, 1], "visit": [0, 2], "time": [3.0, 3.0]}, set={"h": 1000}, seed=1)
+    assert rows["time"][0] < 2
+    assert rows["y"].count() == 2
+    assert "Measurements are simulated after an event" in caplog.text
+
+
 def test_a_new_subjects_survival_is_averaged_over_the_effects_that_its_levels_allow(joint):
     [h] = joint.summary()["estimate"]
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from clinfit.engine.inference.summaries import PointSummary
+from clinfit.engine.model.latents import BY_ROW
 from clinfit.pages.page import Section
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.kaplan_meier import SurvivalCheck
@@ -188,7 +189,8 @@ class CheckFindings:
             if loo:
                 refitted = f", {loo.refitted} refitted" if loo.refitted else ""
                 totals = [*map(fixed_point, (loo.elpd, loo.se, loo.p)), f"{loo.max_pareto_k:.2f}"]
-                rows.append([f"each {unit}", *totals, f"{loo.unreliable:,} of {loo.count:,}{refitted}"])
+                name = "each whole row" if unit == BY_ROW else f"each {unit}"
+                rows.append([name, *totals, f"{loo.unreliable:,} of {loo.count:,}{refitted}"])
         section.table(["Leaving out", "elpd", "se", "p", "largest Pareto k", "unreliable"], rows, grouped=True)
         if full:
             section.paragraph(

@@ -7,6 +7,7 @@ from itertools import compress
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import MEASURED
 from clinfit.graph import Node, evaluate
@@ -82,8 +83,10 @@ class Measurements:
     def name(self, position: int) -> str:
         """An observation as a sentence names it, such as `row 17 (ID 3)`."""
         row = self.cells.row[position]
-        owner = f" ({self.subject_name} {self.subject_labels[self.subject_of_row[row]]})" if self.subject_name else ""
-        return self.model.table.row_name(row) + owner
+        name = self.model.table.row_name(row)
+        if self.subject_name in (None, BY_ROW):
+            return name
+        return f"{name} ({self.subject_name} {self.subject_labels[self.subject_of_row[row]]})"
 
     @property
     def labels(self) -> list[str]:

@@ -84,7 +84,7 @@ def effect_sources(original: Model, model: Model, subjects: Subjects | None, is_
                     "--subjects fitted for the same people, or --subjects new for others who share those labels."
                 )
             continue
-        if subjects == "fitted" and (unseen := int((codes < 0).sum())):
+        if subjects == "fitted" and old.name != BY_ROW and (unseen := int((codes < 0).sum())):
             note(f"The fit has not seen {counted(unseen, 'level')} of `{old.name}`: drawn from the population.")
         for before, after in zip(old.effects, new.effects, strict=True):
             places = original.effect_slices[before].start + codes

@@ -17,6 +17,7 @@ from clinfit.population.fitted.spans import competing_sets
 from clinfit.population.simulate.event_cells import EventCells
 from clinfit.population.simulate.event_times import DrawnFollowUp, EventTimes
 from clinfit.records.records import subjects_of
+from clinfit.support.text import listed
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,22 @@ class EventRows:
         self._measured = [response.column for response in model.responses if response.follow_up is None]
         self._must_stay = self._needed_records(is_measured) if model.has_records else np.zeros_like(is_measured)
         self._refuse_shared_times(is_measured)
+        self._has_measurements = bool(is_measured.any())
 
     @property
     def notes(self) -> list[str]:
-        return [
+        notes = [
             f'The first event of `{times.lines[0].label}` ends a subject\'s follow-up. With type="repeated" it goes on.'
             for times in self._sets
             if times.follow_up.start is not None and not times.repeats
         ]
+        ending = [line.label for times in self._sets if not times.repeats for line in times.lines]
+        if ending and self._has_measurements:
+            notes.append(
+                f"Measurements are simulated after an event of {listed(ending)} too, as if the subject stayed in the "
+                "study. If that event is a death or a withdrawal, a real study would have fewer."
+            )
+        return notes
 
     def _needed_records(self, is_measured: np.ndarray) -> np.ndarray:
         """Those that do more than end a time at risk."""

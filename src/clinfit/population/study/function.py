@@ -27,6 +27,9 @@ def study(options: StudyOptions) -> Study:
     journal = Journal(options.out, "study", Replicate, lambda outcome: outcome.replicate)
     seed = choose_seed(journal.seed if options.seed is None else options.seed)
     replicator = Replicator(_plan(options, seed))
+    events = replicator.simulator.events
+    for remark in events.notes if events else ():
+        note(remark)
     workers = Workers(options.threads, options.cluster)
     finished = Study(replicator, _outcomes(replicator, options.replicates, workers, journal))
     if options.report is not None:
