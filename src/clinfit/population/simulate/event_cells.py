@@ -10,12 +10,12 @@ from clinfit.engine.model.surv_lines import spelled_times
 from clinfit.graph import Node, evaluate, substitute, symbol
 from clinfit.language import Expr, Scope, columns_in, data_values
 from clinfit.language.expressions import column
-from clinfit.population.simulate.event_times import NO_EVENT, DrawnFollowUp, EventTimes
+from clinfit.population.simulate.event_times import NO_EVENT, DrawnFollowUp, EventDrawer
 from clinfit.tables import Table
 
 
 class EventCells:
-    def __init__(self, times: EventTimes) -> None:
+    def __init__(self, times: EventDrawer) -> None:
         self._times, follow_up, line = times, times.follow_up, times.lines[0]
         written = {"stop": follow_up.stop, "left": follow_up.left}
         if times.repeats and not follow_up.is_along_records:
@@ -52,7 +52,7 @@ class EventCells:
         return cells + [codes.gather(outcomes.cause) for codes in self._codes.values()]
 
 
-def _event_codes(times: EventTimes) -> dict[str, pl.Series]:
+def _event_codes(times: EventDrawer) -> dict[str, pl.Series]:
     """For each column of events, what it holds for each line's event, and last for none."""
     conditions = [spelled_times(line.source)["event"] for line in times.lines]
     codes = {}

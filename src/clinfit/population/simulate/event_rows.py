@@ -15,7 +15,7 @@ from clinfit.population.fitted.added_records import NO_DOSE, insertion_of
 from clinfit.population.fitted.parts import with_plain_time
 from clinfit.population.fitted.spans import competing_sets
 from clinfit.population.simulate.event_cells import EventCells
-from clinfit.population.simulate.event_times import DrawnFollowUp, EventTimes
+from clinfit.population.simulate.event_times import DrawnFollowUp, EventDrawer
 from clinfit.records.records import subjects_of
 from clinfit.support.text import listed
 
@@ -35,7 +35,7 @@ class EventRows:
 
     def __init__(self, model: Model, lines: Collection[Response], is_measured: np.ndarray) -> None:
         self._model = model = with_plain_time(model)
-        self._sets = [EventTimes(model, each) for each in competing_sets(model) if set(each) <= set(lines)]
+        self._sets = [EventDrawer(model, each) for each in competing_sets(model) if set(each) <= set(lines)]
         self._cells = [EventCells(times) for times in self._sets]
         groups = [model.table.find(name) for grouping in model.groupings for name in grouping.name.split(":")]
         self._covariates = [name for name in (*columns_in(model.nodes), *groups) if name in model.table.names]
@@ -82,7 +82,7 @@ class EventRows:
                     )
                 rows[times.rows] = True
 
-    def _placed(self, times: EventTimes, outcomes: DrawnFollowUp) -> _Placed:
+    def _placed(self, times: EventDrawer, outcomes: DrawnFollowUp) -> _Placed:
         model, row = self._model, outcomes.row
         if not times.follow_up.is_along_records:
             return _Placed(outcomes, np.diff(row, prepend=-1) == 0, row, row + 0.5)

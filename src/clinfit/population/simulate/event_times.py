@@ -27,7 +27,7 @@ class DrawnFollowUp:
     cause: np.ndarray  # the line whose event ends it, or NO_EVENT
 
 
-class EventTimes:
+class EventDrawer:
     """Draws for one set of competing lines. The table's times are the ends of follow-up.
 
     Where the table has an event instead, that end is unknown, and is drawn from those of the others who lasted as long.
