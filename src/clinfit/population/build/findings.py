@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clinfit.population.build.search import Candidate, ModelSearch
+from clinfit.population.build.search import NEARLY_AS_GOOD, Candidate, ModelSearch
 from clinfit.support.documents import optional
-
-NEARLY_AS_GOOD = 4.0  # in the criterion
 
 
 @dataclass(frozen=True, kw_only=True)

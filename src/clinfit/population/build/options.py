@@ -13,7 +13,7 @@ CHOICES = {
     "compartments": ("1", "2", "3"),
     "absorption": ("first-order", "lag", "zero-order", "transit"),
     "elimination": ("linear", "saturable", "both"),
-    "error": ("combined", "proportional", "additive"),
+    "error": ("combined", "proportional", "additive", "lognormal"),
 }
 
 
@@ -32,7 +32,7 @@ class BuildOptions(Reading):
     ] = None
     base: Annotated[PathLike | None, Option("A model whose covariates alone are searched.")] = None
     response: Annotated[str | None, Option("The column of concentrations. By default DV or conc.")] = None
-    candidates: Annotated[Names, Option("ColumnNames to try as covariates, with commas.", group="The space")] = None
+    candidates: Annotated[Names, Option("Columns to try as covariates, with commas.", group="The space")] = None
     categorical: Annotated[Names, Option("Candidates whose numbers are codes for categories.", group="The space")] = (
         None
     )

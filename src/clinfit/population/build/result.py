@@ -6,7 +6,9 @@ import polars as pl
 
 from clinfit.pages.page import Page, Section, Terminal
 from clinfit.pages.result import Result
-from clinfit.population.build.findings import NEARLY_AS_GOOD, BuildFindings, CandidateRecord, FoundModel
+from clinfit.population.build.findings import BuildFindings, CandidateRecord, FoundModel
+from clinfit.population.build.fitting import GIVEN_UP
+from clinfit.population.build.search import NEARLY_AS_GOOD
 from clinfit.population.fit.result import Fit
 from clinfit.population.fitted.kept_columns import with_kept_columns
 from clinfit.population.fitted.page import summary_page
@@ -85,7 +87,7 @@ class BuiltModel(Result):
             "log(observations) for each other parameter, and for each covariate the fall that "
             f"p = {found.backward_p:g} asks."
         )
-        if faults := sum(record.verdict not in ("best", "kept", "no better") for record in found.candidates):
+        if faults := sum(record.verdict not in ("best", "kept", "no better", GIVEN_UP) for record in found.candidates):
             section.paragraph(f"{counted(faults, 'candidate')} could not win; the record of each says why.")
         if full:
             section.figure(self.plot_path(), "Each candidate in the order tried. The line joins those that were kept.")

@@ -14,11 +14,13 @@ from clinfit.population.build.space import CORRELATIONS, OCCASIONS, CandidateMod
 from clinfit.population.build.structure import ColumnNames, Structure
 from clinfit.support.errors import ClinfitError
 
+NEARLY_AS_GOOD = 4.0  # in the criterion
 SCREEN_P = 0.05
 MOST_SCREENED = 4  # fitted in one step
 _MOST_ROUNDS = 4
 _DROPS = {"proportional": "add", "additive": "prop"}
 _NEW_CURVE_STARTS = 3
+_ROUGH_NEW_CURVE = 6.0  # how far a rough fit may fall short, where the parent gives no close start
 _WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a saturable elimination that lost
 _FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
 
@@ -76,13 +78,15 @@ class ModelSearch:
             before = self.present
             for _ in ("saturable", "both"):
                 self._step("structure", self._other("elimination"), 1)
-            self._step("error", self._other("error"), 1)
+            self._step("error", self._other_errors(), 1)
             while self._step("effects", self._other_effects(), 1):
                 pass
+            while self._step("effects", self._other_correlations(), 1):
+                pass
+            if self._structure.correlated and self._structure.elimination != "linear":
+                self._step("structure", self._other("elimination"), 1)  # saturation may have stood in for them
             if self._curve(self.present) == self._curve(before):
                 break
-        while self._step("effects", self._other_correlations(), 1):
-            pass
 
     def _settle_covariates(self) -> None:
         while self._forward():
@@ -100,18 +104,17 @@ class ModelSearch:
 
     # Fitting and choosing
 
-    def _fit(self, stage: str, moves: Iterable[Move], starts: int | None) -> list[Candidate]:
+    def _fit(self, stage: str, moves: Iterable[Move], starts: int | None, may_give_up: bool = False) -> list[Candidate]:
         parent = self.present if self.path else None
         changes = {self.space.constrained(design, self.covariates): change for change, design in moves}
         new = [design for design in changes if design not in self.tried]
-        start, is_close = parent.trial if parent else None, stage in ("effects", "covariates")
-        tasks = [Task(self.space.text(design, self.covariates), start, starts, is_close) for design in new]
+        tasks = [self._task(stage, design, starts, may_give_up) for design in new]
         trials = self.run(tasks)
         # A fault may be that of a poor start, so a candidate that would otherwise win gets the full search.
         again = [
             k for k, trial in enumerate(trials) if parent and trial.fault and trial.criterion < parent.trial.criterion
         ]
-        for k, trial in zip(again, self.run([replace(tasks[k], starts=None) for k in again]), strict=True):
+        for k, trial in zip(again, self.run([replace(tasks[k], starts=None, bar=math.inf) for k in again]), strict=True):
             trials[k] = trial
         for design, trial in zip(new, trials, strict=True):
             if parent and trial.objective is not None and trial.rows != parent.trial.rows:
@@ -122,12 +125,25 @@ class ModelSearch:
             )
         return [self.tried[design] for design in changes]
 
+    def _task(self, stage: str, design: CandidateModel, starts: int | None, may_give_up: bool) -> Task:
+        text = self.space.text(design, self.covariates)
+        if not self.path:
+            return Task(text, None, starts, is_close=False)
+        parent, is_close = self.present.trial, stage in ("effects", "covariates")
+        if design.structure is not None:
+            is_close |= (self._structure.elimination, design.structure.elimination) == ("linear", "saturable")
+        bar = parent.criterion + NEARLY_AS_GOOD + (0 if is_close else _ROUGH_NEW_CURVE)
+        return Task(text, parent, starts, is_close, bar if may_give_up and not parent.fault else math.inf)
+
     def _step(self, stage: str, moves: Iterable[Move], starts: int) -> bool:
         """Move to the best of these, if it is better."""
-        found = self._fit(stage, moves, starts)
+        found = self._fit(stage, moves, starts, may_give_up=True)
         is_better = self._move_to(min(found, key=lambda candidate: candidate.rank, default=self.present))
         for candidate in found if stage == "structure" else ():
             self._remember_if_hopeless(candidate)
+        for candidate in found if stage == "error" else ():
+            if candidate.design.structure and candidate.trial.criterion > self.present.trial.criterion + _FAR_BEHIND:
+                self._hopeless.add((candidate.design.structure.error,))
         return is_better
 
     def _move_to(self, candidate: Candidate) -> bool:
@@ -149,8 +165,8 @@ class ModelSearch:
 
     @staticmethod
     def _key(structure: Structure) -> tuple[str, ...]:
-        """A delay that varies by subject can change which kind of delay fits."""
-        delays = sorted(structure.varying & {"tlag", "MTT", "Tk0"})
+        """A delay that varies by subject can change which kind of delay fits, but hardly the elimination."""
+        delays = sorted(structure.varying & {"tlag", "MTT", "Tk0"}) if structure.elimination == "linear" else []
         return structure.compartments, structure.absorption, structure.elimination, *delays
 
     # The moves
@@ -170,13 +186,19 @@ class ModelSearch:
                 part == "elimination" and now == "linear" and "saturable" in choices and not self._has_seen_saturation()
             ):
                 choices = ("saturable",)
-            elif part == "error" and now == "combined":  # a part of the noise can go only if it is hardly there
-                choices = tuple(choice for choice in choices if _DROPS.get(choice) in self.present.trial.weak)
-            elif part == "error" and "combined" in choices:
-                choices = ("combined",)
             for choice in choices:
                 if choice != now and self._key(changed := structure.with_part(part, choice)) not in self._hopeless:
                     yield f"{part}: {choice}", self.present.design.with_structure(changed)
+
+    def _other_errors(self) -> Iterator[Move]:
+        now, choices = self._structure.error, self.space.allowed["error"]
+        for choice in choices:
+            if choice in _DROPS and "combined" in choices:  # a part of the noise can go only if it is hardly there
+                is_worth_trying = now == "combined" and _DROPS[choice] in self.present.trial.weak
+            else:
+                is_worth_trying = choice != now and (choice,) not in self._hopeless
+            if is_worth_trying:
+                yield f"error: {choice}", self._with(self._structure.with_part("error", choice))
 
     def _has_seen_saturation(self) -> bool:
         """Where a clearance falls with the level at all, a purely saturable one lowers the objective."""

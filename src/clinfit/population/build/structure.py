@@ -14,6 +14,7 @@ _ERRORS = {
     "combined": "combined({}, add, prop)",
     "proportional": "proportional({}, prop)",
     "additive": "normal({}, add)",
+    "lognormal": "lognormal(log({}), sigma)",
 }
 # Where a change of structure takes a parameter away, the first of these that it leaves inherits its effects.
 _HEIRS = {

@@ -15,7 +15,7 @@ from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.objective import FOR_RESAMPLES, Maximum, Objective
 from clinfit.engine.inference.focei.search import maxima
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.inference.modes import Mode
+from clinfit.engine.inference.modes import Mode, find_modes
 from clinfit.engine.inference.point.bootstrap import EXAMINING, NOT_SETTLED, Refit, Resampler, bootstrap, strata_of
 from clinfit.engine.inference.point.edges import may_have_kinks
 from clinfit.engine.inference.point.evaluation import evaluated_at, given_point
@@ -29,6 +29,11 @@ from clinfit.engine.inference.settings import FitSettings, StartingEffects
 from clinfit.engine.inference.summaries import ClassChances, Solution
 from clinfit.engine.inference.unknowns import chances_in_search
 from clinfit.support.stopwatch import Stopwatch
+
+_ROUGHLY_FLAT = 0.2  # a slope by standard error, which leaves about 0.04 of the objective for each parameter
+_VAGUE = 0.16  # the information of a vague prior on a coordinate
+_HOPE = 4.0  # times the gain that the scores predict
+_ROUGH_ROUNDS, _STILL_RISING = 4, 0.5  # the latter in log-likelihood
 
 
 def estimate(
@@ -61,6 +66,35 @@ def find_optimum(
     optimum.classes = classes_at(objective, optimum.point)
     optimum.draw_effects = partial(draw_effects, conditional, optimum.point)
     return optimum, objective
+
+
+@np.errstate(all="ignore")
+def rough_optimum(prepared: PreparedModel, settings: FitSettings, bar: float) -> tuple[dict[str, float], float]:
+    """Values, as the model holds them, and their objective, from a climb that only asks whether it can get below `bar`.
+
+    It ends once it is below, or a score test says that it will not be.
+    """
+    marginal, constant = compile_focei(prepared), left_out_constant(prepared)
+    given = None if settings.from_ is None else _at_given_values(marginal, settings.from_)
+    mode = given if given and np.isfinite(given.height) else find_modes(marginal, settings, may_go_on=False)[0]
+    objective, point, goal = Objective(mode), mode.point, -(bar + constant) / 2
+    height = objective.near(point)
+    for _ in range(_ROUGH_ROUNDS):
+        if height > goal:
+            break
+        scores = np.nan_to_num(objective.scores(point))
+        slopes, scores = scores.sum(axis=1), scores - scores.mean(axis=1, keepdims=True)
+        objective.curvature = _VAGUE * np.eye(len(point)) + scores @ scores.T
+        basis = objective.basis(np.ones(len(point), dtype=bool))
+        if height + _HOPE * np.sum((slopes @ basis) ** 2) / 2 < goal:
+            break
+        point, _ = objective.climb(point, basis, _ROUGHLY_FLAT)
+        before, height = height, objective.near(point)
+        if not height > before + _STILL_RISING:
+            break
+    if height < goal and objective.search.subjects.delays:  # a subject may be stuck at a kink
+        height = max(height, objective(point))
+    return by_name(marginal.model, marginal.population.natural(point)), -2 * height - constant
 
 
 def _at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mode:
