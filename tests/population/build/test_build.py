@@ -2,15 +2,19 @@
 
 import json
 import math
+import re
+import shlex
 
 import numpy as np
 import polars as pl
 import pytest
+from repository import ROOT
 from scipy import stats
 
 import clinfit
 from clinfit.cli import main
-from clinfit.population.build.fitting import CandidateFitter, Trial
+from clinfit.engine.model.binding import ModelOptions
+from clinfit.population.build.fitting import GIVEN_UP, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
 from clinfit.population.build.search import ModelSearch
@@ -98,6 +102,42 @@ def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys
     assert "too narrow" in (tmp_path / "r.html").read_text()
 
 
+def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(tmp_path, monkeypatch, capsys):
+    manual, printed = (ROOT / "docs" / "building.md").read_text(encoding="utf-8"), []
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    for command in "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL)).split("$ clinfit ")[1:]:
+        words, *shown = command.splitlines()
+        assert main([*shlex.split(words), *(["--threads", "1"] if "--seed" in words else [])]) == 0
+        printed.append(capsys.readouterr().out)
+        assert [line for line in shown if line != "..." and line not in printed[-1]] == []
+    searched, fitted = (float(re.search(r"Objective (-?[\d.]+)", text)[1]) for text in printed[1:])
+    assert fitted == pytest.approx(searched, abs=0.01)
+
+
+def fitter():
+    return CandidateFitter(space_of(BuildOptions(DATA, route="bolus")).table, ModelOptions(), 0.001, 1)
+
+
+def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
+    fit = fitter()
+    parent, model = fit(Task(BASE, None, None)), BASE.replace("log(Q) + log(VP) ~ 1", "log(VP) ~ 1\nlog(Q) ~ 1 + NOISE")
+    assert fit(Task(model, parent, 1, bar=parent.criterion)).fault == GIVEN_UP
+    model = BASE.replace("log(CL) + log(V) ~", "log(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~")
+    full = fit(Task(model, parent, 1))
+    barely = fit(Task(model, parent, 1, bar=full.criterion + 1))
+    assert (barely.fault, barely.objective) == (None, pytest.approx(full.objective, abs=0.01))
+
+
+def test_a_lognormal_error_is_ranked_on_the_scale_of_the_levels():
+    fit = fitter()
+    model = BASE.replace("proportional(pk", "lognormal(log(pk").replace("), prop)", ")), sigma)")
+    logged, plain = fit(Task(model, None, 1)), fit(Task(BASE, None, 1))
+    levels = DATA.filter(pl.col("AMT") == 0)["DV"]
+    assert logged.penalty - plain.penalty == pytest.approx(2 * levels.log().sum())
+    assert logged.criterion == pytest.approx(plain.criterion, abs=10)  # with 10% of noise, the two are much alike
+
+
 def test_a_parameter_that_gets_a_term_leaves_a_shared_line():
     covariates = {"WT": Covariate({"power": "log(WT/70)"}, {}, False)}
     lines = with_relations(BASE, [CovariateRelation("V", "WT", "power")], covariates).splitlines()
@@ -125,6 +165,20 @@ def test_a_candidate_with_a_fault_cannot_win():
 def test_mixed_elimination_is_tried_once_saturation_shows():
     found = search_with(lambda text: -4 * ("vmax" in text) - 40 * ("vmax" in text and "cl=" in text))
     assert found.present.design.structure.elimination == "both"
+
+
+def test_saturation_that_stood_in_for_a_correlation_is_dropped():
+    def trial(task):
+        text = task.model
+        objective = -30 if "block" in text else -10 * ("vmax" in text)
+        own = {str(subject): float(subject) for subject in range(1, 25)}
+        effects = {f"effect({name}|ID)": own for name in ("CL", "Vmax", "V")}
+        return Trial(text, None, objective, 5 * text.count("log("), effects=effects)
+
+    space = space_of(BuildOptions(DATA, route="bolus", error="combined"))
+    found = ModelSearch(space, 0.01, lambda tasks: list(map(trial, tasks))).finish()
+    assert "saturable" in [each.design.structure.elimination for each in found.path]
+    assert (found.present.design.structure.elimination, "block" in found.present.trial.model) == ("linear", True)
 
 
 def test_forced_and_forbidden_parts_hold_in_every_candidate():

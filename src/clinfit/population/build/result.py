@@ -85,7 +85,7 @@ class BuiltModel(Result):
         section.paragraph(
             "A lower criterion is better. It is the objective, plus log(subjects) for each sd and correlation, "
             "log(observations) for each other parameter, and for each covariate the fall that "
-            f"p = {found.backward_p:g} asks."
+            f"p = {found.backward_p:g} asks. A lognormal error also adds twice the sum of the log levels."
         )
         if faults := sum(record.verdict not in ("best", "kept", "no better", GIVEN_UP) for record in found.candidates):
             section.paragraph(f"{counted(faults, 'candidate')} could not win; the record of each says why.")
