@@ -48,6 +48,7 @@ def records(subjects=24):
 
 DATA = records()
 SPACE = {"route": "bolus", "candidates": CANDIDATES, "elimination": "linear", "compartments": "1,2"}
+SPACE |= {"error": "combined,proportional"}
 
 
 @pytest.fixture(scope="module")
