@@ -5,10 +5,12 @@ import io
 import os
 import sys
 
+from clinfit.support.garbage import RARELY
+
 
 def run() -> None:
     # Imports make many objects and no garbage, and collecting among them is a tenth of a short command's time.
-    gc.set_threshold(300_000)
+    gc.set_threshold(RARELY)
     from clinfit.cli import BAD_INPUT, main
 
     if sys.stdout is None:

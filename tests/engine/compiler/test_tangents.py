@@ -84,11 +84,11 @@ def test_a_late_branch_gives_what_an_ordinary_one_does():
 def test_an_interrupt_while_a_late_branch_compiles_is_not_lost(monkeypatch):
     real, texts, found = kernel._machine_code, [], []
 
-    def interrupted_once(text):
+    def interrupted_once(text, is_optimised):
         texts.append(text)
         if len(texts) == 2:
             raise KeyboardInterrupt
-        return real(text)
+        return real(text, is_optimised)
 
     def build(x):
         rare = branch(x > 0, x.loop, is_compiled_late=True)

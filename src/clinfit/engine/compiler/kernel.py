@@ -2,6 +2,7 @@
 
 import _thread
 import ctypes
+import math
 import os
 import threading
 import weakref
@@ -16,6 +17,8 @@ from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Node
 
 _Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call through this releases the GIL
+# Code that is not optimised compiles in a third of the time, and runs half as fast.
+_WORTH_OPTIMISING = 1e5  # turns of a kernel's main loop
 
 
 @cache
@@ -36,11 +39,11 @@ def vector_width(is_long: bool) -> int:
 
 
 @lru_cache(maxsize=32)
-def _machine_code(text: str) -> tuple[llvm.ExecutionEngine, int]:
+def _machine_code(text: str, is_optimised: bool) -> tuple[llvm.ExecutionEngine, int]:
     """The graph has already shared and hoisted what it can, so LLVM's slow middle passes are left out."""
     features = _host_features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=features, opt=2, jit=True
+        cpu=llvm.get_host_cpu_name(), features=features, opt=2 if is_optimised else 0, jit=True
     )
     module = llvm.parse_assembly(text)
     module.verify()
@@ -69,17 +72,22 @@ class _LatePart:
     def _compile_and_run(self, frame: int) -> None:
         with self._lock:
             if self._engine is None:
-                self._engine, self._entry[0] = _machine_code(self._text)
+                self._engine, self._entry[0] = _machine_code(self._text, True)
         _Function(int(self._entry[0]))(frame)
 
 
 class Kernel:
-    """A compiled program. It keeps no state between calls, so threads may share it, each with a `Call` of its own."""
+    """A compiled program. It keeps no state between calls, so threads may share it, each with a `Call` of its own.
 
-    def __init__(self, stores: Sequence[Node], arguments: Sequence[Buffer], width: int) -> None:
+    `turns` is about how often its main loop will turn over all its calls, where that is known.
+    """
+
+    def __init__(
+        self, stores: Sequence[Node], arguments: Sequence[Buffer], width: int, turns: float = math.inf
+    ) -> None:
         text, self.buffers, late_parts = render(stores, arguments, width)
         self._late_parts = [_LatePart(*part) for part in late_parts.items()]
-        self._engine, self.address = _machine_code(text)
+        self._engine, self.address = _machine_code(text, turns > _WORTH_OPTIMISING)
         self.function = _Function(self.address)
 
     def bind(self, **arrays: np.ndarray) -> "Call":

@@ -7,7 +7,7 @@ from clinfit.engine.density.classes import drawn_over_classes
 from clinfit.engine.density.likelihood import Likelihood
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.model.parameters import Grouping
-from clinfit.graph import ZERO, Node
+from clinfit.graph import Node
 from clinfit.graph.lookup import binned_gradient
 from clinfit.graph.loops import Buffer, address, lane
 from clinfit.graph.matrices import Matrix, Vector, dot, lower_pairs, symmetric
@@ -17,26 +17,17 @@ from clinfit.graph.node import Loop
 POSITION, GRADIENT, VALUE, EFFECTS = range(4)
 
 
-def compile_density(nodes: PositionNodes, likelihood: Likelihood | None, with_prior: bool = True) -> Kernel:
+def compile_density(nodes: PositionNodes, likelihood: Likelihood | None, turns: float = math.inf) -> Kernel:
     """The log density and its gradient. At z = 0, with the reference at the mode, that is Laplace's approximation.
 
     Beside the four arguments above, it takes the whitening's `reference`, `shared_reference` and `noise_weights`.
     """
     layout, coordinates = nodes.layout, nodes.coordinates
-    lanes, blocks = layout.lanes, layout.lanes.blocks
     slopes, value = Buffer("gradient", coordinates.size), Buffer("value", 1)
     effects = Buffer("effects", coordinates.shared + coordinates.local)
 
-    z = [nodes.position.lanes(lanes.field(i, coordinates.outer)) for i in range(len(coordinates.entries))]
-
-    def in_class(nodes: PositionNodes) -> tuple[Vector, Node]:
-        local, log_prior = nodes.local_prior.whiten(*gaussian_likelihood(nodes), z)
-        if likelihood is None:
-            return local, log_prior
-        return local, log_prior + subject_log_likelihood(nodes, likelihood, blocks, local)
-
-    local, of_subject = in_class(nodes) if likelihood is None else drawn_over_classes(nodes, z, in_class)
-    total = blocks.total(of_subject) + (nodes.population.log_prior(nodes.inputs) if with_prior else ZERO)
+    z, local, of_subject = _subjects(nodes, likelihood)
+    total = layout.lanes.blocks.total(of_subject) + nodes.population.log_prior(nodes.inputs)
     stores = nodes.stores(effects, local, coordinates.shared)
     for grouping in layout.shared:
         log_prior, level_stores = _shared_levels(nodes, grouping, effects)
@@ -52,7 +43,28 @@ def compile_density(nodes: PositionNodes, likelihood: Likelihood | None, with_pr
     # Storing the value runs the loops, so their scattered sums are there when the population's slopes are added.
     stores = [slopes.clear(0, coordinates.outer), *binning, value.store(address(0), total), *stores]
     arguments = [nodes.position, slopes, value, effects, nodes.reference, nodes.shared_reference, nodes.noise_weights]
-    return Kernel(stores, arguments, layout.width)
+    return Kernel(stores, arguments, layout.width, turns)
+
+
+def compile_effects(nodes: PositionNodes, likelihood: Likelihood | None, turns: float) -> Kernel:
+    """The density's `effects` alone, for a model with no shared ones. The likelihood weighs any latent classes."""
+    effects = Buffer("effects", nodes.coordinates.local)
+    arguments = [nodes.position, effects, nodes.reference, nodes.shared_reference, nodes.noise_weights]
+    return Kernel(nodes.stores(effects, _subjects(nodes, likelihood)[1]), arguments, nodes.layout.width, turns)
+
+
+def _subjects(nodes: PositionNodes, likelihood: Likelihood | None) -> tuple[Vector, Vector, Node]:
+    """Each subject's whitened coordinates, its effects, and its share of the log density."""
+    lanes, coordinates = nodes.layout.lanes, nodes.coordinates
+    z = [nodes.position.lanes(lanes.field(i, coordinates.outer)) for i in range(len(coordinates.entries))]
+
+    def in_class(nodes: PositionNodes) -> tuple[Vector, Node]:
+        local, log_prior = nodes.local_prior.whiten(*gaussian_likelihood(nodes), z)
+        if likelihood is None:
+            return local, log_prior
+        return local, log_prior + subject_log_likelihood(nodes, likelihood, lanes.blocks, local)
+
+    return z, *(in_class(nodes) if likelihood is None else drawn_over_classes(nodes, z, in_class))
 
 
 def subject_log_likelihood(nodes: PositionNodes, likelihood: Likelihood, parent: Loop, effects: Vector) -> Node:

@@ -29,6 +29,7 @@ from clinfit.graph.node import Loop
 MOST_ITERATIONS = 100
 MOST_SAMPLES = 64
 NO_WEIGHT = -1e300  # a log weight of 0 that can still be subtracted
+_ITERATIONS = Buffer("iterations", 1)
 _TRUSTED_SDS = 2.0  # a step may go this far beyond the effects' present size, in units of their prior
 
 
@@ -36,7 +37,8 @@ def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature
     """A kernel that finds the `modes` from `start`, and writes the density's `reference` and `noise_weights`.
 
     `by_subject` gets each subject's Laplace approximation, then its anchors. The search ends once a step promises less
-    than `tolerance`. The curvature is the expected one, as in FOCEI, or with `exact_curvature` the observed one.
+    than `tolerance`, or after `iterations`. The curvature is the expected one, as in FOCEI, or with `exact_curvature`
+    the observed one.
     """
     layout, coordinates = nodes.layout, nodes.coordinates
     start, modes = Buffer("start", coordinates.local), Buffer("modes", coordinates.local)
@@ -56,7 +58,7 @@ def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature
     weights = [share / nodes.parameters[p.symbol] ** 2 for share, p in zip(shares, coordinates.noise, strict=True)]
     stores += [nodes.noise_weights.store(address(i), node) for i, node in enumerate([1 - add_up(shares), *weights])]
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
-    own = [start, modes, by_subject, noise_shares, tolerance, confinement.bounds, confinement.values]
+    own = [start, modes, by_subject, noise_shares, tolerance, _ITERATIONS, confinement.bounds, confinement.values]
     return Kernel(stores, [*common, *own, *of_classes], layout.width)
 
 
@@ -129,7 +131,8 @@ def _scoring(
     best, direction = [loop.carry(value) for value in first], [loop.carry(0) for _ in first]
     height, promise, step = loop.carry(-math.inf), loop.carry(math.inf), loop.carry(1)
     is_first = loop.index < 1
-    loop.condition = is_first | ((step * step * promise > tolerance) & is_finite(height))
+    is_promising = (step * step * promise > tolerance) & is_finite(height)
+    loop.condition = is_first | (is_promising & (loop.index < _ITERATIONS.scalar(0)))
 
     trial = confinement.inside([value + step * move for value, move in zip(best, direction, strict=True)], loop)
     rows = nodes.rows(loop, trial)

@@ -13,7 +13,13 @@ from clinfit.engine.density.delays import delays_of
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import Coordinates, PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.density.subject_kernels import NO_WEIGHT, compile_derivatives, compile_integral, compile_search
+from clinfit.engine.density.subject_kernels import (
+    MOST_ITERATIONS,
+    NO_WEIGHT,
+    compile_derivatives,
+    compile_integral,
+    compile_search,
+)
 from clinfit.engine.density.whitening import EffectPrior
 from clinfit.engine.model.parameters import Effect, Grouping
 from clinfit.engine.model.population import Population, effect_covariance
@@ -27,6 +33,7 @@ _FOR_A_REPORT, _FOR_A_PATIENT, _FOR_A_PROPOSAL = 1e-10, 1e-3, 0.5
 
 PROBE = 1e-3  # the step of a difference
 _DRAWS_A_JOB = 100
+_TURNS_OF_A_SOLVE = 7
 
 
 class SubjectEffects:
@@ -40,6 +47,13 @@ class SubjectEffects:
         self.population, self.coordinates = Population(prepared.model, prepared.guesses), Coordinates(layout)
         self.delays = delays_of(layout)
         self._lane_of = np.argsort(layout.lanes.order)
+
+    @property
+    def turns_a_pass(self) -> float:
+        """The work of one pass over all the subjects, in turns of the loop over rows."""
+        system = self.model.system
+        of_a_row = 1 if system is None or system.has_closed_form else _TURNS_OF_A_SOLVE
+        return len(self.layout.row) / self.layout.width * of_a_row
 
     def nodes(self, is_nudged: bool = False) -> PositionNodes:
         """Fresh nodes of the position, to build one kernel from."""
@@ -197,8 +211,8 @@ class ModeSearch:
         self.arrays["noise_shares"][:] = 1 / max(len(self.coordinates.noise), 1)
         self.set_tolerance(ROUGH)
 
-    def set_tolerance(self, tolerance: float) -> None:
-        self.arrays["tolerance"][0] = tolerance
+    def set_tolerance(self, tolerance: float, iterations: int = MOST_ITERATIONS) -> None:
+        self.arrays["tolerance"][0], self.arrays["iterations"][0] = tolerance, iterations
 
     def run(self, point: np.ndarray, tolerance: float) -> None:
         self.arrays["position"][: len(point)] = point

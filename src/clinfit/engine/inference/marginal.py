@@ -4,6 +4,7 @@ The joint mode would be useless, since it runs to sd = 0. The value here is exac
 information fixed but for its dependence on the noise, which is near enough to climb by and needs no second derivatives.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from clinfit.engine.density.density import compile_density
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.density.subject_kernels import MOST_ITERATIONS
 from clinfit.engine.density.subjects import FINE, PROBE, ROUGH, ModeSearch, SubjectEffects, moved
 from clinfit.engine.inference.ascent import Surface, ascend
 from clinfit.engine.model.model import Model
@@ -21,6 +23,8 @@ from clinfit.engine.model.population import Population
 
 MOST_STEPS = 1000
 
+_PASSES_A_CLIMB = 100
+_ITERATIONS_WITH_A_SOLVER = 15  # of a subject's search in a climb, whose wild trials are slow to solve
 _ENOUGH_GAIN = 1e-3
 _LEAST_CURVATURE = 1e-4
 
@@ -30,7 +34,7 @@ class Marginal(SubjectEffects):
 
     With `priors_from`, the density has that model's priors, which must have the same bounds. `population` keeps the
     user's own, which still say which twin of a mode is worth a search. Such a density only guides a search that may not
-    be needed, so it is compiled on first use.
+    be needed, so it is compiled on first use, and with a care that suits the number of `climbs` expected.
     """
 
     def __init__(
@@ -40,9 +44,10 @@ class Marginal(SubjectEffects):
         with_data: bool = True,
         exact_curvature: bool = False,
         priors_from: Model | None = None,
+        climbs: float = math.inf,
     ) -> None:
         super().__init__(prepared, layout or prepared.layout, exact_curvature)
-        self._with_data, self._priors_from = with_data, priors_from
+        self._with_data, self._priors_from, self._climbs = with_data, priors_from, climbs
         if priors_from is None:
             _ = self.density
         self.search = self.search_kernel if with_data and self.coordinates.local else None
@@ -52,7 +57,8 @@ class Marginal(SubjectEffects):
         prepared, priors_from = self.prepared, self._priors_from
         population = self.population if priors_from is None else Population(priors_from, prepared.guesses)
         nodes = PositionNodes(self.layout, population, self.coordinates)
-        return compile_density(nodes, prepared.likelihood if self._with_data else None)
+        turns = self._climbs * _PASSES_A_CLIMB * max(self.turns_a_pass, 1)
+        return compile_density(nodes, prepared.likelihood if self._with_data else None, turns)
 
 
 class Climber:
@@ -97,9 +103,11 @@ class Climber:
     def climb(self, point: np.ndarray, signals: np.ndarray, held: Sequence[int] = ()) -> tuple[np.ndarray, float, bool]:
         """The top of the hill that a point is on, its height, and whether the climb ended by itself."""
         point, surface = point.copy(), self._surface(held)
+        system = self.marginal.model.system
+        iterations = MOST_ITERATIONS if system is None or system.has_closed_form else _ITERATIONS_WITH_A_SOLVER
         for _ in range(3):
             if self.search is not None:
-                self.search.set_tolerance(ROUGH)
+                self.search.set_tolerance(ROUGH, iterations)
             height, ended = ascend(surface, point, _ENOUGH_GAIN, MOST_STEPS, signals)
             if self.search is None or held or not np.isfinite(height):
                 break

@@ -20,6 +20,7 @@ from clinfit.population.fitted.nonmem_estimates import nonmem_run
 from clinfit.population.fitted.sources import ModelSource, as_fitted, load_for_model, model_text
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
+from clinfit.support.garbage import rare_collections
 from clinfit.support.messages import note
 from clinfit.support.options import declared, takes
 from clinfit.support.parallel import choose_seed
@@ -30,6 +31,7 @@ _NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwis
 
 
 @takes(FitOptions)
+@rare_collections()
 def fit(options: FitOptions) -> Fit | SeparateFits:
     """The model may be text, and the table a pandas or Polars frame or a dict of columns.
 

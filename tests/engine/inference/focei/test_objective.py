@@ -116,3 +116,16 @@ def test_the_better_of_two_mirrored_optima_is_reported_unless_they_tie():
     reported, mirrored = report["solutions"][:2]
     assert reported["parameters"]["a"] < reported["parameters"]["b"]
     assert 0.5 < mirrored["deviance"] - reported["deviance"] < 13
+
+
+def test_differences_learn_how_the_modes_move():
+    objective = objective_of(
+        "DV ~ lognormal(pk(ka=1.2, cl=CL, v=V), sigma)\nlog(CL) + log(V) ~ 1 + (1 | ID)", records()
+    )
+    point = objective.mode.point
+    objective(point)
+    assert not objective.has_exact_scores
+    objective.scores(point)
+    objective.near(point)
+    _, drifts = ExactScores(objective.search)()
+    assert objective._followed.drifts == pytest.approx(drifts, abs=1e-3)

@@ -32,6 +32,12 @@ def test_poor_estimates_get_every_start():
     assert child.to_dict()["parameters"]["ka"]["estimate"] == pytest.approx(1.588, rel=0.01)
 
 
+def test_estimates_with_far_too_little_noise_are_climbed_to_the_maximum():
+    child = fitted(PARENT, from_=fitted(PARENT, set={"sigma": 0.007}, starts=1), starts=1)
+    assert "modes" not in child.cpu_seconds
+    assert child.to_dict()["objective"] == pytest.approx(fitted(PARENT).to_dict()["objective"], abs=1e-3)
+
+
 def test_three_starts_confirm_the_given_values_of_differential_equations(monkeypatch):
     rng = np.random.default_rng(0)
     subject, time = np.repeat(range(12), 5), np.tile([0, 1, 2, 4, 8], 12)

@@ -1,5 +1,6 @@
 """NONMEM's approximations to a subject's integral (Wang 2007), and the kernels for each."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,7 +71,7 @@ def flat_peak_warnings(search: ModeSearch, point: np.ndarray) -> list[str]:
     ]
 
 
-def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI) -> Marginal:
+def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI, climbs: float = math.inf) -> Marginal:
     if not prepared.model.groupings:
         raise ClinfitError(
             "FOCEI is for models with group effects, and this one has none. Use `--method least-squares`."
@@ -83,4 +84,4 @@ def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI)
             f"Those of `{next(iter(layout.shared)).name}` cross subjects or are too many. Use `--method nuts`."
         )
     weak = prepared.with_priors_as_bounds().model  # they keep the first search off the boundaries, and do no more
-    return Marginal(prepared, layout, exact_curvature=approximation.exact_curvature, priors_from=weak)
+    return Marginal(prepared, layout, exact_curvature=approximation.exact_curvature, priors_from=weak, climbs=climbs)

@@ -31,6 +31,7 @@ class ConditionalLikelihood(WithGradient):
     def curvature(self, point: np.ndarray, basis: np.ndarray, step: float) -> np.ndarray:
         if self.objective.has_exact_scores:
             return super().curvature(point, basis, step)
+        self.objective.scores(point)  # it learns how the modes move, which shortens each of the searches to come
         return LogLikelihood.curvature(self, point, basis, step)
 
     def climb(self, origin: np.ndarray, basis: np.ndarray, flat_enough: float = FLAT_ENOUGH) -> np.ndarray:

@@ -1,11 +1,12 @@
 """FOCEI and its kin from the model to the result, with the bootstrap."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from clinfit.engine.density.density import compile_density
+from clinfit.engine.density.density import compile_effects
 from clinfit.engine.density.layout import Expansion
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subjects import FINE
@@ -34,6 +35,7 @@ _ROUGHLY_FLAT = 0.2  # a slope by standard error, which leaves about 0.04 of the
 _VAGUE = 0.16  # the information of a vague prior on a coordinate
 _HOPE = 4.0  # times the gain that the scores predict
 _ROUGH_ROUNDS, _STILL_RISING = 4, 0.5  # the latter in log-likelihood
+_CLEAR_GAIN = 0.02  # in log-likelihood
 
 
 def estimate(
@@ -48,7 +50,7 @@ def find_optimum(
 ) -> tuple[Optimum, Objective]:
     affordable_draws(prepared.model, 1, settings.draws)
     with stopwatch.phase("compile"):
-        marginal = compile_focei(prepared, approximation)
+        marginal = compile_focei(prepared, approximation, climbs=settings.starts or math.inf)
     if settings.evaluate:
         with stopwatch.phase("modes"):
             objective = Objective(_at_given_values(marginal, settings.from_))
@@ -120,14 +122,17 @@ def _searched(
     given = None if settings.from_ is None else _at_given_values(marginal, settings.from_)
     found, rule, starts = maxima(marginal, given, settings, stopwatch)
     with stopwatch.phase("search"):
-        maximum = found[0] = _finished(found[0])
-    solutions = [
-        Solution(by_name(model, top.values), float(-2 * top.log_likelihood), top.mode.starts / starts) for top in found
-    ]
+        maximum = _finished(found[0])
     with stopwatch.phase("errors"):
-        optimum = replace(_examined(maximum), solutions=solutions, rule=rule)
-        if unidentified_names(marginal.population, optimum.point, optimum.uncertainty):
-            optimum.solutions = solutions[:1]  # a ridge is not a set of optima
+        optimum = _examined(maximum)
+        if (higher := _beyond_a_kink(maximum, optimum)) is not None:
+            maximum, optimum, found, rule = higher, _examined(higher), [higher], ""
+        is_ridge = unidentified_names(marginal.population, optimum.point, optimum.uncertainty)
+    tops = [maximum] if is_ridge else [maximum, *found[1:]]  # a ridge is not a set of optima
+    solutions = [
+        Solution(by_name(model, top.values), float(-2 * top.log_likelihood), top.mode.starts / starts) for top in tops
+    ]
+    optimum = replace(optimum, solutions=solutions, rule=rule)
     if settings.bootstrap:
         with stopwatch.phase("bootstrap"):
             optimum.resampled = _bootstrap(maximum, strata, settings, approximation)
@@ -143,6 +148,23 @@ def _finished(maximum: Maximum) -> Maximum:
     if point is None or not (height := float(log_likelihood.afresh(point))) >= maximum.log_likelihood - 1e-6:
         return maximum
     return replace(maximum, point=point, log_likelihood=height, converged=True, is_rough=False)
+
+
+def _beyond_a_kink(maximum: Maximum, optimum: Optimum) -> Maximum | None:
+    """A higher maximum along what seems to be a ridge. A peak passes for one if a kink close by leads further up."""
+    objective, blur = maximum.objective, optimum.uncertainty.blur
+    if optimum.separated or not (may_have_kinks(objective.climber.marginal.model) and 0 < blur.trace() < math.inf):
+        return None
+    ridge = np.linalg.eigh(blur)[1][:, -1]
+    move = ridge / max(math.sqrt(ridge @ objective.curvature @ ridge), 1)
+    for start in (maximum.point + move, maximum.point - move):
+        other = Objective(maximum.mode)
+        point, height = other.approach(start)
+        if height > maximum.log_likelihood + _CLEAR_GAIN:
+            higher = _finished(other.maximise(point))
+            if higher.converged and higher.log_likelihood > maximum.log_likelihood:
+                return higher
+    return None
 
 
 def _examined(maximum: Maximum) -> Optimum:
@@ -167,7 +189,8 @@ def draw_effects(
     climber = objective.climber
     marginal, coordinates = climber.marginal, climber.coordinates
     likelihood = marginal.prepared.likelihood if coordinates.classes else None  # it weighs the classes
-    kernel = compile_density(marginal.nodes(), likelihood, with_prior=False)
+    turns = coordinates.local / marginal.layout.width if likelihood is None else marginal.turns_a_pass
+    kernel = compile_effects(marginal.nodes(), likelihood, len(points) * turns)
     ConditionalLikelihood(objective).afresh(estimate)
     call = kernel.bind(**climber.whitening(estimate))
 

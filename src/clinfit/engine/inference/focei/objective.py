@@ -8,6 +8,7 @@ import numpy as np
 
 from clinfit.engine.density.best_modes import BestModes, best_modes, better_modes
 from clinfit.engine.density.subjects import FINE
+from clinfit.engine.inference.focei.followed_modes import FollowedModes
 from clinfit.engine.inference.focei.quasi_newton import ascend_from_origin
 from clinfit.engine.inference.focei.scores import ExactScores, exact_scores_pay
 from clinfit.engine.inference.marginal import Climber
@@ -28,7 +29,6 @@ _ROUNDS = 6
 _STEEPEST = 1e50  # so that a square stays finite
 _FEW_SUBJECTS = 0.015  # as a share
 _ROUNDING = 1e-14  # of an eigenvalue
-_MOST_DRIFT = 0.5  # of an effect, on the word of a straight line
 _CLIMBS_OF_A_BOOTSTRAP = 200
 _MOST_SWITCHES, _WORTH_TRYING, _OUT_OF_REACH = 4, -0.2, 5.0  # of subjects to their second modes; in log-likelihood
 
@@ -60,20 +60,6 @@ class Maximum:
         return bool(gap @ self.objective.curvature @ gap < len(gap))
 
 
-@dataclass
-class _Followed:
-    """The subjects' modes at a point and, if they are known, their derivatives by lane, effect and coordinate."""
-
-    point: np.ndarray
-    modes: np.ndarray
-    drifts: np.ndarray | None = None
-
-    def modes_at(self, point: np.ndarray) -> np.ndarray:
-        if self.drifts is None:
-            return self.modes
-        return self.modes + np.clip(self.drifts @ (point - self.point), -_MOST_DRIFT, _MOST_DRIFT).T
-
-
 def _is_spread(parameter: Parameter) -> bool:
     return parameter.role in (Role.SD, Role.CORRELATION) or parameter.is_noise
 
@@ -98,7 +84,7 @@ class Objective:
         self.has_exact_scores = exact_scores_pay(marginal, climbs if weights is None else _CLIMBS_OF_A_BOOTSTRAP)
         self.has_exact_scores &= not marginal.coordinates.classes  # the exact gradient is that of one mode
         self._exact = ExactScores(self.search) if self.has_exact_scores else None
-        self._followed = _Followed(mode.point, self.search.start.copy())
+        self._followed = FollowedModes(mode.point, self.search.start.copy())
         self._best_at = lru_cache(maxsize=2)(lambda point: best_modes(search, np.array(point)))
 
     def __call__(self, point: np.ndarray) -> float:
@@ -108,7 +94,7 @@ class Objective:
         return height
 
     def _follow(self, point: np.ndarray, modes: np.ndarray) -> None:
-        self._followed = _Followed(point, modes)
+        self._followed = FollowedModes(point, modes)
         self.search.stay_with(point, modes)
 
     def _best(self, point: np.ndarray) -> BestModes:
@@ -144,22 +130,25 @@ class Objective:
     def _scores_along(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The scores by column and lane, at the point of the last search, whose modes are followed from now on."""
         exact = None if self._exact is None else self._exact()
-        self._followed = _Followed(self._inside(point), self.search.modes.copy(), None if exact is None else exact[1])
         if exact is None:
             return self._differences(point, basis)
+        self._followed = FollowedModes(self._inside(point), self.search.modes.copy(), exact[1])
         return (basis.T * (np.abs(point) <= self.reach)) @ exact[0]
 
     def _differences(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        search, centre, changes = self.search, self.search.modes.copy(), []
+        search, changes, ends = self.search, [], []
+        here = FollowedModes(self._inside(point), search.modes.copy(), self._followed.drifts)
         moves = _GRADIENT_STEP * basis.T
         with np.errstate(invalid="ignore"):
             for ahead, behind in zip(self._inside(point + moves), self._inside(point - moves), strict=True):
-                search.start[:] = centre
+                search.start[:] = here.modes_at(ahead)
                 search.run(ahead, self.tolerance)
-                heights = search.laplace.copy()
-                search.start[:] = 2 * centre - search.modes  # the subjects move the other way too
+                heights, modes_ahead = search.laplace.copy(), search.modes.copy()
+                search.start[:] = 2 * here.modes - modes_ahead  # the subjects move the other way too
                 search.run(behind, self.tolerance)
                 changes.append(heights - search.laplace)
+                ends.append([modes_ahead, search.modes.copy()])
+            self._followed = here.with_drifts(moves, np.array(ends))
         return np.where(np.isfinite(changes), changes, 0).reshape(len(moves), len(self.weights)) / (2 * _GRADIENT_STEP)
 
     def climb(self, origin: np.ndarray, basis: np.ndarray, flat_enough: float = FLAT_ENOUGH) -> tuple[np.ndarray, bool]:

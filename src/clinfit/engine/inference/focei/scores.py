@@ -8,7 +8,6 @@ from clinfit.engine.density.subjects import ModeSearch, SubjectEffects
 
 # Work is counted in turns of the loop over rows. A larger model's turn and its compiling both take longer.
 _WORK_OF_COMPILING = 2e6
-_TURNS_OF_A_SOLVE = 7
 _PASSES_A_DIFFERENCE = 14
 _GRADIENTS_A_CLIMB = 15
 
@@ -21,10 +20,9 @@ _compiling = threading.Lock()
 
 def exact_scores_pay(subjects: SubjectEffects, climbs: int) -> bool:
     """Whether so many climbs and a Hessian take longer by differences than the exact gradient takes to compile."""
-    layout, system, count = subjects.layout, subjects.model.system, subjects.coordinates.population
-    turns = len(layout.row) / layout.width * (1 if system is None or system.has_closed_form else _TURNS_OF_A_SOLVE)
+    count = subjects.coordinates.population
     gradients = climbs * _GRADIENTS_A_CLIMB + count / 2
-    return gradients * count * _PASSES_A_DIFFERENCE * turns > _WORK_OF_COMPILING
+    return gradients * count * _PASSES_A_DIFFERENCE * subjects.turns_a_pass > _WORK_OF_COMPILING
 
 
 class ExactScores:

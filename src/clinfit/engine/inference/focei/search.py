@@ -73,11 +73,21 @@ def maxima(marginal: Marginal, given: Mode | None, settings: FitSettings, stopwa
 
 def _climbed_from(given: Mode) -> Maximum:
     objective = Objective(given)
+    given.point = _with_enough_noise(objective, given.point)
     objective(given.point)
     scores = np.nan_to_num(objective.scores(given.point))
     scores -= scores.mean(axis=1, keepdims=True)
     given.curvature = given.curvature + scores @ scores.T
     return objective.maximise(given.point)
+
+
+def _with_enough_noise(objective: Objective, point: np.ndarray) -> np.ndarray:
+    """Widen the noise while that gains. Where it is far too small, a climb bends the curve to absurd values instead."""
+    wider = np.array([parameter.is_noise for parameter in objective.climber.marginal.model.free], dtype=float)
+    height = objective(point)
+    while (reached := objective.near(point + wider)) > height + _RIVAL:
+        point, height = point + wider, reached
+    return point
 
 
 def _has_stayed(top: Maximum) -> bool:

@@ -5,7 +5,8 @@ The samples are fixed numbers that move with the modes, so the estimate is a smo
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from copy import copy
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from clinfit.graph.node import Loop
 BATCH = 64  # samples of a subject in one call of the kernel
 
 _DRIFT_STEP, _A_JUMP = 0.02, 5.0  # in standard errors; an effect's change by one of those that is no drift
+_BITS = 16  # of a quasi-random number; the furthest sample then lies 25 sds out
 _GROUPS = 8  # independent sets of quasi-random samples, whose scatter gives the Monte Carlo error
 
 
@@ -64,20 +66,30 @@ def _weighted_means(loop: Loop, log_weight: Node, values: Vector) -> Vector:
     return [loop.update(mean, select(counts, mean + share * (value - mean), mean)) for mean, value in pairs]
 
 
+@cache
+def _student_grid() -> tuple[np.ndarray, np.ndarray]:
+    """The middle quantile and its log density, in each of the equally likely cells of Student's t with 4 degrees."""
+    uniform = (np.arange(2**_BITS) + 0.5) / 2**_BITS
+    root = np.sqrt(4 * uniform * (1 - uniform))  # this t has a quantile in closed form (Shaw 2006)
+    z = np.sign(uniform - 0.5) * 2 * np.sqrt(np.cos(np.arccos(root) / 3) / root - 1)
+    # The effects' own density leaves out the normal's constant, so this one does too.
+    return z, math.log(3 / 8 * math.sqrt(2 * math.pi)) - 2.5 * np.log1p(z**2 / 4)
+
+
 def _standard_samples(count: int, effects: int, subjects: int, rng: np.random.Generator) -> np.ndarray:
     """By group and batch, the kernel's `samples`. Each subject has its own random digital shift of Sobol's points."""
     from scipy.stats import qmc
 
-    bits, each = 30, count // _GROUPS
-    points = (qmc.Sobol(effects, scramble=True, bits=bits, rng=rng).random(each) * 2**bits).astype(np.int64)
-    shifts = rng.integers(2**bits, size=(_GROUPS, 1, effects, subjects))
-    uniform = ((points[:, :, None] ^ shifts) + 0.5) / 2**bits
-    # Student's t with 4 degrees of freedom has a quantile in closed form (Shaw 2006).
-    root = np.sqrt(4 * uniform * (1 - uniform))
-    z = np.sign(uniform - 0.5) * 2 * np.sqrt(np.cos(np.arccos(root) / 3) / root - 1)
-    # The effects' own density leaves out the normal's constant, so this one does too.
-    density = (math.log(3 / 8 * math.sqrt(2 * math.pi)) - 2.5 * np.log1p(z**2 / 4)).sum(axis=2, keepdims=True)
-    return np.concatenate([z, density], axis=2).reshape(_GROUPS, each // BATCH, -1)
+    points = qmc.Sobol(effects, scramble=True, bits=_BITS, rng=rng).random(count // _GROUPS) * 2**_BITS
+    batches = points.astype(np.intp).reshape(-1, BATCH, effects, 1)
+    shifts = rng.integers(2**_BITS, size=(_GROUPS, effects, subjects))
+    quantiles, densities = _student_grid()
+    samples = np.empty((_GROUPS, len(batches), BATCH, effects + 1, subjects))
+    for group, batch in np.ndindex(samples.shape[:2]):  # a batch at a time stays in the processor's cache
+        cells = batches[batch] ^ shifts[group]
+        samples[group, batch, :, :-1] = quantiles.take(cells)
+        samples[group, batch, :, -1] = densities.take(cells).sum(axis=1)
+    return samples.reshape(_GROUPS, len(batches), -1)
 
 
 class SampledLikelihood(WithGradient):
@@ -102,6 +114,7 @@ class SampledLikelihood(WithGradient):
         self._modes = "modes_by_class" if self._search.coordinates.classes else "modes"
         effects, subjects = self._search.modes.shape
         self._samples = _standard_samples(count, effects, subjects, rng)
+        self._by_group, self._centres = np.zeros(0), b""  # the last estimate, and its point and modes
 
     def centre_on(self, point: np.ndarray) -> None:
         """Take the proposals' shapes from this point. They are then held, since a subject's information can jump."""
@@ -110,16 +123,31 @@ class SampledLikelihood(WithGradient):
         by_class = self._search.reference.reshape(1 + coordinates.classes, coordinates.reference_fields, -1)
         information = by_class[:, : coordinates.linear_fields[0]].ravel()
         self._call.arrays["information"][:] = np.nan_to_num(information, posinf=0, neginf=0)
+        self._centres = b""
+
+    def coarse(self) -> "SampledLikelihood":
+        fewer = copy(self)
+        fewer.count, fewer._samples, fewer._centres = self.FEWEST, self._samples[:, :1], b""
+        return fewer
 
     def by_group(self, point: np.ndarray) -> np.ndarray:
         """Each group's estimate of each subject's log-likelihood."""
         self.conditional(point)
-        call, totals = self._call, np.empty((*self._samples.shape[:2], self._search.modes.shape[1]))
+        if (centres := point.tobytes() + self._call.arrays[self._modes].tobytes()) != self._centres:
+            totals = self._totals(self._call)[:, :, 0]
+            self._by_group = np.logaddexp.reduce(np.where(totals < NO_WEIGHT / 2, -np.inf, totals), axis=1)
+            self._centres = centres
+        return self._by_group - math.log(self.count / _GROUPS)
+
+    def _totals(self, call: Call) -> np.ndarray:
+        """The kernel's `total`, by group, batch, field and lane."""
+        total = call.arrays["total"].reshape(-1, self._search.modes.shape[1])
+        totals = np.empty((*self._samples.shape[:2], *total.shape))
         for batch in np.ndindex(totals.shape[:2]):
             call.table[0] = self._samples[batch].ctypes.data
-            totals[batch] = call()["total"]
-        totals = np.where(totals < NO_WEIGHT / 2, -np.inf, totals)
-        return np.logaddexp.reduce(totals, axis=1) - math.log(self.count / _GROUPS)
+            call()
+            totals[batch] = total
+        return totals
 
     def by_subject(self, point: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_group(point), axis=0) - math.log(_GROUPS)
@@ -144,12 +172,8 @@ class SampledLikelihood(WithGradient):
 
     def _scores(self, point: np.ndarray) -> np.ndarray:
         """By coordinate and lane: the samples' weighted mean gradient, with their centres moving as the modes do."""
-        drifts, call = self._drifts(point), self._call_with_slopes
-        batches = []
-        for batch in np.ndindex(self._samples.shape[:2]):
-            call.table[0] = self._samples[batch].ctypes.data
-            batches.append(call()["total"].reshape(-1, drifts.shape[-1]).copy())
-        totals, slopes = np.split(np.array(batches), [1], axis=1)
+        drifts = self._drifts(point)
+        totals, slopes = np.split(np.concatenate(self._totals(self._call_with_slopes)), [1], axis=1)
         means = (slopes * np.exp(totals - np.logaddexp.reduce(totals, axis=0))).sum(axis=0)
         scores = means[: len(point)] + (drifts * means[len(point) :]).sum(axis=1)
         return scores * (np.abs(point) <= self.conditional.objective.reach)[:, None]

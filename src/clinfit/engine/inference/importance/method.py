@@ -86,6 +86,9 @@ def _maximised(sampler: _SampleSets, start: Optimum, guide: np.ndarray) -> Optim
     # What is on a bound by FOCEI need not be here, and could not leave it.
     point = np.where(start.uncertainty.is_pinned, sampler.conditional.objective.mode.point, start.point)
     log_likelihood = sampler.at(point, _FOR_A_SEARCH, _MOST_FOR_A_SEARCH)
+    uncertainty = start.uncertainty
+    if not (start.is_rough or uncertainty.is_pinned.any() or uncertainty.has_kink.any() or uncertainty.blur.any()):
+        guide = np.linalg.inv(uncertainty.covariance)  # FOCEI's measured information is the better guide
     basis, nothing = unit_steps(guide), np.zeros(len(point), dtype=bool)
     for _ in range(_ROUNDS):
         last, point = point, log_likelihood.climb(point, basis, _FLAT_ENOUGH)

@@ -119,9 +119,10 @@ def _observed(
     has_kink, is_rough = guessed.has_kink, False
     if may_have_kinks(log_likelihood.population.model):
         widths = is_free / np.sqrt(np.minimum(np.abs(np.diag(found.matrix)), np.diag(guide)) + _VAGUE)
-        has_kink, has_jump = smoothness(log_likelihood, point, widths)
+        coarse = log_likelihood.coarse()
+        has_kink, has_jump = smoothness(coarse, point, widths)
         is_rough = bool(has_jump.any())
-        if not (is_rough or has_kink.any()) and _has_crossed_a_kink(log_likelihood, point, found):
+        if not (is_rough or has_kink.any()) and _has_crossed_a_kink(coarse, point, found):
             found = _measured(log_likelihood, point, guessed, _SHORT_STEP)
     is_rough |= not has_kink.any() and found.shares.min() < _HOLLOW
     if is_rough or has_kink.any():

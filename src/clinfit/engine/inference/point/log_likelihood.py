@@ -31,6 +31,10 @@ class LogLikelihood(ABC):
         """The total, whatever the last point was."""
         return self(point)
 
+    def coarse(self) -> "LogLikelihood":
+        """One with the same kinks and about the same curvature, which may be cheaper and have its peak elsewhere."""
+        return self
+
     def slopes(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The derivative along each column."""
         step = self.step / 10
