@@ -119,9 +119,7 @@ def test_the_better_of_two_mirrored_optima_is_reported_unless_they_tie():
 
 
 def test_differences_learn_how_the_modes_move():
-    objective = objective_of(
-        "DV ~ lognormal(pk(ka=1.2, cl=CL, v=V), sigma)\nlog(CL) + log(V) ~ 1 + (1 | ID)", records()
-    )
+    objective = objective_of("DV ~ pk(ka=1.2, cl=CL, v=V)\nlog(CL) + log(V) ~ 1 + (1 | ID)", records())
     point = objective.mode.point
     objective(point)
     assert not objective.has_exact_scores
