@@ -13,6 +13,9 @@ from scipy import stats
 
 import clinfit
 from clinfit.cli import main
+from clinfit.engine.density.prepared import prepare
+from clinfit.engine.inference.focei.method import rough_optimum
+from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.population.build.fitting import GIVEN_UP, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
@@ -128,6 +131,11 @@ def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
     full = fit(Task(model, parent, 1))
     barely = fit(Task(model, parent, 1, bar=full.criterion + 1))
     assert (barely.fault, barely.objective) == (None, pytest.approx(full.objective, abs=0.01))
+
+
+def test_a_rough_fit_gives_values_on_the_scale_of_starts():
+    values, _ = rough_optimum(prepare(BASE, fitter().table, ModelOptions()), FitSettings(starts=1, threads=1), math.inf)
+    assert values["VP"] == pytest.approx(math.log(40), abs=0.2)
 
 
 def test_a_lognormal_error_is_ranked_on_the_scale_of_the_levels():

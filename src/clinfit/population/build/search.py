@@ -114,9 +114,8 @@ class ModelSearch:
         again = [
             k for k, trial in enumerate(trials) if parent and trial.fault and trial.criterion < parent.trial.criterion
         ]
-        for k, trial in zip(
-            again, self.run([replace(tasks[k], starts=None, bar=math.inf) for k in again]), strict=True
-        ):
+        thorough = [replace(tasks[k], starts=None, bar=math.inf) for k in again]
+        for k, trial in zip(again, self.run(thorough), strict=True):
             trials[k] = trial
         for design, trial in zip(new, trials, strict=True):
             if parent and trial.objective is not None and trial.rows != parent.trial.rows:

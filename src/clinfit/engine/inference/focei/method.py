@@ -96,7 +96,8 @@ def rough_optimum(prepared: PreparedModel, settings: FitSettings, bar: float) ->
             break
     if height < goal and objective.search.subjects.delays:  # a subject may be stuck at a kink
         height = max(height, objective(point))
-    return by_name(marginal.model, marginal.population.natural(point)), -2 * height - constant
+    names = [parameter.name for parameter in marginal.model.free]
+    return dict(zip(names, marginal.population.natural(point).tolist(), strict=True)), -2 * height - constant
 
 
 def _at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mode:
