@@ -1,4 +1,5 @@
 import gc
+import signal
 import time
 import weakref
 
@@ -81,7 +82,9 @@ def test_a_late_branch_gives_what_an_ordinary_one_does():
     np.testing.assert_array_equal(compiled(build, x), want)
 
 
-def test_an_interrupt_while_a_late_branch_compiles_is_not_lost(monkeypatch):
+def test_an_interrupt_while_a_late_branch_compiles_is_not_lost(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     real, texts, found = kernel._machine_code, [], []
 
     def interrupted_once(text, is_optimised):

@@ -10,6 +10,7 @@ from browser import open_page
 from matplotlib.figure import Figure
 from simulated_studies import BOLUS, bolus_fit, boluses, fit, lines, lines_fit
 
+import clinfit
 from clinfit.cli import main
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -91,5 +92,10 @@ def test_every_plot_has_its_place_in_the_report(tmp_path, monkeypatch):
         monkeypatch.setattr(plots, name, lambda *_, name=name, **__: drawn.add(name) or Figure())
     bolus_fit().check(only="priors").report(tmp_path / "bolus.html")
     lines_fit().report(tmp_path / "lines.html")
+    rng = np.random.default_rng(0)
+    other_kinds = {"count": rng.poisson(2, 40), "grade": rng.integers(1, 4, 40), "x": rng.normal(size=40)}
+    other_kinds |= {"days": rng.exponential(size=40), "died": rng.integers(2, size=40)}
+    for response in ("count ~ poisson(exp(eta))", "grade ~ ordinal(eta)", "Surv(days, died) ~ exponential(exp(eta))"):
+        clinfit.fit(f"{response}\neta ~ x", other_kinds, method="ml", seed=1).report(tmp_path / "other.html")
     assert "vpc" in names
     assert drawn == names

@@ -65,7 +65,9 @@ class FitOptions(FitSettings, Reading):
             raise ClinfitError("--report is for one fit, and --by makes several. Choose one with --where.")
         if self.by is not None and self.tables is not None:
             raise ClinfitError("--tables is for one fit, and --by makes several. Choose one with --where.")
-        if self.method is None:
+        if self.cluster is not None and not self.bootstrap:
+            raise ClinfitError("--cluster runs the resamples of --bootstrap. One fit runs on this machine.")
+        if self.method is None:  # it is chosen once the model is read, and the rest is checked then
             return
         if self.evaluate and self.method == "nuts":  # the default, which has no objective
             object.__setattr__(self, "method", "ml")
@@ -77,8 +79,6 @@ class FitOptions(FitSettings, Reading):
             raise ClinfitError(
                 "--by gives a table of separate fits, which cannot be saved as one fit, reported or resampled."
             )
-        if self.cluster is not None and not self.bootstrap:
-            raise ClinfitError("--cluster runs the resamples of --bootstrap. One fit runs on this machine.")
 
     def _refuse_rival_intervals(self) -> None:
         has_errors = self.errors not in (None, "hessian")
