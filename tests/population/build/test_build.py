@@ -134,8 +134,10 @@ def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
 
 
 def test_a_rough_fit_gives_values_on_the_scale_of_starts():
-    values, _ = rough_optimum(prepare(BASE, fitter().table, ModelOptions()), FitSettings(starts=1, threads=1), math.inf)
-    assert values["VP"] == pytest.approx(math.log(40), abs=0.2)
+    model = BASE.replace("log(CL) + log(V) ~", "log(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~")
+    prepared = prepare(model, fitter().table, ModelOptions())
+    values, _ = rough_optimum(prepared, FitSettings(starts=1, threads=1), math.inf)
+    assert values["CL"] == pytest.approx(math.log(4), abs=0.3)  # beside a slope, an intercept is held as a log
 
 
 def test_a_lognormal_error_is_ranked_on_the_scale_of_the_levels():
