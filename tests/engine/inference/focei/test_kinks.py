@@ -95,3 +95,28 @@ def test_seeds_agree_and_beat_the_true_values():
     assert first["diagnostics"]["converged"]
     assert first["objective"] == pytest.approx(second["objective"], abs=0.01)
     assert first["objective"] < at_truth["objective"]
+
+
+def test_a_peak_beside_a_kink_that_leads_higher_is_not_taken_for_a_ridge():
+    model = """
+        DV ~ proportional(100/V * (share*zero + (1 - share)*first), prop)
+        zero = (1 - exp(-k*min(T, dur)))/(k*dur) * exp(-k*max(T - dur, 0))
+        first = ka/(ka - k) * (exp(-k*T) - exp(-ka*T))
+        log(V) + log(k) ~ 1 + (1 | ID)
+        log(ka) + log(dur) + logit(share) ~ 1
+        start V = 50
+        start k = 0.1
+        start ka = 1
+        start share = 0.4
+    """
+    rng, time = np.random.default_rng(88), np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24])
+    volume, k = rng.lognormal(np.log([[50], [0.1]]), 0.3, (2, 20))[:, :, None]
+    zero = (1 - np.exp(-k * np.minimum(time, 3))) / (3 * k) * np.exp(-k * np.maximum(time - 3, 0))
+    first = (np.exp(-k * time) - np.exp(-time)) / (1 - k)
+    level = 100 / volume * (0.4 * zero + 0.6 * first) * rng.normal(1, 0.15, (20, 12))
+    table = {"ID": np.repeat(range(20), 12), "T": np.tile(time, 20), "DV": level.ravel()}
+    above, below = (
+        clinfit.fit(f"{model}\nstart dur = {start}", table, method="focei", seed=1, starts=1) for start in (3.1, 2.8)
+    )
+    assert above.trusted
+    assert above.to_dict()["objective"] == pytest.approx(below.to_dict()["objective"], abs=1e-3)

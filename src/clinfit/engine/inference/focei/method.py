@@ -154,7 +154,10 @@ def _finished(maximum: Maximum) -> Maximum:
 def _beyond_a_kink(maximum: Maximum, optimum: Optimum) -> Maximum | None:
     """A higher maximum along what seems to be a ridge. A peak passes for one if a kink close by leads further up."""
     objective, blur = maximum.objective, optimum.uncertainty.blur
-    if optimum.separated or not (may_have_kinks(objective.climber.marginal.model) and 0 < blur.trace() < math.inf):
+    is_plain_peak = maximum.is_smooth and not (
+        optimum.is_rough or optimum.uncertainty.has_kink.any() or optimum.separated
+    )
+    if not (is_plain_peak and may_have_kinks(objective.climber.marginal.model) and 0 < blur.trace() < math.inf):
         return None
     ridge = np.linalg.eigh(blur)[1][:, -1]
     move = ridge / max(math.sqrt(ridge @ objective.curvature @ ridge), 1)
