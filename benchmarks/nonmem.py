@@ -14,6 +14,7 @@ from pathlib import Path
 import timing
 
 import clinfit
+from clinfit.engine.compiler import kernel
 
 FLOOR = 5  # the least ratio that is aimed at
 
@@ -27,6 +28,7 @@ def lines(folder: Path, runs: list[dict[str, str]]) -> Iterator[list[str]]:
         fit(folder / run["name"])  # the quickest run of each method does its imports
     ratios = []
     for run in runs:
+        kernel._machine_code.cache_clear()  # a run pays for its own compiling, though it was one of those above
         call = timing.call(partial(fit, folder / run["name"]), repeats=1, warm=False)
         excess = call.value.to_dict()["objective"] - float(run["objective"])
         ratios.append(seconds(run) / call.cpu)
