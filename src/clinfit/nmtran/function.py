@@ -6,6 +6,7 @@ from pathlib import Path
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.estimates import with_estimates
 from clinfit.nmtran.options import TranslateOptions
+from clinfit.nmtran.priors import PRIOR_NOTE
 from clinfit.nmtran.stream import ControlStream, read_stream
 from clinfit.nmtran.translation import translated
 from clinfit.support.files import PathLike, check_outputs, read_text, write_text
@@ -38,4 +39,7 @@ def translate(options: TranslateOptions) -> str:
     flags = [f"--method {tasks.method}"] if tasks.method else []
     flags += ["--evaluate"] if tasks.is_evaluation else [f"--errors {tasks.errors}"] if tasks.errors else []
     heading = f"# The control stream asks for: {' '.join(flags)}\n" if flags else ""
+    if tasks.prior is not None:
+        note(PRIOR_NOTE)
+        heading += "# Its $PRIOR is not translated. Add `prior` lines, and fit with --method nuts.\n"
     return heading + translation.text

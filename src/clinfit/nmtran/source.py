@@ -27,7 +27,8 @@ def word_list(text: str) -> list[str]:
 # An abbreviation stands for the first of these that it begins.
 _KINDS = word_list("""
     PROBLEM INPUT DATA SUBROUTINES MODEL PK DES ERROR PRED MIX THETA OMEGA SIGMA ABBREVIATED ESTIMATION COVARIANCE
-    TABLE SIMULATION CONTR SCATTERPLOT SIZES WARNINGS DEFAULT TOL ETAS PHIS ANNEAL
+    TABLE SIMULATION CONTR SCATTERPLOT SIZES WARNINGS DEFAULT TOL ETAS PHIS ANNEAL NONPARAMETRIC
+    PRIOR THETAP THETAPV OMEGAP OMEGAPD SIGMAP SIGMAPD
 """)
 _SYNONYMS = {
     "INFILE": "DATA",
@@ -46,7 +47,6 @@ _SYNONYMS = {
     "SCATTERGRAMS": "SCATTERPLOT",
 }
 _REMEDIES = {
-    "PRIOR": " Run `clinfit translate` without it, and add `prior` lines to that model.",
     "MSFI": " Give $THETA, $OMEGA and $SIGMA, and the earlier run's estimates with --values RUN.ext.",
 }
 
@@ -145,10 +145,13 @@ def records_of(text: str) -> list[ControlRecord]:
     starts = list(_START.finditer(code))
     if not starts:
         raise ClinfitError("This is not a NONMEM control stream: it has no record such as $PROBLEM.")
-    records = []
+    records: list[ControlRecord] = []
     for start, stop in zip(starts, [*(later.start() for later in starts[1:]), len(code)], strict=True):
         span = Span(source, *start.span(1))
-        records.append(ControlRecord(_kind(span), span, code[start.end() : stop]))
+        kind = _kind(span)
+        if kind == "PROBLEM" and any(record.kind == kind for record in records):
+            raise span.error("clinfit runs one $PROBLEM at a time. Put this one in a file of its own.")
+        records.append(ControlRecord(kind, span, code[start.end() : stop]))
     return records
 
 

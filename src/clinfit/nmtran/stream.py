@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from clinfit.nmtran.abbreviations import Abbreviations, abbreviations_of
@@ -10,6 +11,7 @@ from clinfit.nmtran.code import Code, CodeLine, all_lines, code_of
 from clinfit.nmtran.data_records import DataItem, DataRules, items_of, rules_of
 from clinfit.nmtran.initials import Initials, initials_of
 from clinfit.nmtran.library import Library, library_of
+from clinfit.nmtran.priors import without_prior_values
 from clinfit.nmtran.source import ControlRecord, records_of
 from clinfit.nmtran.tasks import Tasks, tasks_of
 from clinfit.support.errors import ClinfitError
@@ -58,8 +60,6 @@ def read_stream(text: str, folder: Path | None = None) -> ControlStream:
     def of(kind: str) -> list[ControlRecord]:
         return [record for record in records if record.kind == kind]
 
-    for second in of("PROBLEM")[1:]:
-        raise second.span.error("clinfit runs one $PROBLEM at a time. Put this one in a file of its own.")
     for kind in ("INPUT", "DATA"):
         if not of(kind):
             raise ClinfitError(f"The control stream has no ${kind}.")
@@ -77,6 +77,6 @@ def read_stream(text: str, folder: Path | None = None) -> ControlStream:
         library=library_of(of("SUBROUTINES"), of("MODEL"), code),
         abbreviations=abbreviations,
         code=code,
-        initials=initials_of(records),
+        initials=reduce(without_prior_values, of("PRIOR"), initials_of(records)),
         tasks=tasks_of(records, variables.__contains__),
     )

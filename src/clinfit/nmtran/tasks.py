@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from clinfit.language.syntax import Span
+from clinfit.nmtran.priors import PRIOR_REFUSAL
 from clinfit.nmtran.source import ControlRecord, RecordOption, spelt_out, word_list
 from clinfit.support.errors import ClinfitError
 
@@ -21,7 +22,7 @@ _IDLE_IN_ESTIMATION = word_list("""
     PACCEPT PARAFILE PARAFPRINT PHITYPE POSTHOC NOPOSTHOC PSAMPLE_M1 PSAMPLE_M2 PSAMPLE_M3 PSCALE_MAX PSCALE_MIN
     RANMETHOD REPEAT NOREPEAT REPEAT1 NOREPEAT1 REPEAT2 NOREPEAT2 SADDLE_HESS SADDLE_RESET SEED CLOCKSEED SIGL SIGLO
     SLOW NOSLOW FAST SORT NOSORT STDOBJ THIN THETABOUNDTEST NOTHETABOUNDTEST OMEGABOUNDTEST NOOMEGABOUNDTEST
-    SIGMABOUNDTEST NOSIGMABOUNDTEST TBT NOTBT OBT NOOBT SBT NOSBT
+    SIGMABOUNDTEST NOSIGMABOUNDTEST TBT NOTBT OBT NOOBT SBT NOSBT BOOTDATA LEVCENTER LEVWT
 """)
 _IDLE_IN_COVARIANCE = word_list("""
     PRINT COMPRESS SLOW NOSLOW FAST TOL ATOL SIGL SIGLO NOFCOV PARAFILE PARAFPRINT THBND SIRNITER SIRCENTER IACCEPT
@@ -84,6 +85,12 @@ class Tasks:
     notes: tuple[str, ...] = ()  # for a fit by that method
     tables: tuple[TableRequest, ...] = ()
     simulation: SimulationRequest | None = None
+    prior: Span | None = None
+
+    def refuse_prior(self) -> None:
+        """For whatever would estimate, by any method."""
+        if self.prior is not None:
+            raise self.prior.error(PRIOR_REFUSAL)
 
 
 def tasks_of(records: list[ControlRecord], is_item: Callable[[str], bool]) -> Tasks:
@@ -96,6 +103,10 @@ def tasks_of(records: list[ControlRecord], is_item: Callable[[str], bool]) -> Ta
             tasks = replace(tasks, tables=(*tasks.tables, _table(record, is_item)))
         elif record.kind == "SIMULATION":
             tasks = replace(tasks, simulation=_simulation(record))
+        elif record.kind == "PRIOR":
+            tasks = replace(tasks, prior=record.span)
+        elif record.kind == "NONPARAMETRIC":
+            tasks = replace(tasks, notes=(*tasks.notes, "$NONPARAMETRIC is not run. All results are parametric."))
     if tasks.simulation is not None:
         reason = (
             "NONMEM would replace DV by simulated values here. Run `clinfit simulate`, or `clinfit study` to refit "
@@ -111,7 +122,8 @@ def _estimation(records: list[ControlRecord]) -> Tasks:
     state: dict[str, int] = {}
     method, searches = "0", list[bool]()
     for record in records:
-        options = list(record.options())
+        # The rest of a value such as GRD=TG(1-2):TS(3) is read as further options.
+        options = [option for option in record.options() if not option.word.startswith(":")]
         is_new_step = not searches or any(spelt_out(option.word, ["METHOD"]) for option in options)
         for option in options:
             known = ["METHOD", "MAXEVALS", *_SWITCHES, "EONLY", "FNLETA", "OMITTED", *_IDLE_IN_ESTIMATION]

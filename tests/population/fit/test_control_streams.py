@@ -199,6 +199,31 @@ def test_the_predict_command_takes_the_runs_values_and_rows(run, tmp_path, capsy
     assert pl.read_csv(capsys.readouterr().out.encode())["estimate"][-1] == pytest.approx(5 * np.exp(-0.6), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    "prior",
+    [
+        "$PRIOR NWPRI\n$THETAP 2 FIX 9 FIX\n$THETAPV BLOCK(2) FIX 1 0 1\n$OMEGAP 0.1 FIX\n$OMEGAPD 3 FIX",
+        "$PRIOR NWPRI NTHETA=2 NETA=1 NTHP=2 NETP=0\n$THETA 2 FIX 9 FIX\n$OMEGA BLOCK(2) FIX 1 0 1",
+    ],
+)
+def test_a_run_with_a_prior_is_used_but_never_estimated_without_it(run, prior):
+    stream, values = run
+    text, data = f"{BOLUS}{prior}\n", stream.with_name("bolus.csv")
+    assert clinfit.predict(text, data, **values, typical=True)["estimate"][1] == pytest.approx(5 * np.exp(-0.15))
+    assert "$PRIOR is not translated" in clinfit.translate(text)
+    for estimate in (clinfit.fit, clinfit.study):
+        with pytest.raises(ClinfitError, match="cannot estimate with"):
+            estimate(text, data, method="focei")
+
+
+def test_steps_and_options_that_leave_the_estimates_alone_are_skipped(run):
+    stream, values = run
+    text = BOLUS.replace("INTER", "INTER GRD=TG(1):TS(2) LEVWT=1\n$NONPARAMETRIC UNCONDITIONAL")
+    found = clinfit.fit(text, stream.with_name("bolus.csv"), **values, evaluate=True).to_dict()
+    assert found["objective"] == clinfit.fit(stream, **values, evaluate=True).to_dict()["objective"]
+    assert "$NONPARAMETRIC is not run" in " ".join(found["notes"])
+
+
 def test_a_table_whose_every_row_is_left_out_is_refused():
     with pytest.raises(ClinfitError, match="Every row has an MDV"):
         clinfit.fit(LINEAR, {"ID": [1, 1], "TIME": [0, 1], "DV": [1, 2], "MDV": [140, 140]})

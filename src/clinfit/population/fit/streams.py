@@ -21,6 +21,7 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, Fi
     """The translated run with its table admitted, and the options with the stream's own for any not given."""
     refuse_reading_options(options)
     stream = stream_from(options.model, text, options.values)
+    stream.tasks.refuse_prior()
     outputs = {name: path for name in ("out", "report") if (path := getattr(options, name)) is not None}
     check_outputs(outputs, [stream.data_path])
     table = read_dataset(stream, options.data)

@@ -18,6 +18,7 @@ from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.outline import outline_of
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.function import stream_from
+from clinfit.nmtran.priors import PRIOR_NOTE
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.translation import Translation, translated
 from clinfit.population.fitted.fitted import Fitted, Provenance
@@ -57,7 +58,10 @@ class PublishedRun:
             raise translation.simulation_refusal
         would_search = tasks.method and not (tasks.is_evaluation or tasks.simulation) and "\nstart " in translation.text
         initial = "These are the control stream's initial estimates. For a run's final ones, give --values RUN.ext."
-        return cls(stream, translation, table, (initial,) if would_search and values is None else ())
+        notes = [initial] if would_search and values is None else []
+        if tasks.prior is not None:
+            notes.append(PRIOR_NOTE)
+        return cls(stream, translation, table, tuple(notes))
 
     @property
     def method(self) -> str:

@@ -40,6 +40,8 @@ def study(options: StudyOptions) -> Study:
 def _plan(options: StudyOptions, seed: int) -> Plan:
     source = ModelSource.of(options.model, options.values, options.design, options, "simulate")
     fitted = source.fitted
+    if source.run:
+        source.run.stream.tasks.refuse_prior()
     for remark in source.run.notes if source.run else ():
         note(remark)
     return Plan(
