@@ -43,11 +43,17 @@ def ours(problem: Problem, peer: Peer) -> Outcome:
     return Outcome(text, verdict(converged == len(runs) and gap < 0.3, evidence), peer["cpu"] / middle["cpu"])
 
 
+def theophylline() -> tuple[str, pl.DataFrame]:
+    study = studies.theophylline()
+    return study.model, study.table
+
+
 def beside_earlier(name: str, work: str, target: str, problem: Problem) -> Row:
     def earlier() -> Peer:
         command = os.environ.get("CLINFIT_EARLIER") or sys.exit("Set CLINFIT_EARLIER to an earlier release's command.")
+        fit_by(command, theophylline, 1)  # so that it is not charged for compiling on its first run
         run = fit_by(command, problem, 1)
-        return run | {"text": f"{run['cpu']:.0f} s" + ("" if run["converged"] else ", not converged")}
+        return run | {"text": f"{run['cpu']:.1f} s" + ("" if run["converged"] else ", not converged")}
 
     earlier.__name__ = f"earlier_{name}"  # under which its result is saved
     return Row(work, target, partial(ours, problem), earlier)
@@ -69,7 +75,7 @@ PROBLEMS: dict[str, tuple[str, str, Problem]] = {
     "turnover": ("Warfarin's turnover", "5x", lambda: (hard.TURNOVER, hard.table("warfarin"))),
     "lag": ("Warfarin, a lag by subject", "converges", lambda: (hard.LAG, hard.table("warfarin").filter(dvid="cp"))),
     "quinidine": ("Quinidine", "converges; 10x", lambda: (hard.QUINIDINE, hard.table("quinidine"))),
-    "theophylline": ("Theophylline", "1x", lambda: (studies.theophylline().model, studies.theophylline().table)),
+    "theophylline": ("Theophylline", "1x", theophylline),
 }
 ROWS = {name: beside_earlier(name, *row) for name, row in PROBLEMS.items()}
 ROWS["target-mediated"] = Row(
