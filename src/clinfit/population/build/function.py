@@ -1,6 +1,7 @@
 """`clinfit.build`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -138,9 +139,11 @@ def _final_fit(space: Space, best: Trial, options: BuildOptions, seed: int) -> F
     }
     starts = "".join(f"\nstart {name} = {value!r}" for name, value in best.estimates.items())
     plain_text = "\n".join(line for line in best.model.splitlines() if not line.lstrip().startswith("start "))
-    with silenced():
+    earlier = None
+    # Without the subjects' effects, the estimates alone may have no finite objective. The fit then finds its own start.
+    with silenced(), suppress(ClinfitError):
         earlier = fit(plain_text + starts, evaluate=True, draws=10, **shared)
-    assert isinstance(earlier, Fit)
+    assert earlier is None or isinstance(earlier, Fit)
     final = fit(best.model, from_=earlier, keep=space.covariate_names, **shared)
     assert isinstance(final, Fit)
     return final
