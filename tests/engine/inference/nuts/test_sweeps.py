@@ -252,7 +252,8 @@ def test_sweeps_with_crossed_and_nested_effects_of_known_variances_are_normal():
     rng, (subject, rater) = np.random.default_rng(2), np.divmod(np.arange(60), 4)
     occasion, y = np.minimum(rater, subject % 3), rng.normal(1, 1.5, 60)
     model = "y ~ normal(mu, 0.5)\nmu ~ 1 + (1 | s) + (1 | s:o) + (1 | r)\nprior mu ~ normal(0, 1)\nfix sd(mu) = 1"
-    draws = clinfit.fit(model, {"s": subject, "o": occasion, "r": rater, "y": y}, seed=1, draws=2000).draws
+    # The intercept mixes slowly against the raters, so the tolerance needs this many draws.
+    draws = clinfit.fit(model, {"s": subject, "o": occasion, "r": rater, "y": y}, seed=1, draws=30_000).draws
     design = np.c_[np.ones(60), np.eye(15)[subject], np.eye(4)[rater], np.eye(45)[3 * subject + occasion]] / 0.5
     covariance = np.linalg.inv(design.T @ design + np.eye(65))
     mean = covariance @ design.T @ y / 0.5
