@@ -103,6 +103,10 @@ def _syntax_error(error: UnexpectedInput, source: str, code: str, start: int, st
         return Span(source, start, stop).error(
             "Write `censor y below CONDITION`, `censor y above CONDITION` or `censor y never`."
         )
+    if re.fullmatch(r"\s*(label|unit)s?\s+(?!(and|or)\b)[\w`][^~]*", code[start:stop]):
+        return Span(source, start, stop).error(
+            'Write `label CL = "Clearance" [L/h]`, with the words in quotes, the unit in square brackets, or both.'
+        )
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
         wanted = "It needs `~` or `=`." if "TILDE" in error.expected else "Something must follow."
         return Span(source, stop, stop + 1).error(f"The line ends too soon. {wanted}")
@@ -186,6 +190,14 @@ class _TreeBuilder:
 
     def censor(self, word: Token, response: Expr, side: Token, condition: Expr | None = None) -> Statement:
         return Statement(f"censor {side}", response, condition or self.name(side))
+
+    def label(self, word: Token, targets: Expr, *parts: Token) -> Statement:
+        """The words are taken as they were typed, with any dashes and signs that are operators elsewhere."""
+        args = tuple(
+            self._expr(part.type.lower(), " ".join(self._span(part).text[1:-1].split()), (), part, part)
+            for part in parts
+        )
+        return Statement("label", targets, self._expr("label", "", args, parts[0], parts[-1]))
 
     def declaration(self, word: Token, *rest: Any) -> Statement:
         left, right = (part for part in rest if isinstance(part, Expr))

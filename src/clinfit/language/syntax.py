@@ -96,7 +96,10 @@ def _label_part(match: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class Statement:
-    """`kind` is ~, =, prior, fix, start, d/dt, or censor below, above or never. A prior's left is a sum of names."""
+    """`kind` is ~, =, or the word that starts the line, such as prior, d/dt or censor below.
+
+    The left of a prior or a label is a sum of names. A label's right holds a `string`, a `unit` or both.
+    """
 
     kind: str
     left: Expr

@@ -12,6 +12,7 @@ from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.families import FAMILIES, SCALE_PLACES
 from clinfit.engine.model.history import names_on_this_row
 from clinfit.engine.model.infinities import with_bounded_exponents
+from clinfit.engine.model.label_lines import check_labels
 from clinfit.engine.model.latent_lines import LatentLines, declare_implied
 from clinfit.engine.model.laws import spelled_places
 from clinfit.engine.model.model import Model, Sketch
@@ -136,6 +137,8 @@ class _Binder:
         check_fixed_correlations(model)
         check_orders(model)
         self._refuse_unused(sketch)
+        if self.outline.labels:
+            model = model.with_notes(check_labels(model, self.scope.training, self.needs_response))
         return model.with_parameters(classified_parameters(model, self.outline))
 
     def expand(self, nodes: Sequence[Node]) -> list[Node]:

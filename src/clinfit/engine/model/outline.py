@@ -22,7 +22,8 @@ class Outline:
     censoring: list[Statement] = field(default_factory=list)
     weights: list[Statement] = field(default_factory=list)
     latents: list[Statement] = field(default_factory=list)  # `latent` and `missing` lines
-    statements: list[Statement] = field(default_factory=list)  # all but `censor` lines
+    statements: list[Statement] = field(default_factory=list)  # all but `censor` and `label` lines
+    labels: list[Statement] = field(default_factory=list)
     words: dict[str, Expr] = field(default_factory=dict)  # from lines such as `rules = "nonmem"`
 
     @property
@@ -56,9 +57,14 @@ class Outline:
 
 
 def outline_of(text: str) -> Outline:
-    lines = parse_model(text)
-    censoring = [line for line in lines if line.kind.startswith("censor")]
-    outline = Outline(censoring=censoring, statements=[line for line in lines if not line.kind.startswith("censor")])
+    outline = Outline()
+    for line in parse_model(text):
+        if line.kind.startswith("censor"):
+            outline.censoring.append(line)
+        elif line.kind == "label":
+            outline.labels.append(line)
+        else:
+            outline.statements.append(line)
     for statement in outline.statements:
         if statement.kind == "~":
             _add_tilde(outline, statement)

@@ -14,6 +14,7 @@ from clinfit.engine.inference.quantities import held_quantities, quantities, sum
 from clinfit.engine.inference.recipe import Recipe
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorSummary
 from clinfit.engine.inference.unknowns import chances_in_draws, imputed_values
+from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.population import Population
@@ -96,6 +97,10 @@ class Fitted:
     @property
     def model(self) -> Model:
         return self.prepared.model
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.model)
 
     @property
     def converged(self) -> bool:
