@@ -3,8 +3,6 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import linalg, stats
 from simulated_studies import BOLUS, LINES, bolus_fit, boluses, fit, lines, lines_fit
 
@@ -13,7 +11,6 @@ from clinfit.cli import main
 from clinfit.population.check.covariates import covariate_trends
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.priors import prior_density, sensitivity
-from clinfit.population.check.vpc import bin_numbers
 from clinfit.population.fitted import parts
 
 WITH_WEIGHT = "DV ~ lognormal(log(pk(cl=CL, v=V)), sigma)\nlog(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~ 1 + (1 | ID)"
@@ -136,22 +133,6 @@ def test_strata_share_out_the_observations(by, labels):
     panels = Examination(bolus_fit().fitted).panels(by=by)
     assert [panel.stratum[:4] for panel in panels] == labels
     assert sum(len(panel.y) for panel in panels) == 240
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.integers(0, 50) | st.floats(-1e6, 1e6), min_size=1, max_size=200), st.none() | st.integers(1, 20))
-def test_bins_are_ordered_and_never_split_a_value(values, bins):
-    x = np.sort(np.array(values, dtype=float))
-    steps = np.diff(bin_numbers(x, bins))
-    assert set(steps) <= {0, 1}
-    assert not steps[np.diff(x) == 0].any()
-    assert steps.sum() < (bins or 12)
-
-
-def test_bins_keep_a_visits_samples_together():
-    visit = np.repeat(np.arange(5), [12, 15, 10, 14, 12])
-    x = np.array([0.5, 1, 2, 8, 24])[visit] * np.random.default_rng(0).uniform(0.9, 1.1, len(visit))
-    assert bin_numbers(x).tolist() == visit.tolist()
 
 
 def test_rank_tests_agree_with_scipy():

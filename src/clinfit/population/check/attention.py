@@ -11,17 +11,19 @@ import numpy as np
 
 from clinfit.engine.inference.link_advice import link_advice
 from clinfit.engine.model.model import Model
+from clinfit.population.check.bins import bin_numbers
 from clinfit.population.check.examination import PREDICTION, Examination
 from clinfit.population.check.findings import FEW_UNRELIABLE, CheckFindings, PredictiveCheck
 from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LeftOut
 from clinfit.population.check.priors import SENSITIVE, PriorWeight
-from clinfit.population.check.vpc import bin_numbers
 from clinfit.population.fitted.curves import NONE, table_bands
 from clinfit.support.text import listed, number
 
 NOT_CONVERGED = "The fit did not converge, so none of these checks can be trusted."
 
+_BINS = 12
+_FEWEST_IN_A_BIN = 10
 _RARE_Z = 3.5  # about 20 bins are looked at
 _RARE_P = 0.01
 _LEAST_BIAS = 0.25  # in sds
@@ -104,7 +106,7 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
     regions = [("over all", npde)]
     for axis in dict.fromkeys([examination.default_axis, PREDICTION]):
         x = examination.axis(axis)[1][is_own]
-        numbers = bin_numbers(np.nan_to_num(x))
+        numbers = bin_numbers(np.nan_to_num(x), _BINS, examination.since_dose(axis)[is_own], least=_FEWEST_IN_A_BIN)
         for each in np.unique(numbers) if numbers.any() else []:
             low, high = (number(end(x[numbers == each])) for end in (np.min, np.max))
             span = low if low == high else f"{low} to {high}"

@@ -10,6 +10,7 @@ from clinfit.engine.model.parameters import Effect
 from clinfit.language import Scope, parse_expression
 from clinfit.language.expressions import categories
 from clinfit.population.check import vpc
+from clinfit.population.check.bins import Bins
 from clinfit.population.check.covariates import CovariateTrend, covariate_trends
 from clinfit.population.check.dropout import given_the_events
 from clinfit.population.check.integration import Subjects
@@ -184,6 +185,12 @@ class Examination:
             return AFTER_DOSE, time_after_dose(self.model)[rows]
         return table.require(name), axis_values(self.model, table.require(name))[rows]
 
+    def since_dose(self, axis: str | None) -> np.ndarray:
+        """Each observation's time after dose, which shapes the bins of a time axis; along any other axis, 0."""
+        if self.model.has_records and self.axis(axis)[0] == self.model.table.roles.time:
+            return time_after_dose(self.model)[self.data.cells.row]
+        return np.zeros(len(self.data.cells))
+
     def strata(self, by: str | None, rows: np.ndarray | None = None) -> tuple[np.ndarray, list[str]]:
         """Each observation's, or each of some rows', category of a column or an expression, and their labels."""
         table, rows = self.model.table, self.data.cells.row if rows is None else rows
@@ -206,9 +213,10 @@ class Examination:
         x: str | None = None,
         corrected: bool = False,
         by: str | None = None,
-        bins: vpc.Bins = None,
+        bins: Bins = None,
         percentiles: Sequence[float] = vpc.PERCENTILES,
         level: float = 0.95,
     ) -> list[vpc.Panel]:
         pred, strata = self.centre.pred if corrected else None, self.strata(by)
-        return vpc.predictive_panels(self.replicates, self.axis(x)[1], pred, strata, bins, percentiles, level)
+        along, since_dose = self.axis(x)[1], self.since_dose(x)
+        return vpc.predictive_panels(self.replicates, along, since_dose, pred, strata, bins, percentiles, level)

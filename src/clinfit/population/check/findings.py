@@ -65,6 +65,7 @@ class PredictiveCheck:
             for panel in panels
             for place, x in enumerate(panel.centres)
             for line, name in enumerate(panel.names)
+            if np.isfinite(panel.observed[line, place])
         ]
         coverage = {f"{level}%": np.mean(np.abs(errors.ranks - 0.5) < level / 200) for level in (50, 90, 95)}
         outside = np.sum([panel.outside for panel in panels], axis=0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.engine.inference.quantities import tails
+from clinfit.population.check.bins import ENOUGH_FOR_A_SHARE, Bins, bin_numbers
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.residuals import Replicates
 from clinfit.population.fitted.curves import row_quantiles
@@ -13,45 +14,15 @@ from clinfit.support.errors import ClinfitError
 
 PERCENTILES = (5.0, 50.0, 95.0)
 
-_MOST_BINS = 12
-_FEWEST_IN_A_BIN = 12
-_FEWEST_BINARY = 25
+_FEWEST_FOR_A_SPREAD = 3  # a bin with fewer observations has only its middle percentile
 _MOST_STRATA = 12
 
-Bins = int | Sequence[float] | None
 Strata = tuple[np.ndarray, list[str]]  # each observation's code, and the labels
-
-
-def bin_numbers(x: np.ndarray, bins: Bins = None, fewest: int = _FEWEST_IN_A_BIN) -> np.ndarray:
-    """Bins of about equal counts, cut where the values leave a gap, so that a visit's samples stay together."""
-    if isinstance(bins, Sequence | np.ndarray):
-        return np.unique(np.searchsorted(np.sort(bins), x, "right"), return_inverse=True)[1]
-    if bins is not None and bins < 1:
-        raise ClinfitError(f"bins must be at least 1, not {bins}.")
-    ordered, count = np.sort(x), bins or int(np.clip(len(x) // fewest, 1, _MOST_BINS))
-    gaps, size = np.diff(ordered), len(x) / count
-    if np.count_nonzero(gaps) < count:
-        return np.unique(x, return_inverse=True)[1]
-    cuts: list[float] = []
-    places = np.flatnonzero(gaps) + 1
-    # Gaps widen along a skewed axis, so each is judged against the spread of the values around it.
-    reach = max(int(size / 2), 1)
-    around = ordered[np.minimum(places + reach, len(x)) - 1] - ordered[np.maximum(places - reach, 0)]
-    clearness, last = gaps[places - 1] / around, 0
-    while len(cuts) < count - 1:
-        size = (len(x) - last) / (count - len(cuts))
-        distance = np.abs(places - last - size) / size
-        is_allowed = (places >= last + size / 2) & (places <= len(x) - size / 2)
-        if not is_allowed.any():
-            break
-        last = places[np.where(is_allowed, clearness - distance, -np.inf).argmax()]
-        cuts.append(ordered[last])
-    return np.searchsorted(cuts, x, "right")
 
 
 @dataclass(frozen=True)
 class Panel:
-    """One response in one stratum. Statistics go by statistic and bin."""
+    """One response in one stratum. Statistics go by statistic and bin, and are NaN where a bin is too thin."""
 
     response: int
     stratum: str
@@ -84,6 +55,7 @@ class _Binned:
 def predictive_panels(
     replicates: Replicates,
     x: np.ndarray,
+    since_dose: np.ndarray,
     pred: np.ndarray | None,
     strata: Strata,
     bins: Bins,
@@ -95,7 +67,7 @@ def predictive_panels(
     if not percentiles or not all(0 <= percentile <= 100 for percentile in percentiles):
         raise ClinfitError("percentiles must lie between 0 and 100, such as (5, 50, 95).")
     percentiles = sorted(percentiles)
-    groups = _binned(data, x, strata, bins, percentiles)
+    groups = _binned(data, x, since_dose, strata, bins, percentiles)
     factor, shift = _corrections(data, groups, pred)
 
     def statistics(values: np.ndarray, is_censored: np.ndarray) -> list[np.ndarray]:
@@ -115,7 +87,9 @@ def predictive_panels(
     return panels
 
 
-def _binned(data: Measurements, x: np.ndarray, strata: Strata, bins: Bins, percentiles: list[float]) -> list[_Binned]:
+def _binned(
+    data: Measurements, x: np.ndarray, since_dose: np.ndarray, strata: Strata, bins: Bins, percentiles: list[float]
+) -> list[_Binned]:
     codes, labels = strata
     if len(labels) > _MOST_STRATA:
         raise ClinfitError(f"That makes {len(labels):,} strata, and a predictive check shows at most {_MOST_STRATA}.")
@@ -128,7 +102,7 @@ def _binned(data: Measurements, x: np.ndarray, strata: Strata, bins: Bins, perce
             names.append("censored")
         for code, label in enumerate(labels):
             if len(own := np.flatnonzero(is_own & (codes == code) & np.isfinite(x))):
-                numbers = bin_numbers(x[own], bins, _FEWEST_BINARY if is_binary else _FEWEST_IN_A_BIN)
+                numbers = bin_numbers(x[own], bins, since_dose[own], enough=ENOUGH_FOR_A_SHARE if is_binary else None)
                 groups.append(_Binned(response, label, [own[numbers == n] for n in np.unique(numbers)], names))
     return groups
 
@@ -155,6 +129,8 @@ def _statistics(group: _Binned, values: np.ndarray, is_censored: np.ndarray, per
     for own in group.members:
         lines = values.take(own, axis=1)
         found = [lines.mean(axis=1)] if "mean" in group.names else list(_quantiles(lines, np.divide(percentiles, 100)))
+        if len(own) < _FEWEST_FOR_A_SPREAD and len(found) % 2:
+            found = [each if place == len(found) // 2 else each * np.nan for place, each in enumerate(found)]
         by_bin.append([*found, is_censored[:, own].mean(axis=1)] if "censored" in group.names else found)
     return np.transpose(by_bin)
 

@@ -12,12 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clinfit.pages import style
-from clinfit.population.check.vpc import bin_numbers
+from clinfit.population.check.bins import bin_numbers
 
 MANY_POINTS = 600  # more are drawn as a bitmap, which keeps a page small
 
 _NARROW = 4.6  # inches
 _LONGEST_LABEL = 34
+_FEWEST_FOR_A_MEAN = 4
 _DECADES = 5  # that a log axis shows at most below the data
 
 
@@ -120,9 +121,13 @@ def binned_means(axes: Axes, x: np.ndarray, y: np.ndarray, fewest: int = 12, log
     x, y = x[is_known], y[is_known]
     if len(x) < 2 * fewest:
         return
-    numbers = bin_numbers(x, fewest=fewest)
-    bins = [numbers == number for number in np.unique(numbers)]
-    centres, means, errors = np.transpose([(x[b].mean(), y[b].mean(), 2 * y[b].std() / b.sum() ** 0.5) for b in bins])
+    numbers = bin_numbers(x, enough=fewest)
+    bins = [numbers == number for number in np.flatnonzero(np.bincount(numbers) >= _FEWEST_FOR_A_MEAN)]
+    if not bins:
+        return
+    centres, means, errors = np.transpose(
+        [(x[b].mean(), y[b].mean(), 2 * y[b].std(ddof=1) / b.sum() ** 0.5) for b in bins]
+    )
     marks = np.array([centres, means, means - errors, means + errors])
     centres, means, low, high = np.exp(marks) if log else marks
     axes.vlines(centres, low, high, color=style.RED, linewidth=1, zorder=3)

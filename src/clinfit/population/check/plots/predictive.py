@@ -7,12 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clinfit.pages import style
+from clinfit.population.check.bins import Bins, bin_numbers
 from clinfit.population.check.examination import AFTER_DOSE, PREDICTION, Examination
 from clinfit.population.check.findings import Topic
 from clinfit.population.check.options import check_replicates
 from clinfit.population.check.plots import canvas
 from clinfit.population.check.plots.base import Captioned, PlotGroup, in_report
-from clinfit.population.check.vpc import PERCENTILES, Bins, Panel, bin_numbers
+from clinfit.population.check.vpc import PERCENTILES, Panel
 
 _FAR_BEYOND = 10  # times the data's range; a band that wide gets an axis that is logarithmic away from the data
 
@@ -87,9 +88,9 @@ def _predictions_differ(examination: Examination) -> bool:
     is_first = data.cells.response == 0
     if examination.default_axis == PREDICTION or data.is_discrete.any() or examination.fitted.prior_only:
         return False
-    numbers = bin_numbers(examination.axis(None)[1][is_first])
+    numbers = bin_numbers(examination.axis(None)[1][is_first], since_dose=examination.since_dose(None)[is_first])
     ends = np.array([np.quantile(pred[is_first][numbers == each], [0.1, 0.9]) for each in np.unique(numbers)])
-    return bool(np.mean(ends[:, 1] > 1.4 * np.abs(ends[:, 0])) > 0.5)
+    return bool(np.mean((ends[:, 1] > 1.4 * np.abs(ends[:, 0]))[numbers]) > 0.5)
 
 
 def _statistic(axes: Axes, panel: Panel, line: int, is_central: bool) -> None:
@@ -97,16 +98,19 @@ def _statistic(axes: Axes, panel: Panel, line: int, is_central: bool) -> None:
     percentiles = [name for name in panel.names if name != "censored"]
     outer = f"{percentiles[0]} and {percentiles[-1]}"
     name = outer if not is_central else {"50%": "median", "censored": "share"}.get(panel.names[line], panel.names[line])
-    low, _, high = panel.simulated[:, line]
-    if len(panel.centres) > 1:
-        axes.fill_between(panel.centres, low, high, color=colour, alpha=0.28, linewidth=0, label=f"simulated {name}")
+    has_it = np.isfinite(panel.observed[line])
+    if not has_it.any():
+        return
+    centres, seen, is_outside = panel.centres[has_it], panel.observed[line, has_it], panel.is_outside[line, has_it]
+    low, _, high = panel.simulated[:, line, has_it]
+    if len(centres) > 1:
+        axes.fill_between(centres, low, high, color=colour, alpha=0.28, linewidth=0, label=f"simulated {name}")
     else:
-        axes.vlines(panel.centres, low, high, color=colour, alpha=0.28, linewidth=20, label=f"simulated {name}")
-    seen, is_outside = panel.observed[line], panel.is_outside[line]
+        axes.vlines(centres, low, high, color=colour, alpha=0.28, linewidth=20, label=f"simulated {name}")
     looks = {"linestyle": "-" if is_central else "--", "label": "the study" if is_central else None}
-    axes.plot(panel.centres, seen, marker=".", color=style.INK, linewidth=1.1, **looks)  # type: ignore[arg-type]
+    axes.plot(centres, seen, marker=".", color=style.INK, linewidth=1.1, **looks)  # type: ignore[arg-type]
     if is_outside.any():
-        axes.plot(panel.centres[is_outside], seen[is_outside], "o", color=style.RED, ms=5, label="outside its band")
+        axes.plot(centres[is_outside], seen[is_outside], "o", color=style.RED, ms=5, label="outside its band")
 
 
 def _scale(axes: Axes, alike: list[Panel], lines: list[int], log: bool) -> None:

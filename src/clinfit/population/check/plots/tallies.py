@@ -4,14 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from clinfit.pages import style
+from clinfit.population.check.bins import ENOUGH_FOR_A_SHARE, Bins, bin_numbers
 from clinfit.population.check.findings import Topic
 from clinfit.population.check.plots import canvas
 from clinfit.population.check.plots.base import MOST_PANELS, Captioned, PlotGroup, in_report
 from clinfit.population.check.tallies import Tally, classes_of, counted_by_class, tallied_responses
-from clinfit.population.check.vpc import Bins, bin_numbers
 from clinfit.support.errors import ClinfitError
-
-_FEWEST_IN_A_BIN = 18
 
 
 class TallyPlots(PlotGroup):
@@ -36,7 +34,8 @@ class TallyPlots(PlotGroup):
         """Each category's share along `x`, in bins, with the band that holds 95% of the fit's simulations."""
         data, number, (axis, along) = self._data, self._tallied(response), self._examination.axis(x)
         is_own, groups = (data.cells.response == number) & np.isfinite(along), np.full(len(along), -1)
-        groups[is_own] = np.unique(bin_numbers(along[is_own], bins, _FEWEST_IN_A_BIN), return_inverse=True)[1]
+        since_dose = self._examination.since_dose(x)[is_own]
+        groups[is_own] = bin_numbers(along[is_own], bins, since_dose, enough=ENOUGH_FOR_A_SHARE)
         centres = np.array([np.median(along[groups == group]) for group in range(groups.max() + 1)])
         counts = counted_by_class(self._examination.replicates, number, groups)
         shares = counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
