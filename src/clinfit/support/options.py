@@ -18,7 +18,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields
 from functools import wraps
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, get_annotations
 from numbers import Integral
 from types import NoneType, UnionType
 from typing import (
@@ -104,7 +104,7 @@ class Options:
 
 def declared(options: Any) -> list[Declared]:
     """The arguments in their order, then the class's own options, then those that it inherits."""
-    order = [name for base in options.__mro__ for name in vars(base).get("__annotations__", {})]
+    order = [name for base in options.__mro__ for name in get_annotations(base)]
     found = []
     for field in sorted(fields(options), key=lambda field: (field.kw_only, order.index(field.name))):
         annotation, *_, option = get_args(field.type)
