@@ -17,6 +17,7 @@ _SPELLINGS = {
     "umol/l": "um|nmol/ml",
     "nmol/l": "nm",
 }
+_FEWEST_LETTERS = 8
 _SIMPLE = re.compile(r"[^\s()/]+")
 _SIMPLE_RATIO = re.compile(r"([^\s()/]+)/([^\s()/]+)")
 
@@ -31,6 +32,13 @@ class Label:
     def __str__(self) -> str:
         is_in_name = self.name.endswith((f"({self.unit})", f"[{self.unit}]"))
         return f"{self.name} ({self.unit})" if self.unit and not is_in_name else self.name
+
+    def shortened(self, most: int) -> str:
+        """As text of about `most` characters. The words are cut, and never the unit."""
+        if (excess := len(str(self)) - most) <= 0:
+            return str(self)
+        kept = max(len(self.name) - excess - 1, _FEWEST_LETTERS)
+        return str(Label(f"{self.name[:kept].rstrip()}…", self.unit) if kept + 1 < len(self.name) else self)
 
     def amount(self, value: float | str) -> str:
         """A value with the unit, such as `500 mg`. Text, such as `10 to 20`, is left as it is."""

@@ -38,7 +38,7 @@ def test_the_tutorial(run_page):
     (_, good_kidneys, poor_kidneys, before, after), names = run_page("tutorial-dosing.md")
     troughs = [float(re.search(r"^trough +(\S+)", text, re.MULTILINE)[1]) for text in (good_kidneys, poor_kidneys)]
     assert troughs == approx([11, 24], abs=1)
-    for text, regimen, percent in ((before, "750 every 12", 50), (after, "500 every 12", 95)):
+    for text, regimen, percent in ((before, "750 mg every 12 h", 50), (after, "500 mg every 12 h", 95)):
         assert int(re.match(rf"Best candidate: {regimen}, with a chance of (\d+)%", text)[1]) == approx(percent, abs=3)
     assert names["advice"].regimens["dose"][0] == 250 and "`CRCL` is 25, outside" in repr(names["advice"])
 
@@ -49,5 +49,5 @@ def test_the_tutorial(run_page):
 
 def test_the_manual(run_page):
     (_, exposure, dose), names = run_page("exposure-and-dosing.md")
-    assert "auc_window" in exposure and dose.startswith("Best candidate: 500 every 12")
+    assert "auc_window" in exposure and dose.startswith("Best candidate: 500 mg every 12 h")
     assert names["found"].subjects["subject"].n_unique() == 40

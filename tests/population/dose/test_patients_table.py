@@ -151,7 +151,7 @@ def test_the_result_lists_what_it_read(tmp_path):
     assert found.doses.select("row", "amount", "repeats").rows() == [(3, 100, 2)]
     assert [(level["row"], level["time"]) for level in document["levels"]] == [(4, 2)]
     for shown in (repr(found), found._repr_html_()):
-        for text in ("patient_id = A17", "doses in mg", "2 more, every 12, the last at 24", "2 (2024-03-01 10:00)"):
+        for text in ("patient_id = A17", "doses in mg", "2 more, every 12 h, the last at 24 h", "2 (2024-03-01 10:00)"):
             assert text in shown
     assert "not stated for time, doses and DV" in repr(clinfit.dose(MODEL, PATIENT, **USUAL))
 
@@ -176,3 +176,27 @@ def test_an_emptied_compartment_stays_so_in_the_forecast():
     found = clinfit.dose(ORAL.replace("0.3", "1e-6"), patient, **USUAL | {"after": 1, "doses": 1e-9, "start": 2})
     absorbed = 5 / 0.8 * (math.exp(-0.1) - math.exp(-0.5))
     assert found.regimens["trough"][0] == approx(absorbed * math.exp(-0.2 * 13.5), rel=1e-3)
+
+
+LABELLED = MODEL + 'label DV = "<b>$Level$" [mg/L]\nlabel time = [h]\nlabel dose = [mg]\n'
+
+
+@pytest.mark.parametrize("units", [",,ng/mL", ",g,", "min,,"])
+def test_a_unit_that_differs_from_a_label_is_refused(tmp_path, units):
+    (path := tmp_path / "patient.csv").write_text(f"TIME,AMT,DV,WT\n{units},kg\n0,100,.,70\n2,.,3.3,70\n")
+    with pytest.raises(ClinfitError, match="but the model is in"):
+        clinfit.dose(LABELLED, path, **USUAL)
+
+
+def test_a_daily_area_needs_a_model_in_hours():
+    with pytest.raises(ClinfitError, match="auc24 needs times in hours"):
+        clinfit.dose(MODEL + "label time = [d]", PATIENT, **USUAL | {"target": "auc24=40:60"})
+
+
+def test_labels_reach_the_page_as_text_and_leave_the_json_alone(tmp_path):
+    found = clinfit.dose(LABELLED, PATIENT, **USUAL, report=tmp_path / "dose.html")
+    page = (tmp_path / "dose.html").read_text("utf-8")
+    for text in ("100 mg every 12 h", "auc24 (mg·h/L)", "CL (L/h)", "&lt;b&gt;$Level$ (mg/L)</text>", "Time (h)"):
+        assert text in page
+    assert "<b>$" not in page
+    assert found.to_dict() == clinfit.dose(MODEL, PATIENT, **USUAL).to_dict()

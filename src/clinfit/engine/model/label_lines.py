@@ -19,6 +19,7 @@ from clinfit.tables.roles import is_name_for
 
 Labelled = tuple[str, ...]  # a kind of thing, and its name: ("model", "CL"), ("level", "sex", "M"), ("time",)
 
+_QUOTES_AND_SPACES = re.compile(r"""[\s"'`]""")
 _LEVEL = re.compile(r"(.+?)\[\s*[\"']?(.*?)[\"']?\s*\]")
 
 
@@ -90,9 +91,10 @@ class LabelLines:
         if self.table.find(name) or any(fold(name) == fold(each.column) for each in model.responses):
             return self.column_key(name)
         for response in model.responses:
-            if _plain(name) in (_plain(response.label), _plain(on_its_rows(response))):
-                is_whole = _plain(name) != _plain(on_its_rows(response))
-                return "left" if is_whole else "response", response.label
+            if spelt_alike(name, on_its_rows(response)):
+                return "response", response.label
+            if spelt_alike(name, response.label):
+                return "left", response.label
         if name == "t" or is_name_for("TIME", name):
             return ("time",)
         if is_name_for("DOSE", name):
@@ -112,8 +114,8 @@ def on_its_rows(response: Response) -> str:
     return response.column if condition is None else f"{response.column}[{condition.label}]"
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"""[\s"']""", "", name).casefold()
+def spelt_alike(first: str, second: str) -> bool:
+    return _QUOTES_AND_SPACES.sub("", first) == _QUOTES_AND_SPACES.sub("", second)
 
 
 def stated_unit(table: Table, column: str, is_time: bool) -> str:
@@ -127,12 +129,18 @@ def check_labels(model: Model, is_first_table: bool, is_fitted: bool) -> list[st
     Only the table that is fitted must have all that is labelled: a design, a patient or a saved fit has fewer columns.
     """
     lines = LabelLines(model)
-    notes = _unit_notes(lines)
-    for target in lines.unmatched if is_first_table and model.table.saved_format is None else []:
+    is_new = is_first_table and model.table.saved_format is None
+    return _unit_notes(lines) + (unmatched_notes(lines, is_fitted) if is_new else [])
+
+
+def unmatched_notes(lines: LabelLines, is_fitted: bool) -> list[str]:
+    notes, model = [], lines.model
+    for target in lines.unmatched:
         level = _LEVEL.fullmatch(target.text)
         if level and level[1] not in model.individual and (column := model.table.find(level[1])):
-            nearest = did_you_mean(level[2], model.table.factor(column).levels)
-            notes.append(f"`{column}` has no level `{level[2]}` in these rows, so its label is not used.{nearest}")
+            if is_fitted:
+                nearest = did_you_mean(level[2], model.table.factor(column).levels)
+                notes.append(f"`{column}` has no level `{level[2]}` in these rows, so its label is not used.{nearest}")
             continue
         responses = map(on_its_rows, model.responses)
         known = [*model.table.names, *responses, *model.individual, *model.parameters]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from clinfit.engine.model.label_lines import LabelLines, WrittenLabel, column_in, on_its_rows, stated_unit
+from clinfit.engine.model.label_lines import LabelLines, WrittenLabel, column_in, on_its_rows, spelt_alike, stated_unit
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
@@ -22,12 +22,25 @@ class Labels:
         self._model, self._lines = model, LabelLines(model)
 
     def of(self, name: str) -> Label:
-        """A parameter, definition or state; otherwise a response, by its `label`; otherwise a column."""
+        """A parameter, definition or state; or a response, such as `DV[DVID == 2]` or `log(DV)`; or a column."""
         model = self._model
         if name in model.parameters or name in model.individual:
             return _completed(self._lines["model", name], self._implied(name))
-        response = next((each for each in model.responses if each.label == name), None)
-        return self.column(name) if response is None else self.response(response)
+        for response in model.responses:
+            if response.follow_up is None and response.can_be_undone and spelt_alike(name, on_its_rows(response)):
+                return self.response(response)
+            if spelt_alike(name, response.label):
+                return self.transformed(response)
+        return self.column(name)
+
+    def brief(self, name: str, most: int) -> str:
+        """For a small panel: the words if they fit in `most` characters, or else the name, and the unit.
+
+        `log(CL)`, for an intercept that is held on its link's scale, has no unit.
+        """
+        held = next((p for p in self._model.free if p.is_linked and p.held_name == name), None)
+        label = self.of(name) if held is None else Label(f"{held.natural_link.name}({self.of(held.name).name})")
+        return str(label) if len(str(label)) <= most else Label(name, label.unit).shortened(most)
 
     def column(self, name: str) -> Label:
         table, key = self._model.table, self._lines.column_key(name)

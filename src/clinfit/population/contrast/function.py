@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from clinfit.engine.model.labels import Labels
 from clinfit.pages.page import Page, Terminal
 from clinfit.pages.result import Result
 from clinfit.population.contrast.means import Averaged, MeanResponse
@@ -15,7 +16,7 @@ from clinfit.population.contrast.settings import Columns
 from clinfit.population.exposure.metrics import Fault, MetricDraws
 from clinfit.population.exposure.summaries import MetricSummary, add_summaries, summarise
 from clinfit.population.fitted.fitted import Fitted
-from clinfit.population.fitted.scenarios import Cell, describe_values
+from clinfit.population.fitted.scenarios import Cell
 from clinfit.population.fitted.sources import as_fitted
 from clinfit.population.fitted.spans import event_lines
 from clinfit.support.errors import ClinfitError
@@ -43,8 +44,8 @@ class ContrastFindings:
 class AverageEffect(Result):
     """The mean response at two settings of a column, with their difference and their ratio."""
 
-    def __init__(self, findings: ContrastFindings) -> None:
-        self._findings = findings
+    def __init__(self, findings: ContrastFindings, labels: Labels) -> None:
+        self._findings, self._labels = findings, labels
 
     def summary(self) -> pl.DataFrame:
         return pl.DataFrame([{"quantity": name} | vars(row) for name, row in self._rows().items()])
@@ -57,11 +58,12 @@ class AverageEffect(Result):
         reason = self._findings.difference.reason
         return [*doubts, f"There is no contrast, since {reason}."] if reason else doubts
 
-    def _rows(self) -> dict[str, MetricSummary]:
+    def _rows(self, test: str = "", reference: str = "") -> dict[str, MetricSummary]:
+        """The two means go by their column's name and values, unless words are given for them."""
         found, compared = self._findings, self._findings.compare
         means = {
-            f"{compared.name} = {compared.test}": found.test,
-            f"{compared.name} = {compared.reference}": found.reference,
+            test or f"{compared.name} = {compared.test}": found.test,
+            reference or f"{compared.name} = {compared.reference}": found.reference,
         }
         return means | {"difference": found.difference} | ({"ratio": found.ratio} if found.ratio else {})
 
@@ -69,16 +71,19 @@ class AverageEffect(Result):
         return self._findings
 
     def _page(self, full: bool) -> Page:
-        found = self._findings
+        found, labels, compared = self._findings, self._labels, self._findings.compare
         page = Page("Contrast", " ".join(self.doubts), "bad", terminal=Terminal(verdict_leads=True))
-        held = f", with {describe_values(found.at)}" if found.at else ""
+        held = f", with {', '.join(labels.setting(*each) for each in found.at.items())}" if found.at else ""
         section = page.section("Means")
         if found.time is None:
-            caption = f"The mean of {found.response} over {counted(found.rows, 'row')}"
+            caption = f"The mean of {labels.of(found.response)} over {counted(found.rows, 'row')}"
         else:
-            caption = f"The mean risk of {found.response} by {found.time:g} over {counted(found.rows, 'subject')}"
+            event = f"{labels.of(found.response).name} by {labels.time.amount(found.time)}"
+            caption = f"The mean risk of {event} over {counted(found.rows, 'subject')}"
         weighted = "" if found.cases == found.rows else f", weighted as {found.cases:,.6g} cases"
-        add_summaries(section, self._rows(), found.level, caption + weighted + held)
+        sides = [labels.setting(compared.name, value) for value in (compared.test, compared.reference)]
+        rows = self._rows(*sides) if sides[0] != sides[1] else self._rows()
+        add_summaries(section, rows, found.level, caption + weighted + held)
         section.bullets(found.notes)
         return page
 
@@ -116,7 +121,8 @@ def contrast(options: ContrastOptions) -> AverageEffect:
     return AverageEffect(
         ContrastFindings(
             averaged.label, compared, held, options.time, *sizes, level, *summaries, ratio, fitted.converged, notes
-        )
+        ),
+        fitted.labels,
     )
 
 

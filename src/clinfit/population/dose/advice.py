@@ -11,6 +11,7 @@ from clinfit.engine.inference.quantities import summarise_draws, tails
 from clinfit.engine.inference.summaries import DrawSummary
 from clinfit.graph import Node, evaluate, symbols_in
 from clinfit.language.expressions import cell_reader, columns_in
+from clinfit.language.units import HOURS, units_differ
 from clinfit.population.dose.forecast import ForecastCurve, Forecaster, Regimen
 from clinfit.population.dose.history import RecordedDose, recorded_doses
 from clinfit.population.dose.options import DoseOptions, TargetRange
@@ -19,7 +20,7 @@ from clinfit.population.dose.patient import Patient
 from clinfit.population.dose.plausibility import LevelCheck, MeasuredLevel
 from clinfit.population.dose.ranking import RankedRegimen, rank
 from clinfit.population.dose.route import choose_route
-from clinfit.population.dose.units import HOURS, Units, standard
+from clinfit.population.dose.units import Units
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.fitted.scenarios import Cell, table_of
@@ -92,8 +93,8 @@ class Advice:
         patient, start, now = self.patient, self.options.start, self.patient.history.time[-1]
         if self.options.after is None and symbols_in([patient.curve, *patient.system.nodes], "time"):
             raise ClinfitError("The model changes with the time, so it has no steady state. Give --after N.")
-        unit = patient.units.time
-        if unit and standard(unit) != HOURS and any(target.measure == "auc24" for target in self.options.targets):
+        unit = patient.labels.time.unit
+        if units_differ(unit, HOURS) and any(target.measure == "auc24" for target in self.options.targets):
             raise ClinfitError(f"auc24 needs times in hours, and the table's are in {unit}.")
         if self.route.infusion > (shortest := min(interval for _, interval in self.options.candidates)):
             raise ClinfitError(
@@ -147,10 +148,9 @@ class Advice:
         given = (model if study is None else study).records
         amounts, whose = given.amount[given.is_dose & (given.amount > 0)], "patient's" if study is None else "study's"
         if len(amounts) and not amounts.min() / 3 <= best.dose <= 3 * amounts.max():
-            warnings.append(
-                f"A dose of {best.dose:g} is far from the {whose} {amounts.min():g} to {amounts.max():g}. "
-                "Check its unit."
-            )
+            dose = self.patient.labels.dose
+            usual = dose.amount(f"{amounts.min():g} to {amounts.max():g}")
+            warnings.append(f"A dose of {dose.amount(best.dose)} is far from the {whose} {usual}. Check its unit.")
         return warnings
 
     def _parameters(self, draws: PatientDraws) -> dict[str, DrawSummary]:

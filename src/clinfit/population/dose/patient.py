@@ -11,6 +11,7 @@ from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags
+from clinfit.engine.model.label_lines import LabelLines, unmatched_notes
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import check_complete, check_support, observe, response_rows
@@ -22,7 +23,7 @@ from clinfit.population.dose.history import check_doses, ordered_doses, refuse_r
 from clinfit.population.dose.identity import identity_of
 from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
-from clinfit.population.dose.units import check_units, units_of
+from clinfit.population.dose.units import check_units, patient_labels, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
 from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.nonmem_curves import as_observed
@@ -78,6 +79,7 @@ class Patient:
         self.prepared = self._levels()
         self.units = units_of(model)
         self.warnings += check_units(model, self.units, self.study)
+        self.labels = patient_labels(model, self.units, self.study)
         self.warnings += check_unread(model, [name for name in self.unread if name not in ignored])
         self.warnings += check_doses(model)
         self.occasions = [grouping for grouping in model.groupings if self._is_occasion(grouping, options.occasion)]
@@ -94,6 +96,8 @@ class Patient:
         fitted = self.fitted
         coding = fitted.recipe.coding if fitted else published_coding(text, self._options.values, table, self.notes)
         model = bind_table(text, table, self._options, coding, needs_response=False)
+        if fitted is None:
+            self.notes += unmatched_notes(LabelLines(model), is_fitted=False)
         model = replace(model, responses=[response for response in model.responses if response.follow_up is None])
         if fitted is None and model.free:
             raise ClinfitError(

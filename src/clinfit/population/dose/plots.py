@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from clinfit.engine.model.labels import Labels
+from clinfit.language.units import Label
 from clinfit.pages import style
 from clinfit.population.dose.advice import Advice
 from clinfit.population.dose.forecast import ForecastCurve, Regimen
@@ -19,7 +21,8 @@ _TARGET_COLOURS = {"trough": style.GREEN, "peak": style.PURPLE}
 
 def forecast_figure(advice: Advice, regimen: Regimen) -> Figure:
     found, is_steady = advice.findings, advice.options.after is None
-    title = f"{regimen.dose.amount:g} every {regimen.interval:g}, from time {regimen.start:g}"
+    labels = advice.patient.labels
+    title = f"{labels.regimen(regimen.dose.amount, regimen.interval)}, from time {labels.time.amount(regimen.start)}"
     with style.figure(height=3.8) as figure:
         widths = [3, 1] if is_steady else [1]
         panels = figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0]
@@ -29,10 +32,10 @@ def forecast_figure(advice: Advice, regimen: Regimen) -> Figure:
         _history(course, advice)
         coming = np.arange(regimen.start, forecast.time[-1] - regimen.interval / 2, regimen.interval)
         _dose_marks(course, coming.tolist(), "Doses to come", fill="white")
-        course.set(title=title, xlabel="Time", ylabel=found.response)
+        course.set(title=title, xlabel=str(labels.time), ylabel=str(labels.of(found.response)))
         if is_steady:
             _curve(panels[1], advice.forecast(regimen, steady=True), found.level)
-            panels[1].set(title="At steady state", xlabel="Time after a dose")
+            panels[1].set(title="At steady state", xlabel=str(Label("Time after a dose", labels.time.unit)))
         for axes in panels:
             _targets(axes, found.targets)
         course.set_ylim(bottom=min(0, *forecast.lower))
@@ -72,7 +75,7 @@ def _targets(axes: Axes, targets: list[TargetRange]) -> None:
             axes.axhspan(target.low, target.high, color=colour, alpha=0.15, linewidth=0, zorder=0, label=label)
 
 
-def chances_figure(rows: list[RankedRegimen]) -> Figure:
+def chances_figure(rows: list[RankedRegimen], labels: Labels) -> Figure:
     below, within, above = np.transpose([(row.p_below, row.p_target, row.p_above) for row in rows])
     # With several targets a regimen can be below one and above another, which counts here as above.
     below = np.minimum(below, 1 - within - above)
@@ -83,7 +86,7 @@ def chances_figure(rows: list[RankedRegimen]) -> Figure:
         axes.barh(places, above, left=below + within, color=style.ORANGE, label="Above")
         for place, share in enumerate(within):
             axes.text(1.01, place, f"{chance(share)} in target", va="center")
-        axes.set_yticks(places, [row.name for row in rows])
+        axes.set_yticks(places, [labels.regimen(row.dose, row.interval) for row in rows])
         axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(loc="outside lower center", ncols=3)

@@ -26,10 +26,6 @@ class RankedRegimen:
     auc24: DrawSummary
     start: float
 
-    @property
-    def name(self) -> str:
-        return f"{self.dose:g} every {self.interval:g}"
-
 
 def chance(probability: float) -> str:
     """A percentage short of 0 and 100, since draws never show that something is certain."""

@@ -1,30 +1,20 @@
 """The units that a patient's table states. None is converted, so two that differ are refused."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clinfit.engine.model.label_lines import LabelLines, stated_unit
+from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.model import Model
 from clinfit.language.expressions import columns_in
+from clinfit.language.units import standard_unit, units_differ
 from clinfit.population.dose.identity import letters_of
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
 
-HOURS = "h"
-
-_SPELLINGS = {
-    HOURS: "hours?|hrs?",
-    "min": "minutes?|mins",
-    "d": "days?",
-    "y": "years?|yrs?",
-    "ug": "mcg",
-    "mg/l": "ug/ml",
-    "ug/l": "ng/ml",
-    "ng/l": "pg/ml",
-    "umol/l": "um|nmol/ml",
-    "nmol/l": "nm",
-}
 _AMOUNT_UNIT = re.compile(r"([mun]?(g|mol)|i?u|units?)(/(kg|m2))?")
 
 
@@ -48,7 +38,7 @@ def units_of(model: Model) -> Units:
         if (name := table.find(response.column))
     }
     return Units(
-        HOURS if table.is_dated(time) or table.is_clock(time) else table.unit(time),
+        stated_unit(table, time, is_time=True) or None,
         amount or _in_a_column(table, doses, "amt|amount|dose", True),
         by_response,
     )
@@ -61,40 +51,42 @@ def _in_a_column(table: Table, rows: np.ndarray, subjects: str, is_amount: bool)
             factor = table.factor(name)
             labels = [factor.levels[code] for code in np.unique(factor.codes[rows]) if code >= 0]
             if len(labels) == 1:
-                is_of_amount = _AMOUNT_UNIT.fullmatch(standard(labels[0])) is not None
-                if is_of_amount if is_amount else "/" in standard(labels[0]) and not is_of_amount:
+                is_of_amount = _AMOUNT_UNIT.fullmatch(standard_unit(labels[0])) is not None
+                if is_of_amount if is_amount else "/" in standard_unit(labels[0]) and not is_of_amount:
                     return labels[0]
     return None
 
 
-def standard(unit: str) -> str:
-    """One spelling for each of the usual units, so that `mcg/mL` is `mg/l`."""
-    unit = re.sub("[µμ]", "u", "".join(unit.casefold().split())).replace("²", "2")
-    for spelling, others in _SPELLINGS.items():
-        unit = re.sub(rf"\b({others})\b", spelling, unit)
-    return unit
-
-
 def check_units(model: Model, units: Units, study: Model | None) -> list[str]:
-    """Refuse units that differ within the table or from the study's, and return warnings."""
-    table = model.table
+    """Refuse units that differ within the table, or from the model's labels or its study's, and return warnings."""
+    table, labels = model.table, Labels(model if study is None else _with_units(study, units_of(study)))
     for name in filter(None, [table.roles.duration, table.roles.interval]):
-        if _differ(table.unit(name), units.time):
-            raise ClinfitError(f"`{name}` is in {table.unit(name)}, but times are in {units.time}. Convert it.")
-    fitted = Units(None, None, {}) if study is None else units_of(study)
-    pairs = [("times are", units.time, fitted.time), ("doses are", units.amount, fitted.amount)]
-    if study is not None:
-        for name, unit in units.levels.items():
-            pairs.append((f"`{name}` is", unit, fitted.levels.get(study.table.find(name) or "")))
-        for name in filter(study.table.find, columns_in(model.nodes)):
-            pairs.append((f"`{name}` is", table.unit(name), study.table.unit(name)))
-    for what, own, studied in pairs:
-        if _differ(own, studied):
-            raise ClinfitError(f"The patient's {what} in {own}, but the model was fitted in {studied}. Convert them.")
-    if units.amount and "/" in units.amount and not fitted.amount:
+        if units_differ(table.unit(name), time := units.time or labels.time.unit):
+            raise ClinfitError(f"`{name}` is in {table.unit(name)}, but times are in {time}. Convert it.")
+    pairs = [("times are", units.time, labels.time), ("doses are", units.amount, labels.dose)]
+    pairs += [(f"`{name}` is", unit, labels.of(name)) for name, unit in units.levels.items()]
+    pairs += [(f"`{name}` is", table.unit(name), labels.column(name)) for name in columns_in(model.nodes)]
+    for what, own, label in pairs:
+        if units_differ(own, label.unit):
+            source = "is" if study is None else "was fitted"
+            raise ClinfitError(f"The patient's {what} in {own}, but the model {source} in {label.unit}. Convert them.")
+    expected = LabelLines(model)["dose",].unit if study is None else labels.dose.unit
+    if units.amount and "/" in units.amount and not expected:
         return [f"The doses are in {units.amount}, and count as they stand. Check that the model takes them so."]
     return []
 
 
-def _differ(a: str | None, b: str | None) -> bool:
-    return bool(a and b and standard(a) != standard(b))
+def patient_labels(model: Model, units: Units, study: Model | None) -> Labels:
+    """The model's labels, with the units that only the patient's table or the study's states."""
+    if study is not None:
+        model = _with_units(model, units_of(study))
+    return Labels(_with_units(model, units))
+
+
+def _with_units(model: Model, units: Units) -> Model:
+    table = model.table
+    for name, unit in [(table.roles.time, units.time), (table.roles.amount, units.amount), *units.levels.items()]:
+        if name and unit:
+            table = table if table.find(name) else table.with_columns({name: math.nan})  # a patient with no level yet
+            table = table.with_meaning(column := table.require(name), replace(table.meaning(column), unit=unit))
+    return replace(model, table=table)

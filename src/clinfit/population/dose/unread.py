@@ -8,8 +8,8 @@ import numpy as np
 
 from clinfit.engine.model.censoring import mentioned_columns
 from clinfit.engine.model.model import Model
+from clinfit.population.dose.chart_words import kind_of, route_in, says_not_given
 from clinfit.population.dose.identity import equality, is_identifying, letters_of
-from clinfit.population.dose.labels import kind_of, route_in, says_not_given
 from clinfit.records.records import Delivery
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed

@@ -11,6 +11,8 @@ from clinfit.engine.density.prepared import PreparedModel, prepare
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.uncertainty import WaldInterval, wald_intervals
 from clinfit.engine.inference.quantities import by_name, natural_interval
+from clinfit.engine.model.labels import Labels
+from clinfit.language.units import Label
 from clinfit.pages.page import Page
 from clinfit.pages.result import Result
 from clinfit.population.fit.options import FitOptions
@@ -140,8 +142,10 @@ class SeparateFits(Result):
         ]
         rows += [[label, *("-" for _ in intervals), _TOO_FEW] for label in self._unseen]
         verdict = f"{len(rows) - len(self._failed):,} of {counted(len(rows), 'fit')} converged."
-        page = Page(f"A fit for each {self.by}", verdict, "good" if self.trusted else "bad", self.doubts)
-        page.section("Estimates").table([self.by, *shown, "problem"], rows)
+        labels = Labels(self._fits.scoring.prepared.model)
+        by, header = labels.column(self.by).name, [str(Label(name, labels.of(name).unit)) for name in shown]
+        page = Page(f"A fit for each {by}", verdict, "good" if self.trusted else "bad", self.doubts)
+        page.section("Estimates").table([by, *header, "problem"], rows)
         return page
 
 

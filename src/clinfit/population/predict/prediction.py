@@ -8,9 +8,12 @@ import polars as pl
 from clinfit.engine.density.layout import is_nested
 from clinfit.engine.density.prepared import bind_table
 from clinfit.engine.model.dosing import check_dosing
+from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import check_complete, observation_rows, response_rows
+from clinfit.language.expressions import columns_in
+from clinfit.language.units import units_differ
 from clinfit.population.fitted.curves import (
     FRESH,
     NONE,
@@ -111,8 +114,19 @@ def _loose_key(label: str) -> tuple[str, ...]:
     return tuple(part.lstrip("0") if part.isdigit() else part for part in fold(label).split(":"))
 
 
+def _note_other_units(labels: Labels, model: Model) -> None:
+    table = model.table
+    timing = [table.roles.time, table.roles.amount] if model.has_records else []
+    pairs = [(name, labels.column(name)) for name in columns_in(model.nodes)]
+    for name, label in dict([*pairs, *zip(timing, (labels.time, labels.dose), strict=False)]).items():
+        if name and units_differ(table.unit(name), label.unit):
+            note(f"`{name}` is in {table.unit(name)} here, but was fitted in {label.unit}. Nothing is converted.")
+
+
 def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -> pl.DataFrame:
     model = bind_rows(fitted, table)
+    if table is not None:
+        _note_other_units(fitted.labels, model)
     model = model if options.noise else with_chances(model)
     if options.typical:
         sources = np.full(model.effect_count, NONE)
@@ -140,6 +154,8 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
             note(f"For `{response.label}`, these are the chances of no such event by each row's time. See --times.")
         elif not is_undone(response):
             note(f"These are predictions of `{response.label}`, not of `{response.column}`.")
+        elif response.follow_up is None and (unit := fitted.labels.response(response).unit):
+            note(f"The predictions of `{predicted_name(response)}` are in {unit}.")
     if len(model.responses) > 1:
         labels = pl.Series("response", [predicted_name(response) for response in model.responses]).gather(
             cells.response

@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from clinfit.engine.model.parameters import Effect
+from clinfit.language.units import Label
 from clinfit.pages import style
 from clinfit.population.check.covariates import covariate_trends
 from clinfit.population.check.examination import PREDICTION
@@ -19,6 +21,7 @@ from clinfit.support.errors import ClinfitError
 from clinfit.support.options import Names
 
 _NAMED = 3
+_WIDE_PANEL, _NARROW_PANEL, _PANEL_HEIGHT = 48, 32, 24  # in characters
 
 
 class CheckPlots(PlotGroup):
@@ -26,12 +29,14 @@ class CheckPlots(PlotGroup):
         """NPDE and CWRES against `x` and the prediction, the size of individual residuals, and NPDE's quantiles."""
         examination = self._examination
         examination.require_data("A residual")
-        is_own, centre = self._data.cells.response == self._data.response_number(response), examination.centre
-        axes_shown = dict([examination.axis(x), examination.axis(PREDICTION)]).items()
+        number, centre = self._data.response_number(response), examination.centre
+        is_own, wanted = self._data.cells.response == number, map(examination.axis, (x, PREDICTION))
+        axes_shown = {self._axis_label(name, number): values for name, values in wanted}.items()
         kinds = {"NPDE": examination.npde, "CWRES" if self._model.groupings else "residual / sd": examination.cwres}
         shown = [(*axis, kind, y) for kind, y in kinds.items() for axis in axes_shown if np.isfinite(y[is_own]).any()]
         if np.isfinite(centre.iwres[is_own]).any():
-            shown.append(("individual prediction", centre.ipred, "|IWRES|", np.abs(centre.iwres)))
+            own = Label("individual prediction", self._response_label(number).unit)
+            shown.append((own, centre.ipred, "|IWRES|", np.abs(centre.iwres)))
         with canvas.panels(len(shown) + 1, 2, 1.6, has_legend=True, gaps=(0.75, 0.6)) as (figure, every):
             for axes, (x_label, along, y_label, y) in zip(every, shown, strict=False):
                 canvas.dots(axes, along[is_own], y[is_own])
@@ -40,7 +45,7 @@ class CheckPlots(PlotGroup):
                 axes.axhline(np.nanmean(y[is_own]) if is_size else 0, color=style.INK, linewidth=0.9, label="expected")
                 for height in [] if is_size else [-1.96, 1.96]:
                     axes.axhline(height, color=style.GREY, linewidth=0.7, linestyle=":", label="95% of points")
-                axes.set(xlabel=canvas.short(x_label), ylabel=y_label)
+                axes.set(xlabel=x_label.shortened(_WIDE_PANEL), ylabel=y_label)
             _against_normal(every[-1], examination.npde[is_own])
         return figure
 
@@ -54,8 +59,8 @@ class CheckPlots(PlotGroup):
         )
         if self._data.side.any():
             caption += " CWRES leaves out censored values, which biases it near the limit."
-        for response, label in enumerate([] if self._fitted.prior_only else self._data.labels):
-            yield self.residuals(response=response), f"Residuals of {label}. {caption}"
+        for response in range(0 if self._fitted.prior_only else len(self._data.labels)):
+            yield self.residuals(response=response), f"Residuals of {self._response_label(response).name}. {caption}"
 
     def effects(self) -> Figure:
         """Each group effect's estimates beside the population that they are meant to come from."""
@@ -71,7 +76,7 @@ class CheckPlots(PlotGroup):
                 x = np.linspace(-reach, reach, 100)
                 expected = len(own) * (edges[1] - edges[0]) * np.array(list(map(NormalDist(0, sd).pdf, x)))
                 axes.plot(x, expected, color=style.RED, label="population")
-                canvas.title(axes, f"{effect.coefficient} by {effect.grouping}")
+                canvas.title(axes, self._effect_title(effect, _NARROW_PANEL))
         return figure
 
     @in_report(Topic.EFFECTS)
@@ -94,14 +99,14 @@ class CheckPlots(PlotGroup):
                     canvas.dots(axes, x + rng.uniform(-0.2, 0.2, len(x)), y)
                     places = np.unique(x)
                     axes.hlines([np.median(y[x == p]) for p in places], places - 0.3, places + 0.3, style.RED, zorder=3)
-                    canvas.categories(axes, trend.labels)
+                    canvas.categories(axes, [self._labels.level(trend.covariate, level) for level in trend.labels])
                 else:
                     canvas.dots(axes, x, y)
                     ends = np.array([x.min(), x.max()])
                     slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
                     axes.plot(ends, y.mean() + slope * (ends - x.mean()), color=style.RED, linewidth=1.2)
-                name = canvas.short(f"{trend.effect.coefficient} by {trend.effect.grouping}", 22)
-                axes.set(xlabel=canvas.short(trend.covariate), ylabel=name)
+                axes.set_xlabel(self._labels.column(trend.covariate).shortened(_NARROW_PANEL))
+                axes.set_ylabel(self._effect_title(trend.effect, _PANEL_HEIGHT))
                 canvas.title(axes, "p < 0.001" if trend.p < 0.001 else f"p = {trend.p:.2g}")
         return figure
 
@@ -114,6 +119,13 @@ class CheckPlots(PlotGroup):
             if count > MOST_PANELS:
                 caption += f" These are {MOST_PANELS} of {count}."
             yield self.covariates(), f"{caption} The p-values are of rank tests, with no allowance for their number."
+
+    def _effect_title(self, effect: Effect, most: int) -> str:
+        """An effect is on its link's scale, so its unit is its sd's and not its parameter's."""
+        unit, words = self._labels.of(effect.sd.name).unit, self._labels.of(effect.coefficient).name
+        worded = str(Label(f"{words} by {self._labels.column(effect.grouping).name}", unit))
+        named = Label(f"{effect.coefficient} by {effect.grouping}", unit)
+        return worded if len(worded) <= most else named.shortened(most)
 
     def _require_effects(self) -> None:
         self._examination.require_data("A plot of effects")

@@ -50,7 +50,7 @@ class DrawPlots(PlotGroup):
                     canvas.rug(axes, divergent + 1, style.RED, "divergence")
                 axes.set(xlim=(0, 1.32 * count), xticks=[0, count // 2, count])
                 axes.spines["bottom"].set_bounds(0, count)
-                canvas.title(axes, name)
+                canvas.title(axes, self._labels.brief(name, 48))
         return figure
 
     @in_report(Topic.SAMPLING)
@@ -73,7 +73,7 @@ class DrawPlots(PlotGroup):
                 _over_prior(axes, fitted, parameter, values, label)
                 axes.spines["left"].set_visible(False)
                 place = "" if under_prior(parameter) is parameter.symbol else " at the rows' mean"
-                canvas.title(axes, parameter.held_name + place)
+                canvas.title(axes, self._labels.brief(parameter.held_name, 32 - len(place)) + place)
         return figure
 
     @in_report(Topic.PRIORS)
@@ -102,11 +102,11 @@ class DrawPlots(PlotGroup):
                 else:
                     axes.set(xlim=canvas.bulk(x), ylim=canvas.bulk(y))
                 if row == size - 1:
-                    axes.set_xlabel(canvas.short(labels[column], 90 // size))
+                    axes.set_xlabel(self._labels.brief(labels[column], 90 // size))
                 else:
                     axes.set_xticks([])
                 if column == 0:
-                    axes.set_ylabel(canvas.short(labels[row + 1], 80 // size))
+                    axes.set_ylabel(self._labels.brief(labels[row + 1], 80 // size))
                 else:
                     axes.set_yticks([])
         return figure

@@ -7,8 +7,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from clinfit.pages import style
 from clinfit.population.check.findings import Topic
 from clinfit.population.check.plots.base import Captioned, PlotGroup, in_report
-from clinfit.population.exposure.covariate_effects import covariate_effects
-from clinfit.population.fitted.scenarios import Cell
+from clinfit.population.exposure.covariate_effects import CovariateEffect, covariate_effects
 from clinfit.support.errors import ClinfitError
 
 _TITLES = {"auc": "AUC", "cmax": "Peak", "auc_ss": "AUC at steady state", "cmax_ss": "Peak at steady state"}
@@ -19,7 +18,7 @@ class ForestPlots(PlotGroup):
     def forest(self, response: str | int | None = None) -> Figure:
         """Each covariate's effect on the typical subject's area and peak. `response` is as for `exposure`."""
         effects = covariate_effects(self._fitted, response, self._examination.threads)
-        labels = [f"{each.covariate} {_shown(each.value)} (against {_shown(each.typical)})" for each in effects]
+        labels = list(map(self._row_title, effects))
         with style.figure(height=1.1 + 0.3 * len(effects)) as figure:
             for axes, metric in zip(figure.subplots(1, 2, sharex=True, sharey=True), effects[0].ratios, strict=True):
                 rows = [each.ratios[metric] for each in effects]
@@ -37,6 +36,11 @@ class ForestPlots(PlotGroup):
             axes.set_ylim(len(labels) - 0.5, -0.5)
         return figure
 
+    def _row_title(self, effect: CovariateEffect) -> str:
+        typical = f"{effect.typical:g}" if isinstance(effect.typical, float) else str(effect.typical)
+        against = self._labels.level(effect.covariate, typical)
+        return f"{self._labels.setting(effect.covariate, effect.value)} (against {against})"
+
     @in_report(Topic.CONDITIONAL)
     def _forest_in_report(self) -> Captioned:
         if not self._model.has_records:
@@ -50,7 +54,3 @@ class ForestPlots(PlotGroup):
             "How each covariate alone changes the typical subject's exposure: a number at its 5th and 95th "
             "percentiles, and each other category. The band runs from 0.8 to 1.25.",
         )
-
-
-def _shown(value: Cell | None) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -33,14 +33,15 @@ class SurvivalPlots(PlotGroup):
             raise ClinfitError(f"That makes {len(shown):,} panels, and this plot shows at most {MOST_PANELS}.")
         across = 3 if len(shown) in (3, 5, 6) or len(shown) > 8 else 2
         height = 3.2 if len(shown) == 1 else 2.2
+        time = str(self._labels.time)
         grid = canvas.panels(
-            len(shown), across, height, xlabel="time", ylabel="free of the event", has_legend=True, gaps=(0.55, 0.6)
+            len(shown), across, height, xlabel=time, ylabel="free of the event", has_legend=True, gaps=(0.55, 0.6)
         )
         with grid as (figure, every):
             lowest = min(_draw(axes, *each[:2], level) for axes, each in zip(every, shown, strict=True))
             for axes, (history, _, label) in zip(every, shown, strict=True):
                 axes.set(xlim=history.edges[[0, -1]], ylim=(lowest - 0.03 * (1 - lowest), 1 + 0.03 * (1 - lowest)))
-                names = [history.label] if len(histories) > 1 or not label else []
+                names = [self._labels.of(history.label).name] if len(histories) > 1 or not label else []
                 canvas.title(axes, ", ".join(filter(None, [label, *names])))
         return figure
 
@@ -48,7 +49,7 @@ class SurvivalPlots(PlotGroup):
         if by != FIRST_DOSE or not self._model.has_records:
             return self._examination.strata(by, rows)
         doses, codes = np.unique(self._first_doses()[rows], return_inverse=True)
-        return codes, [f"{FIRST_DOSE} {dose:g}" if dose else "no dose" for dose in doses]
+        return codes, [f"{FIRST_DOSE} {self._labels.dose.amount(dose)}" if dose else "no dose" for dose in doses]
 
     def _first_doses(self) -> np.ndarray:
         """By row, its subject's."""
@@ -72,7 +73,7 @@ class SurvivalPlots(PlotGroup):
         yield self.survival(), caption
         for by in [] if self._fitted.prior_only else self._splits(lines)[:_MOST_SPLITS]:
             if len(lines) * len(self._strata(by, self._examination.event_histories[0].rows)[1]) <= MOST_PANELS:
-                yield self.survival(by=by), f"The same check by {by}."
+                yield self.survival(by=by), f"The same check by {self._labels.column(by).name}."
 
     def _splits(self, lines: list[Response]) -> list[str]:
         """What the hazards depend on, and could depend on in another way."""

@@ -2,8 +2,8 @@
 
 import re
 
+from clinfit.language.units import standard_unit
 from clinfit.population.dose.identity import letters_of
-from clinfit.population.dose.units import standard
 from clinfit.records.route_words import route_named
 
 _NOT_GIVEN = re.compile(
@@ -31,7 +31,7 @@ def route_in(cell: str) -> str:
 def kind_of(cell: str, column: str) -> str:
     """A cell without the words that differ in any course of one drug, so that `Vancomycin trough` is `vancomycin`."""
     if "unit" in letters_of(column):
-        return standard(cell)
+        return standard_unit(cell)
     if re.search("flag|interpretation", letters_of(column)) and _LAB_FLAG.fullmatch(cell):
         return ""
     return " ".join(_ROUTINE.sub("", cell).casefold().split()).strip(" -,()")
