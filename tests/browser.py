@@ -20,7 +20,6 @@ NAMES = ("chromium", "chromium-browser", "google-chrome")
 def open_page(path, width=1000):
     from playwright.sync_api import sync_playwright
 
-    executable = _chromium()
     address = Path(path).resolve().as_uri()
     faults = []
 
@@ -33,6 +32,7 @@ def open_page(path, width=1000):
             faults.append(f"console error: {message.text}")
 
     with sync_playwright() as playwright:
+        executable = _chromium(playwright.chromium.executable_path)
         browser = playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         page.on("request", on_request)
@@ -57,9 +57,9 @@ def fill(page, values):
             control.fill(str(value))
 
 
-def _chromium():
-    executable = next(filter(None, map(shutil.which, NAMES)), None)
+def _chromium(playwrights_own):
+    executable = next(filter(None, map(shutil.which, [*NAMES, playwrights_own])), None)
     if executable is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("Chromium is not on PATH")
+        stop("Chromium is not on PATH; `playwright install chromium` would do too")
     return executable
