@@ -281,3 +281,21 @@ def test_a_transit_input_may_take_the_log_of_the_time_since_its_dose():
     data = {"ID": [1] * 4, "TIME": [0, *TIMES], "AMT": [1, 0, 0, 0], "DV": [0] * 4}
     expected = (stats.gamma(3, scale=1 / 1.5).cdf(TIMES) ** 2).sum()
     assert clinfit.fit(stream, data, seed=1).to_dict()["objective"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("comment", "code", "unit"),
+    [
+        ("CL (L/h)", "THETA(1)*EXP(ETA(1))", "L/h"),
+        ("1 - KA [/hr]", "EXP(LOG(THETA(1)) + ETA(1))", "1/hr"),
+        ("CL (L/h)", "EXP(THETA(1) + ETA(1))", None),
+        ("CL (L/h)", "10**THETA(1) + ETA(1)", None),
+        ("CL (fixed)", "THETA(1) + ETA(1)", None),
+        ("effect of CRCL (mL/min)", "THETA(1)*CRCL + ETA(1)", None),
+        ("CRCL (mL/min)", "THETA(1)*CRCL + ETA(1)", None),
+    ],
+)
+def test_a_comments_unit_is_kept_where_it_is_the_thetas_own(comment, code, unit):
+    stream = f"$PROBLEM\n$INPUT ID CRCL DV\n$DATA x.csv\n$PRED\nP = {code}\nY = P + EPS(1)\n$THETA 2 ; {comment}\n"
+    text = str(clinfit.translate(stream + "$OMEGA 1\n$SIGMA 1\n"))
+    assert re.findall(r"label \w+ = \[(.*)\]", text) == ([unit] if unit else [])

@@ -16,6 +16,7 @@ from clinfit.nmtran.references import Factors, References
 from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, lognormal_law, response_lines, without_noise
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, named, refusal, symbol, term
+from clinfit.nmtran.units import unit_lines
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 from clinfit.tables import Table
@@ -132,6 +133,7 @@ class _Translator:
             [f"{left} = {printer.text(right)}" for left, right in self.system],
             [f"latent {name} ~ {printer.text(law)} | ID" for name, law in self.latents] + effects,
             settings,
+            unit_lines(self.stream, self.names.thetas, printer.terms),
         ]
         elements = {f"THETA{i}": (name,) for i, name in enumerate(self.names.thetas, 1)} | self.references.covariances
         stand_ins, idle = declarations.stand_ins, declarations.idle

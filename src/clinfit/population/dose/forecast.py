@@ -26,7 +26,7 @@ from clinfit.tables import Factor
 _CURVE_DRAWS = 1000
 _FEWEST_CELLS = 2000  # that a draw counts for, so that a short table too makes several jobs
 _TIE = 1e-11  # of the time; as in dosing records, a lagged dose that is due this soon has arrived
-_NO_DOSE: dict[str, Cell] = {"EVID": 2.0, "CMT": "1", **dict.fromkeys(("AMT", "RATE", "DUR", "ADDL", "II", "SS"), 0.0)}
+_NO_DOSE: dict[str, Cell] = {"EVID": 2.0, **dict.fromkeys(("AMT", "RATE", "DUR", "ADDL", "II", "SS"), 0.0)}
 _NEW = -1  # in place of a row of the patient's table
 
 Row = tuple[int, dict[str, Cell | None]]  # the patient's row whose groups it shares, and its cells
@@ -71,6 +71,7 @@ class Forecaster:
                 pieces.append(np.column_stack([own, fresh[:, where.start]]) if grouping in patient.occasions else own)
         self._effects = np.hstack([draws.effects[:, :0], *pieces])
         self.future_effects = np.hstack([draws.effects[:, :0], *(piece[:, -1:] for piece in pieces)])
+        self._no_dose = _NO_DOSE | {"CMT": patient.system.compartments[0]}
         self._past = self._history()
 
     def _history(self) -> list[Row]:
@@ -78,7 +79,7 @@ class Forecaster:
         rows: list[Row] = []
         for position, row in enumerate(records.row.tolist()):
             cells = {name: values[row] for name, values in patient.covariates.cells.items()}
-            cells |= _NO_DOSE | {"TIME": float(records.time[position])}
+            cells |= self._no_dose | {"TIME": float(records.time[position])}
             if records.is_dose[position]:
                 cells |= Given.at(records, position, patient.system).record()
                 cells |= {
@@ -94,7 +95,7 @@ class Forecaster:
         return rows
 
     def _row(self, regimen: Regimen, time: float, **cells: Cell) -> Row:
-        return _NEW, {**self.patient.covariates_under(regimen.dose), **_NO_DOSE, "TIME": time, **cells}
+        return _NEW, {**self.patient.covariates_under(regimen.dose), **self._no_dose, "TIME": time, **cells}
 
     def _doses(self, regimen: Regimen, number: int) -> list[Row]:
         """So many doses, and then a row at the time of the next."""

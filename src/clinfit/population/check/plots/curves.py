@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from clinfit.language.units import Label
 from clinfit.pages import style
 from clinfit.population.check.conditional import conditionals
 from clinfit.population.check.examination import PREDICTION
@@ -16,6 +17,8 @@ from clinfit.population.check.plots.base import MOST_PANELS, Captioned, PlotGrou
 from clinfit.support.errors import ClinfitError
 from clinfit.support.options import Names
 
+_PANEL_HEIGHT = 38  # in characters
+
 
 class CurvePlots(PlotGroup):
     def data(self, x: str | None = None, *, log: bool = False, by: str | None = None) -> Figure:
@@ -24,13 +27,14 @@ class CurvePlots(PlotGroup):
         codes, labels = self._examination.strata(by)
         shown = [(response, code) for response in range(len(data.labels)) for code in range(len(labels))]
         height, has_legend = 3.0 if len(shown) == 1 else 2.2, bool(data.side.any())
-        with canvas.panels(len(shown), 2, height, xlabel=name, has_legend=has_legend) as (figure, every):
+        xlabel = str(self._axis_label(name))
+        with canvas.panels(len(shown), 2, height, xlabel=xlabel, has_legend=has_legend) as (figure, every):
             for axes, (response, code) in zip(every, shown, strict=True):
                 own = np.flatnonzero((data.cells.response == response) & (codes == code))
                 if data.subject_name is not None and not data.is_binary(response):
                     _join_subjects(axes, data, own, along)
                 canvas.observations(axes, along[own], data.value[own], data.side[own], style.BLUE)
-                axes.set_ylabel(canvas.short(data.labels[response]))
+                axes.set_ylabel(self._response_label(response).shortened(_PANEL_HEIGHT))
                 canvas.title(axes, labels[code])
                 if log:
                     canvas.log_axis(axes, "y", data.value[data.cells.response == response])
@@ -67,8 +71,10 @@ class CurvePlots(PlotGroup):
         band = f"{100 * level:g}% interval{' with noise' if noise else ''}"
         columns = 4 if len(shown) > 9 else 3 if len(shown) > 4 else 2
         height = {1: 3.0, 2: 2.0, 3: 1.4, 4: 1.2}[min(columns, len(shown))]
-        label = data.labels[number]
-        grid = canvas.panels(len(shown), columns, height, xlabel=axis, ylabel=label, gaps=(0.45, 0.55), has_legend=True)
+        xlabel, ylabel = str(self._axis_label(axis)), str(self._response_label(number))
+        grid = canvas.panels(
+            len(shown), columns, height, xlabel=xlabel, ylabel=ylabel, gaps=(0.45, 0.55), has_legend=True
+        )
         with grid as (figure, every):
             for axes, individual in zip(every, shown, strict=True):
                 own = individual.observations
@@ -93,7 +99,8 @@ class CurvePlots(PlotGroup):
         if not self._has_curves():
             return
         data = self._data
-        for response, label in enumerate(data.labels):
+        for response in range(len(data.labels)):
+            label = self._response_label(response).name
             count = len(np.unique(data.subject[data.cells.response == response])) if data.subject_name else 1
             caption = f"{'Each subject' if count > 1 else 'The model'}'s curve of {label}."
             if count > SUBJECTS_A_PAGE:
@@ -124,7 +131,8 @@ class CurvePlots(PlotGroup):
                 values = np.concatenate([y, *(each[is_own] for each in kinds.values())])
                 line = np.unique(values[np.isfinite(values) & ((values > 0) | (not log))])
                 axes.plot(line[[0, -1]], line[[0, -1]], color=style.INK, linewidth=0.9, label="equality")
-                axes.set(xlabel=kind, ylabel=canvas.short(data.labels[response]))
+                label = self._response_label(response)
+                axes.set(xlabel=str(Label(kind, label.unit)), ylabel=label.shortened(_PANEL_HEIGHT))
                 if log:
                     canvas.log_axis(axes, "x", y, values)
                     canvas.log_axis(axes, "y", y, values)
@@ -149,11 +157,13 @@ class CurvePlots(PlotGroup):
                 if each.labels:
                     axes.vlines(each.x, each.lower, each.upper, color=style.BLUE, alpha=0.35, linewidth=5)
                     axes.plot(each.x, each.middle, "o", color=style.BLUE)
-                    canvas.categories(axes, each.labels)
+                    canvas.categories(axes, [self._labels.level(each.column, level) for level in each.labels])
                 else:
                     axes.fill_between(each.x, each.lower, each.upper, color=style.BLUE, alpha=0.22, linewidth=0)
                     axes.plot(each.x, each.middle, color=style.BLUE)
-                axes.set(xlabel=canvas.short(each.column), ylabel=canvas.short(each.target, 22))
+                axes.set(
+                    xlabel=self._labels.column(each.column).shortened(32), ylabel=self._labels.brief(each.target, 22)
+                )
             for target in {each.target for each in shown}:
                 alike = [axes for axes, each in zip(every, shown, strict=True) if each.target == target]
                 ends = [end for axes in alike for end in axes.get_ylim()]
@@ -165,8 +175,8 @@ class CurvePlots(PlotGroup):
     def _conditional_effects_in_report(self) -> Captioned:
         if found := conditionals(self._fitted, None, 0.95):
             caption = "The typical subject, with a 95% interval, as one column changes."
-            if held := {name: f"{name} = {value}" for each in found[:MOST_PANELS] for name, value in each.held.items()}:
-                caption += f" The others are held at {', '.join(held.values())}."
+            if held := {name: value for each in found[:MOST_PANELS] for name, value in each.held.items()}:
+                caption += f" The others are held at {', '.join(self._labels.setting(*each) for each in held.items())}."
             if len(found) > MOST_PANELS:
                 caption += f" These are the first {MOST_PANELS} of {len(found)}."
             yield self.conditional_effects(), caption

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from clinfit.language.units import Label
 from clinfit.pages import style
 from clinfit.population.check.bins import Bins, bin_numbers
 from clinfit.population.check.examination import AFTER_DOSE, PREDICTION, Examination
@@ -44,16 +45,18 @@ class PredictivePlots(PlotGroup):
             if "censored" in panel.names or not is_share
         ]
         height = 3.2 if len(shown) == 1 else 2.4
-        with canvas.panels(len(shown), 2, height, xlabel=axis, has_legend=True, gaps=(0.8, 0.6)) as (figure, every):
+        xlabel = str(self._axis_label(axis))
+        with canvas.panels(len(shown), 2, height, xlabel=xlabel, has_legend=True, gaps=(0.8, 0.6)) as (figure, every):
             for axes, (panel, is_share) in zip(every, shown, strict=True):
                 lines = [line for line, name in enumerate(panel.names) if (name == "censored") == is_share]
                 if not is_share and "mean" not in panel.names:
                     canvas.observations(axes, panel.x, panel.y, panel.side, style.GREY, zorder=1.5)
                 for line in lines:
                     _statistic(axes, panel, line, is_central=len(lines) % 2 == 1 and line == lines[len(lines) // 2])
-                label = self._data.labels[panel.response]
-                label = "share censored" if is_share else f"mean of {label}" if "mean" in panel.names else label
-                axes.set_ylabel(canvas.short(label) + (", corrected" if corrected and not is_share else ""))
+                label = self._response_label(panel.response)
+                name = f"mean of {label.name}" if "mean" in panel.names else label.name
+                label = Label(canvas.short(name, 28) + (", corrected" if corrected else ""), label.unit)
+                axes.set_ylabel("share censored" if is_share else str(label))
                 canvas.title(axes, panel.stratum)
                 if not is_share:
                     _scale(axes, [other for other in panels if other.response == panel.response], lines, log)

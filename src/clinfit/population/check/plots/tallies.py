@@ -15,11 +15,12 @@ from clinfit.support.errors import ClinfitError
 class TallyPlots(PlotGroup):
     def rootogram(self, *, response: str | int | None = None) -> Figure:
         """How often each count or category occurs, beside the fit's simulations, on a square-root axis."""
-        tally = Tally.of(self._examination.replicates, self._tallied(response))
+        number = self._tallied(response)
+        tally, xlabel = Tally.of(self._examination.replicates, number), str(self._response_label(number))
         numbers = [[each.observed, each.expected, each.lower, each.upper] for each in tally.classes]
         seen, expected, low, high = tally.observations * np.transpose(numbers)
         x, is_outside = np.arange(len(seen)), (seen < low - 1e-6) | (seen > high + 1e-6)
-        with canvas.panels(1, 1, 2.8, xlabel=tally.response, has_legend=True) as (figure, [axes]):
+        with canvas.panels(1, 1, 2.8, xlabel=xlabel, has_legend=True) as (figure, [axes]):
             axes.bar(x, seen, color=style.GREY, alpha=0.45, label="the study")
             axes.vlines(x, low, high, color=style.BLUE, linewidth=2, label="95% of simulations")
             axes.plot(x, expected, "o", color=style.BLUE, markersize=4, label="expected")
@@ -42,7 +43,8 @@ class TallyPlots(PlotGroup):
         seen, (low, high) = shares[0].T, np.quantile(shares[1:], [0.025, 0.975], axis=0).swapaxes(1, 2)
         labels = classes_of(data, number)[1][:MOST_PANELS]
         columns = 2 if len(labels) in (2, 4) else 3
-        grid = canvas.panels(len(labels), columns, 1.5, xlabel=axis, ylabel="share", has_legend=True, gaps=(0.6, 0.6))
+        xlabel = str(self._axis_label(axis, number))
+        grid = canvas.panels(len(labels), columns, 1.5, xlabel=xlabel, ylabel="share", has_legend=True, gaps=(0.6, 0.6))
         with grid as (figure, every):
             for place, (axes, label) in enumerate(zip(every, labels, strict=True)):
                 band = {"color": style.BLUE, "alpha": 0.28, "label": "95% of simulations"}
@@ -55,7 +57,7 @@ class TallyPlots(PlotGroup):
                     missed = centres[is_outside], seen[place][is_outside]
                     axes.plot(*missed, "o", color=style.RED, ms=5, label="outside its band")
                 axes.set_ylim(bottom=0)
-                canvas.title(axes, f"{data.model.responses[number].column} = {label}")
+                canvas.title(axes, self._labels.setting(data.model.responses[number].column, label))
         return figure
 
     def _tallied(self, response: str | int | None) -> int:
@@ -68,7 +70,7 @@ class TallyPlots(PlotGroup):
     @in_report(Topic.PREDICTIVE)
     def _tallies_in_report(self) -> Captioned:
         for number in tallied_responses(self._examination):
-            label = self._data.labels[number]
+            label = self._response_label(number).name
             if self._data.model.responses[number].law.distribution.categories:
                 yield self.shares(response=number), f"Each category's share of {label} should stay inside its band."
             else:
