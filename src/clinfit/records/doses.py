@@ -7,6 +7,7 @@ import numpy as np
 from clinfit.records import classic
 from clinfit.records.records import Delivery, Records, numbers_or_zero, refuse_rows
 from clinfit.records.use import Use
+from clinfit.support.arrays import is_sorted
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
 
@@ -17,7 +18,7 @@ _OF_INFUSIONS = re.compile(
 
 
 def refuse_unclear_doses(table: Table, records: Records, use: Use) -> None:
-    by_row = records.take(np.argsort(records.row)) if (np.diff(records.row) < 0).any() else records
+    by_row = records if is_sorted(records.row) else records.take(np.argsort(records.row))
     _refuse_missing_amounts(table, by_row, use)
     _refuse_unclear_durations(table, by_row, use)
     if table.roles.interval not in (None, *use.columns) and not (table.roles.repeats or table.roles.steady_state):
@@ -63,8 +64,8 @@ def _is_on_samples(records: Records, is_marked: np.ndarray, is_blank: np.ndarray
 
 
 def _refuse_unclear_durations(table: Table, records: Records, use: Use) -> None:
-    if table.roles.event:
-        is_infused = classic.is_bolus(numbers_or_zero(table, "EVID")) & (records.delivery != Delivery.BOLUS)
+    if table.roles.event and (is_infused := records.delivery != Delivery.BOLUS).any():
+        is_infused &= classic.is_bolus(numbers_or_zero(table, "EVID"))
         refuse_rows(table, is_infused, "EVID", "this code is a bolus, but the row describes an infusion. Make it 1.")
     if (name := table.roles.duration) is None:
         _refuse_lookalikes(table, records, use)

@@ -4,7 +4,7 @@ import numpy as np
 
 from clinfit.records.doses import refuse_unclear_doses
 from clinfit.records.nonmem_rules import as_nonmem_reads
-from clinfit.records.records import numbers_or_zero, read_records
+from clinfit.records.records import Records, numbers_or_zero, read_records
 from clinfit.records.reserved import refuse_ignored_columns, refuse_nonmem_items, refuse_rival_columns
 from clinfit.records.routes import with_compartments
 from clinfit.records.selection import kept_records
@@ -60,10 +60,14 @@ def admit(table: Table, reading: Reading, use: Use = _NO_MODEL) -> Table:
     table = with_compartments(table, reading.adm, use)
     records = read_records(table)
     refuse_unclear_doses(table, records, use)
-    is_stated = np.isin(numbers_or_zero(table, "EVID")[records.row], (3, 4))
-    if washouts := int((records.is_reset & ~is_stated).sum()):
+    if table.roles.occasion and (washouts := _washouts(table, records)):
         note(f"Time starts again with `{table.roles.occasion}`, so no drug is left: {counted(washouts, 'washout')}.")
     return table
+
+
+def _washouts(table: Table, records: Records) -> int:
+    """The number of resets that no EVID states."""
+    return int((~np.isin(numbers_or_zero(table, "EVID")[records.row[records.is_reset]], (3, 4))).sum())
 
 
 def _admit_for_nonmem(table: Table, reading: Reading, use: Use) -> Table:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from clinfit.records import classic, occasions
+from clinfit.support.arrays import changes, compact, is_sorted, uniform
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Factor, Table
 
@@ -29,7 +30,7 @@ class Delivery(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """One entry a record, by subject and then in the file's order."""
+    """One entry a record, by subject and then in the file's order. The arrays are not to be changed."""
 
     row: np.ndarray  # in the table
     subject: np.ndarray  # an index into the levels of `subjects_of(table)`
@@ -84,8 +85,10 @@ def refuse_rows(table: Table, wrong: np.ndarray, column: str, reason: str) -> No
 
 def numbers_or_zero(table: Table, role: str) -> np.ndarray:
     if (name := table.roles.find(role)) is None:
-        return np.zeros(len(table))
-    return np.nan_to_num(table.hours(name) if role in ("II", "DUR") else table.numbers(name))
+        return uniform(0.0, len(table))
+    values = table.hours(name) if role in ("II", "DUR") else table.numbers(name)
+    values[np.isnan(values)] = 0
+    return values
 
 
 def read_records(table: Table, measured: np.ndarray | None = None) -> Records:
@@ -106,13 +109,12 @@ def _read(table: Table) -> Records:
         compartment = np.where(is_classic, classic.compartment_of(event), compartment)
         event, amount, rate = _from_classic_codes(table, subject, time, event, amount, rate)
     refuse_rows(table, amount < 0, "AMT", "an amount cannot be negative.")
-    is_dose = np.isin(event, (1, 4))
+    is_dose = (event == 1) | (event == 4)
     is_negative &= ~is_classic
     refuse_rows(table, is_dose & is_negative, "CMT", "a negative CMT empties a compartment, so it cannot take a dose.")
-    delivery = np.select(
-        [rate > 0, rate == -1, rate == -2, duration > 0],
-        [Delivery.GIVEN_RATE, Delivery.MODELLED_RATE, Delivery.MODELLED_DURATION, Delivery.GIVEN_DURATION],
-        Delivery.BOLUS,
+    switch = _switches(table, event, is_classic, is_negative)
+    rate, duration, repeats, interval, steady = (
+        values * is_dose if compact(values).any() else values for values in (rate, duration, repeats, interval, steady)
     )
     records = Records(
         row=np.arange(len(table)),
@@ -121,23 +123,29 @@ def _read(table: Table) -> Records:
         is_observation=(event == 0) & (numbers_or_zero(table, "MDV") == 0),
         is_dose=is_dose,
         is_reset=event >= 3,
-        switch=_switches(table, np.where(is_classic, 1, event), is_negative),
+        switch=switch,
         amount=amount,
         compartment=compartment,
-        delivery=delivery * is_dose,
-        rate=rate * is_dose,
-        duration=duration * is_dose,
-        repeats=repeats * is_dose,
-        interval=interval * is_dose,
-        steady=np.where(steady == 3, 1, steady) * is_dose,  # 3 differs only in where NONMEM's search starts
-        reports=np.ones(len(table), dtype=bool),
+        delivery=_deliveries(rate, duration),
+        rate=rate,
+        duration=duration,
+        repeats=repeats,
+        interval=interval,
+        steady=uniform(np.where(compact(steady) == 3, 1, compact(steady)), len(table)),  # 3 starts NONMEM's search anew
+        reports=uniform(True, len(table)),
     )
     _check_doses(table, records)
-    if (np.diff(subject) < 0).any():
+    if not is_sorted(subject):
         records = records.take(np.argsort(subject, kind="stable"))
     records = _with_washouts(table, records)
     _check_times(table, records)
     return records
+
+
+def _deliveries(rate: np.ndarray, duration: np.ndarray) -> np.ndarray:
+    count, rate, duration = len(rate), compact(rate), compact(duration)
+    kinds = [Delivery.GIVEN_RATE, Delivery.MODELLED_RATE, Delivery.MODELLED_DURATION, Delivery.GIVEN_DURATION]
+    return uniform(np.select([rate > 0, rate == -1, rate == -2, duration > 0], kinds, Delivery.BOLUS), count)
 
 
 def with_levels_on_doses(records: Records, table: Table, measured: np.ndarray) -> Records:
@@ -156,13 +164,13 @@ def plain_rows(subject: np.ndarray) -> Records:
 def _observations(row: np.ndarray, subject: np.ndarray) -> Records:
     never, always = np.zeros(len(row), dtype=bool), np.ones(len(row), dtype=bool)
     return replace(
-        Records(**dict.fromkeys((field.name for field in fields(Records)), np.zeros(len(row)))),
+        Records(**dict.fromkeys((field.name for field in fields(Records)), uniform(0.0, len(row)))),
         row=row,
         subject=subject[row],
         is_observation=always,
         is_dose=never,
         is_reset=never,
-        compartment=np.full(len(row), "1"),
+        compartment=uniform("1", len(row)),
         reports=always,
     )
 
@@ -177,8 +185,8 @@ def single_doses(subject: np.ndarray, time: np.ndarray, delivery: Delivery) -> R
         is_observation=~is_first,
         is_dose=is_first & (time[row] >= 0),
         is_reset=is_first,
-        amount=np.ones(len(row)),
-        delivery=np.full(len(row), delivery),
+        amount=uniform(1.0, len(row)),
+        delivery=uniform(delivery, len(row)),
         reports=~is_first,
     )
 
@@ -192,15 +200,15 @@ def _subjects_and_times(table: Table) -> tuple[np.ndarray, np.ndarray]:
     subject, time = subjects_of(table).codes, table.times(name)
     refuse_rows(table, subject < 0, "ID", "the subject is missing.")
     refuse_rows(table, ~np.isfinite(time), "TIME", "the time is missing.")
-    return subject.astype(np.int64), time
+    return subject.astype(np.int64, copy=False), time
 
 
 def _events(table: Table, subject: np.ndarray, gives_drug: np.ndarray) -> np.ndarray:
     """Each row's EVID, which is NONMEM's or one of rxode2's old codes."""
     if (name := table.roles.event) is None:
         return (gives_drug | _opens_at_rest(table, subject, gives_drug)).astype(float)
-    stated = table.numbers(name)
-    event = np.where(np.isnan(stated), gives_drug, stated)
+    event = table.numbers(name)
+    np.copyto(event, gives_drug, where=np.isnan(event))
     if (is_other := ~np.isin(event, range(5))).any():
         for code, meaning in _UNSUPPORTED_EVENTS.items():
             refuse_rows(table, event == code, "EVID", f"rxode2's EVID {code} {meaning}.")
@@ -244,19 +252,20 @@ def _from_classic_codes(
 def _compartments(table: Table) -> tuple[np.ndarray, np.ndarray]:
     """The compartment that each row names, and whether with a minus sign."""
     if (name := table.roles.compartment) is None:
-        return np.full(len(table), "1"), np.zeros(len(table), dtype=bool)
+        return uniform("1", len(table)), np.zeros(len(table), dtype=bool)
     factor = table.factor(name)
     labels = ["1" if label in DEFAULT_COMPARTMENTS else label.removeprefix("-") for label in factor.levels]
     is_negative = [label.startswith("-") for label in factor.levels]
     return np.array([*labels, "1"])[factor.codes], np.array([*is_negative, False])[factor.codes]
 
 
-def _switches(table: Table, event: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
-    if table.roles.has_first_names or not table.roles.compartment or not (is_negative | (event == 2)).any():
-        return np.zeros(len(table))
+def _switches(table: Table, event: np.ndarray, is_classic: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
+    is_other = (event == 2) & ~is_classic
+    if table.roles.has_first_names or not table.roles.compartment or not (is_negative | is_other).any():
+        return uniform(0.0, len(table))
     factor = table.factor(table.roles.compartment)
     is_named = np.array([*(label not in DEFAULT_COMPARTMENTS for label in factor.levels), False])[factor.codes]
-    return np.select([is_negative & (event != 3), is_named & (event == 2)], [-1.0, 1.0], 0.0)
+    return np.select([is_negative & (event != 3), is_named & is_other], [-1.0, 1.0], 0.0)
 
 
 def _with_washouts(table: Table, records: Records) -> Records:
@@ -278,12 +287,16 @@ def _with_washouts(table: Table, records: Records) -> Records:
 
 
 def _check_doses(table: Table, records: Records) -> None:
-    rate, interval, repeats, steady = records.rate, records.interval, records.repeats, records.steady
+    rate, duration, interval, repeats, steady = map(
+        compact, (records.rate, records.duration, records.interval, records.repeats, records.steady)
+    )
     is_endless = (records.amount == 0) & (rate != -2) & (interval == 0)
-    disagree = (rate > 0) & (records.duration > 0) & ~np.isclose(rate * records.duration, records.amount, rtol=0.01)
+    disagree = (rate > 0) & (duration > 0)
+    if disagree.any():
+        disagree = disagree & ~np.isclose(rate * duration, records.amount, rtol=0.01)
     checks = [
         ((rate < 0) & (rate != -1) & (rate != -2), "RATE", "a rate is positive, 0 (bolus), -1 or -2 (modelled)."),
-        (records.duration < 0, "DUR", "a duration cannot be negative."),
+        (duration < 0, "DUR", "a duration cannot be negative."),
         (disagree, "DUR", "RATE times the duration is not AMT. Give one of the two."),
         (interval < 0, "II", "an interval cannot be negative."),
         ((repeats < 0) | (repeats % 1 != 0), "ADDL", "the number of further doses must be a whole number, 0 or more."),
@@ -296,7 +309,7 @@ def _check_doses(table: Table, records: Records) -> None:
 
 
 def _check_times(table: Table, records: Records) -> None:
-    goes_back = (np.diff(records.time) < 0) & (np.diff(records.subject) == 0) & ~records.is_reset[1:]
+    goes_back = (records.time[1:] < records.time[:-1]) & ~(changes(records.subject) | records.is_reset)[1:]
     for position in np.flatnonzero(goes_back)[:1]:
         before, after = records.time[position : position + 2]
         naming = "" if table.roles.occasion else ", or name the column of periods with --rename COLUMN=OCC"

@@ -34,7 +34,8 @@ def in_compartments(records: Records, table: Table, names: Sequence[str], defaul
 
 def with_compartments(table: Table, adm: str | Mapping[Any, Any] | None, use: Use) -> Table:
     """The table with its doses' CMT set by `adm`. Without that, every dose must plainly go to one place."""
-    is_dose = (numbers_or_zero(table, "AMT") > 0) | (numbers_or_zero(table, "SS") * numbers_or_zero(table, "RATE") != 0)
+    is_endless = (numbers_or_zero(table, "SS") != 0) & (numbers_or_zero(table, "RATE") != 0)
+    is_dose = (numbers_or_zero(table, "AMT") > 0) | is_endless
     if adm is None:
         if is_dose.any() and len(use.compartments) != 1:
             refuse = _refuse_merged_routes if table.roles.compartment else _refuse_unmapped_routes

@@ -4,6 +4,7 @@ import numpy as np
 
 from clinfit.records import occasions
 from clinfit.records.records import refuse_rows, row_error, subjects_of
+from clinfit.support.arrays import changes, is_sorted
 from clinfit.support.messages import note
 from clinfit.support.text import counted
 from clinfit.tables import Table
@@ -11,12 +12,14 @@ from clinfit.tables import Table
 
 def runs_of_ids(table: Table) -> np.ndarray:
     """Numbers each run of rows with one ID."""
-    return np.cumsum(np.diff(subjects_of(table).codes, prepend=-2) != 0)
+    return np.cumsum(changes(subjects_of(table).codes), dtype=np.int32)
 
 
 def refuse_returning_subjects(table: Table, runs: np.ndarray) -> None:
     """An ID that returns to go on in time, or to a new occasion, is one subject. If it starts again it may be two."""
     subject = subjects_of(table).codes
+    if is_sorted(subject) and (changes(runs) <= changes(subject)).all():
+        return
     order = np.argsort(subject, kind="stable")
     returns = (np.diff(subject[order]) == 0) & (np.diff(runs[order]) != 0) & (subject[order[1:]] >= 0)
     if not returns.any():

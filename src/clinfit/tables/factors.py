@@ -62,11 +62,13 @@ def label_of(value: object) -> str:
 
 def numeric_factor(cells: pl.Series, labels: Mapping[float, str]) -> Factor:
     cells = cells.cast(pl.Float64) if cells.dtype == pl.Null else cells
-    distinct = cells.drop_nulls().unique().sort()
-    codes = distinct.search_sorted(cells).to_numpy().astype(np.int64)
-    codes[cells.is_null().to_numpy()] = -1
+    runs = cells.rle().struct.unnest()  # a subject's rows come together, so there are far fewer runs than rows
+    distinct = runs["value"].drop_nulls().unique().sort()
+    codes = distinct.search_sorted(runs["value"]).to_numpy().astype(np.int64)
+    codes[runs["value"].is_null().to_numpy()] = -1
+    codes = np.repeat(codes, runs["len"].to_numpy())
     values = distinct.to_list()
-    written = tuple(map(label_of, values))
+    written = tuple(map(label_of if cells.dtype.is_float() else str, values))
     if not labels:
         return Factor(codes, written)
     return Factor(codes, tuple(labels.get(value, label_of(value)) for value in values), written)

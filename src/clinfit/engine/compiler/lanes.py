@@ -6,6 +6,7 @@ import numpy as np
 
 from clinfit.graph.loops import Buffer, address, lane
 from clinfit.graph.node import Loop, Node, as_node
+from clinfit.support.arrays import changes, compact, is_sorted, uniform
 
 
 class Lanes:
@@ -21,15 +22,15 @@ class Lanes:
         self._sizes = np.bincount(subject)
         self.count = len(self._sizes)
         self.order = np.argsort(-self._sizes, kind="stable")
-        self._by_subject = np.argsort(subject, kind="stable")
+        self._by_subject = slice(None) if is_sorted(subject) else np.argsort(subject, kind="stable")
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self.first_item = self._by_subject[self._starts]
+        self.first_item = self._starts if isinstance(self._by_subject, slice) else self._by_subject[self._starts]
+        self._opens_subject = changes(subject[self._by_subject])
 
         turns = self._sizes[self.order[::width]]
         first_turn = np.cumsum(turns) - turns
         place = np.argsort(self.order)
-        first_at = first_turn[place // width] * width + place % width
-        self._packed_at = first_at[subject] + self.turn_of_items() * width
+        self._packed_at = self._counting(first_turn[place // width] * width + place % width, width)
         self._packed_size = int(turns.sum()) * width
         self.most_turns = int(turns[0])
 
@@ -66,9 +67,15 @@ class Lanes:
         return Reader(self, loop, self.of_subject(self._starts) + turn)
 
     def turn_of_items(self) -> np.ndarray:
-        turn = np.empty_like(self._by_subject)
-        turn[self._by_subject] = np.arange(len(turn)) - np.repeat(self._starts, self._sizes)
+        turn = np.empty(len(self.subject), dtype=int)
+        turn[self._by_subject] = self._counting(np.zeros(self.count, dtype=int), 1)
         return turn
+
+    def _counting(self, firsts: np.ndarray, step: int) -> np.ndarray:
+        """For the items in order of subject, a count by `step` from each subject's number in `firsts`."""
+        steps = np.full(len(self.subject), step)
+        steps[self._starts] = firsts - np.append(0, firsts + step * (self._sizes - 1))[:-1]
+        return np.cumsum(steps, out=steps)
 
     def _packed(self, values: np.ndarray, loop: Loop) -> Node:
         packed = np.zeros(self._packed_size)
@@ -85,9 +92,12 @@ class Reader:
     position: Node | None = None  # among all items, ordered by subject; None follows the loop
 
     def __call__(self, values: np.ndarray) -> Node:
-        first = values[self.lanes.first_item]
-        if (values == first[self.lanes.subject]).all():
-            return self.lanes.of_subject(first)
+        lanes = self.lanes
+        if len(compact(values)) == 1:
+            return lanes.of_subject(uniform(values[0], lanes.count))
+        ordered = values[lanes._by_subject]
+        if (changes(ordered) <= lanes._opens_subject).all():
+            return lanes.of_subject(values[lanes.first_item])
         if self.position is None:
-            return self.lanes._packed(values, self.loop)
-        return Buffer.of(values[self.lanes._by_subject]).gather(self.position, self.loop)
+            return lanes._packed(ordered, self.loop)
+        return Buffer.of(ordered).gather(self.position, self.loop)

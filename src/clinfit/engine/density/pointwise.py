@@ -35,7 +35,7 @@ class Pointwise:
         nodes = outputs(rows) if callable(outputs) else [node + rows.fault for node in rows.values(outputs)]
         self.shape = (len(nodes), len(model.table))
         result = Buffer("result", self.shape[0] * self.shape[1])
-        row, [reports] = rows.reader(layout.row.astype(float)), rows.values([rows.reports])
+        row, [reports] = rows.reader(layout.row), rows.values([rows.reports])
         stores = [
             result.scatter_add(row + i * self.shape[1], select(reports, node, 0), rows.loop)
             for i, node in enumerate(nodes)
@@ -52,7 +52,8 @@ class Pointwise:
     ) -> np.ndarray:
         """The values by draw, output and row."""
         results = np.empty((len(parameters), *self.shape))
-        call = self._kernel.bind() if given is None else self._kernel.bind(given=given)
+        arrays = {} if given is None else {"given": given}
+        call = self._kernel.bind(**arrays, result=results[0])
         first = results.ctypes.data
         for draw, values in enumerate(parameters):
             call.arrays["parameters"][:] = values

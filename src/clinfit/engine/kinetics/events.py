@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.engine.kinetics.dose_clock import LAST_DOSE, SINCE_DOSE
+from clinfit.engine.kinetics.epochs import opens_epoch, timeline
 from clinfit.engine.kinetics.system import System
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, symbol, symbols_in
 from clinfit.graph.functions import equal, floor, maximum, select
 from clinfit.language.expressions import DATA_SYMBOLS, cell_reader, is_data
 from clinfit.records.records import Delivery, Records, row_error
+from clinfit.support.arrays import changes, compact, is_uniform, repeated, taken, uniform
 from clinfit.support.errors import did_you_mean
 from clinfit.tables import Table
 
@@ -21,7 +23,6 @@ MOST_DOSES_OF_A_RECORD = 100_000
 # At steady state, how many intervals an estimated lag and duration may span. A given infusion adds twice its own.
 PENDING_INTERVALS = 4
 
-_TIE = 1e-11  # times this close, as a share of the whole timeline, are one time
 MODELLED = {Delivery.MODELLED_RATE: ("rate", -1), Delivery.MODELLED_DURATION: ("dur", -2)}
 
 
@@ -44,10 +45,10 @@ class Dose:
 def compartment_numbers(records: Records, names: list[str]) -> np.ndarray:
     """The compartment that each record would dose or switch, from 0; -1 where the model has no such one."""
     known = {name.casefold(): i for i, name in enumerate(names)} | {str(i + 1): i for i in range(len(names))}
-    is_named = records.is_dose | (records.switch != 0)
-    labels, codes = np.unique(records.compartment[is_named], return_inverse=True)
-    numbers = np.zeros(len(records), dtype=int)
-    numbers[is_named] = np.array([known.get(label.casefold(), -1) for label in labels], dtype=int)[codes]
+    named = np.flatnonzero(records.is_dose | (records.switch != 0))
+    labels, codes = np.unique(compact(taken(records.compartment, named)), return_inverse=True)
+    numbers = np.zeros(len(records), dtype=np.int16)
+    numbers[named] = np.array([known.get(label.casefold(), -1) for label in labels], dtype=int)[codes]
     return numbers
 
 
@@ -74,14 +75,22 @@ class Events:
     def field(self, name: str) -> Node:
         """One of the events' own columns; a constant if it is one, so that the rules it guards fold away."""
         values = self._fields[name]
-        return as_node(values[0]) if (values == values[0]).all() else symbol("known", ("event", name))
+        return as_node(values[0]) if is_uniform(values) else symbol("known", ("event", name))
 
     def column(self, name: str) -> np.ndarray:
-        return np.asarray(self._fields[name], dtype=float)
+        values = self._fields[name]
+        return uniform(compact(values).astype(float, copy=False), len(values))
 
     def value_of(self, leaf: Node, of_row: Callable[[Node], np.ndarray]) -> np.ndarray:
         kind, name = leaf.detail
-        return self.column(name[1]) if kind == "known" and name[0] == "event" else of_row(leaf)[self.row]
+        if kind == "known" and name[0] == "event":
+            return self.column(name[1])
+        return of_row(leaf) if self._are_the_rows else of_row(leaf)[self.row]
+
+    @property
+    def _are_the_rows(self) -> bool:
+        """Whether the events are the table's rows, each once and in their order."""
+        return len(self.row) == len(self.table) and bool((self.row[1:] > self.row[:-1]).all())
 
     def _known(self, node: Node) -> np.ndarray | None:
         if not is_data(node):
@@ -94,18 +103,17 @@ class Events:
             self._fields = {name: getattr(records, name) for name in ("amount", "interval")}
             self.dose, self._has_lag = Dose([], ZERO, ZERO, ZERO, ZERO, ZERO), records.is_dose
             return
+        doses = np.flatnonzero(records.is_dose) if records.is_dose.any() else np.zeros(1, dtype=int)
+        codes = self.compartment[doses].astype(int) * records.is_dose[doses] * len(Delivery) + self._delivery[doses]
+        routes, first, route = np.unique(codes, return_index=True, return_inverse=True)
+        of_doses = {name: taken(getattr(records, name), doses) for name in ("amount", "rate", "duration", "interval")}
         # Other records borrow the latest dose's values, so that what is constant over doses is seen to be constant.
-        positions = np.arange(len(records))
-        latest = np.maximum.accumulate(
-            np.where(records.is_dose, positions, records.is_dose.argmax() * (positions == 0))
-        )
-        following = np.minimum.accumulate(np.where(records.is_dose, positions, len(records) - 1)[::-1])[::-1]
-        source = np.where((records.subject[latest] == records.subject) | ~records.is_dose[following], latest, following)
-        codes = self.compartment * records.is_dose * len(Delivery) + self._delivery
-        routes, route = np.unique(codes[source], return_inverse=True)
-        self._fields = {name: getattr(records, name)[source] for name in ("amount", "rate", "duration", "interval")}
-        self._fields["route"] = route
-        described = [self._route(*divmod(int(code), len(Delivery)), codes == code) for code in routes]
+        spans = _spans_of_doses(records, doses)
+        self._fields = {name: repeated(values, spans) for name, values in (of_doses | {"route": route}).items()}
+        described = [
+            self._route(*divmod(int(code), len(Delivery)), records.row[position])
+            for code, position in zip(routes, doses[first], strict=True)
+        ]
 
         def chosen(values: tuple[Node, ...]) -> Node:
             node = values[0]
@@ -115,7 +123,7 @@ class Events:
 
         lag, duration, bolus, rate, *into = map(chosen, zip(*described, strict=True))
         self.dose = Dose(into, lag, duration, bolus, rate, self.field("interval"))
-        self._has_lag = np.array([route[0] is not ZERO for route in described])[route] & records.is_dose
+        self._has_lag = repeated(np.array([each[0] is not ZERO for each in described])[route], spans) & records.is_dose
         for name, node in (("lag", lag), ("duration", duration), ("bioavailable amount", bolus)):
             if (values := self._known(node)) is not None:
                 self._refuse(records.is_dose & (values < 0), "AMT", f"this dose's {name} is negative.")
@@ -160,7 +168,7 @@ class Events:
             return stated, {}
         is_same_subject = np.diff(records.subject) == 0
 
-        def changes(leaf: Node) -> bool:
+        def varies(leaf: Node) -> bool:
             if leaf.detail[0] == "effect":
                 return not leaf.detail[1].endswith(f"|{self.table.roles.subject})")
             return bool((np.diff(self._cells(leaf)[records.row]) != 0)[is_same_subject].any())
@@ -168,13 +176,15 @@ class Events:
         late = {
             key: symbol("at arrival", key)
             for key, node in stated.items()
-            if key[0] != "lag" and any(map(changes, symbols_in([node], "effect", *DATA_SYMBOLS)))
+            if key[0] != "lag" and any(map(varies, symbols_in([node], "effect", *DATA_SYMBOLS)))
         }
         return stated | late, {leaf: stated[key] for key, leaf in late.items()}
 
     def _deliveries(self) -> np.ndarray:
         """With RATE -2 and no `dur` line, the duration is the table's. A `release` line takes the boluses."""
         records = self.records
+        if not self.system.dosing and not compact(records.duration).any():
+            return uniform(compact(records.delivery).astype(int), len(records))
 
         def has(statement: str) -> np.ndarray:
             stated = [(statement, name) in self.system.dosing for name in self.system.compartments]
@@ -185,7 +195,7 @@ class Events:
         kinds = [Delivery.GIVEN_DURATION, Delivery.RELEASED]
         return np.select([is_given & ~has("dur"), is_released], kinds, records.delivery).astype(int)
 
-    def _route(self, number: int, code: int, chosen: np.ndarray) -> list[Node]:
+    def _route(self, number: int, code: int, first_row: int) -> list[Node]:
         """The lag, duration, bolus, rate and target of doses into one compartment by one kind of delivery."""
         name, stated, delivery = self.system.compartments[number], self._stated, Delivery(code)
         modelled = stated.get(("release", name), ZERO)
@@ -195,7 +205,7 @@ class Events:
                 reason = (
                     f"RATE {flag} leaves this infusion to the model, which has no `{statement}({name}) = ...` line."
                 )
-                self._refuse(chosen, "RATE", reason)
+                raise row_error(self.table, first_row, "RATE", reason)
             modelled = stated[statement, name]
         amount = stated.get(("f", name), ONE) * self.field("amount")
         lag = stated.get(("lag", name), ZERO)
@@ -208,27 +218,10 @@ class Events:
         duration = self.field("duration") if delivery is Delivery.GIVEN_DURATION else modelled
         return [lag, duration, ZERO, amount / duration, *into]
 
-    def _opens_epoch(self) -> np.ndarray:
-        records = self.records
-        return (np.diff(records.subject, prepend=-1) != 0) | records.is_reset | (records.steady == 1)
-
-    def _epochs(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each record, the last time before the next restart, and a shift that puts restarts on one timeline."""
-        records = self.records
-        is_new_subject = np.diff(records.subject, prepend=-1) != 0
-        opens = self._opens_epoch()
-        epoch = np.cumsum(opens) - 1
-        first, last = records.time[opens], records.time[np.append(opens[1:], True)]
-        lengths = last - first + max(np.ptp(records.time), 1e-100) / 100
-        begins = np.cumsum(lengths) - lengths
-        begins -= np.maximum.accumulate(np.where(is_new_subject[opens], begins, 0))
-        shift = begins - first if opens.sum() > is_new_subject.sum() else 0 * first
-        return last[epoch], shift[epoch]
-
     def _until_turned_off(self, horizon: np.ndarray) -> np.ndarray:
         """Turning a compartment off ends its infusions and lagged doses, so their horizon comes sooner."""
         records = self.records
-        epoch, positions = np.cumsum(self._opens_epoch()), np.arange(len(records))
+        epoch, positions = np.cumsum(opens_epoch(records)), np.arange(len(records))
         last_repeat = records.time + records.repeats * records.interval
         for number in self.switched:
             is_here = self.compartment == number
@@ -248,6 +241,8 @@ class Events:
     def _earlier_doses(self) -> np.ndarray:
         """For each record, how many of the doses that made its steady state may still start or end after it."""
         records = self.records
+        if not compact(records.steady).any():
+            return uniform(0.0, len(records))
         counts = self._known(self.dose.pending(self.dose.lag + self.dose.duration))
         if counts is None:
             given = np.where(records.rate > 0, records.amount / records.rate, records.duration)
@@ -256,58 +251,77 @@ class Events:
 
     def _unfold(self) -> None:
         records = self.records
-        horizon, shift = self._epochs()
+        horizon, shift, self._tie = timeline(records)
         horizon = self._until_turned_off(horizon) if self.switched else horizon
         gives = records.is_dose & ~records.is_endless
         with np.errstate(all="ignore"):
             earlier = self._earlier_doses()
-            in_time = np.floor((horizon - records.time) / records.interval)
-        repeats = np.where(records.repeats > 0, np.minimum(records.repeats, in_time), 0)
-        doses = gives * (earlier + 1 + repeats)
-        too_many = f"a record is limited to {MOST_DOSES_OF_A_RECORD:,} doses. Use SS for so long a history."
-        self._refuse(doses > MOST_DOSES_OF_A_RECORD, "ADDL", too_many)
-        self._refuse(np.cumsum(1 + 2 * doses) > MOST_EVENTS, "ADDL", f"a table is limited to {MOST_EVENTS:,} events.")
+        self._fields |= {
+            "record": np.arange(len(records), dtype=np.int32),
+            "is_last_record": np.roll(changes(records.subject), -1),
+            "earlier_doses": earlier,
+            "record_time": records.time,
+            "horizon": horizon,
+            "shift": shift,
+        }
+        if self.switched:
+            self._fields["compartment"] = self.compartment
+        always, self.subject = uniform(True, len(records)), records.subject
+        own = {
+            "is_record": always,
+            "reports": records.reports,
+            "is_dose_record": records.is_dose,
+            "resets": records.is_reset,
+            "steady": records.steady,
+            "switch": records.switch,
+            "starts": gives & ~self._has_lag,
+            "ends": uniform(False, len(records)),
+            "is_given": gives,
+            "is_undelayed": always,
+            "number": uniform(0.0, len(records)),
+        }
+        after, between = self._between_records(np.flatnonzero(gives), earlier, horizon)
+        if len(after):
+            self._take(np.insert(self._fields["record"], after + 1, after))
+            own = {name: np.insert(values, after + 1, between.get(name, 0)) for name, values in own.items()}
+        self._fields |= own
 
-        # Each record is followed by a start and an end for each of its doses; those that do nothing are then dropped.
+    def _between_records(
+        self, gives: np.ndarray, earlier: np.ndarray, horizon: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The events that the records at `gives` bring after them: each one's record, and its fields that are not 0."""
+        records = self.records
+        with np.errstate(all="ignore"):
+            in_time = np.floor((horizon[gives] - records.time[gives]) / records.interval[gives])
+        repeats = records.repeats[gives]
+        doses = earlier[gives] + 1 + np.where(repeats > 0, np.minimum(repeats, in_time), 0)
+        too_many = f"a record is limited to {MOST_DOSES_OF_A_RECORD:,} doses. Use SS for so long a history."
+        for position in gives[doses > MOST_DOSES_OF_A_RECORD][:1]:
+            raise row_error(self.table, records.row[position], "ADDL", too_many)
+        if len(records) + 2 * doses.sum() > MOST_EVENTS:
+            counts = 1 + 2 * np.bincount(gives, doses, len(records))
+            self._refuse(np.cumsum(counts) > MOST_EVENTS, "ADDL", f"a table is limited to {MOST_EVENTS:,} events.")
+        is_whole = (doses == 1) & ~self._has_lag[gives] & (self._delivery[gives] == Delivery.BOLUS)
+        gives, doses = gives[~is_whole], doses[~is_whole]
+
+        # Each dose has a start and an end; those that do nothing are then dropped.
         # The dose clock also needs the moment at which a lagged repeat is given.
         has_clock = any(leaf.detail[1] in self.table.names for leaf in (SINCE_DOSE, LAST_DOSE))
         phases = 3 if has_clock else 2
-        counts = 1 + phases * doses.astype(int)
-        record = np.repeat(np.arange(len(records)), counts)
-        place = np.arange(len(record)) - (np.cumsum(counts) - counts)[record]
-        is_record = place == 0
-        number = np.where(is_record, 0, (place - 1) // phases - earlier[record])  # of the dose; the record's own is 0
-        phase = np.where(is_record, -1, (place - 1) % phases)
-        is_prompt = (gives & ~self._has_lag)[record]
-        starts = np.where(is_record, is_prompt, (phase == 0) & ((number > 0) | ~is_prompt))
+        counts = phases * doses.astype(int)
+        record = np.repeat(gives, counts)
+        dose, phase = np.divmod(np.arange(len(record)) - np.repeat(np.cumsum(counts) - counts, counts), phases)
+        number, has_lag = dose - earlier[record], self._has_lag[record]  # the record's own dose has the number 0
+        starts = (phase == 0) & ((number > 0) | has_lag)
         ends = (phase == 1) & (self._delivery[record] != Delivery.BOLUS)
-        is_given = np.where(is_prompt, starts, (is_record & gives[record]) | ((phase == 2) & (number > 0)))
-        kept = np.flatnonzero(is_record | starts | ends | is_given)
-        record, is_record, number, phase = (values[kept] for values in (record, is_record, number, phase))
-        starts, ends, is_given = starts[kept], ends[kept], is_given[kept]
-        is_next_known = np.append(np.diff(records.subject) == 0, False)
-        fields = {name: values[record] for name, values in self._fields.items()} | {
-            "record": record,
-            "is_record": is_record,
-            "is_last_record": ~is_next_known[record],
-            "reports": is_record & records.reports[record],
-            "is_dose_record": is_record & records.is_dose[record],
-            "resets": is_record & records.is_reset[record],
-            "steady": is_record * records.steady[record],
-            "starts": starts,
-            "ends": ends,
-            "is_given": is_given,
-            "is_undelayed": is_record | ((phase == 2) & is_given),
-            "number": number,
-            "earlier_doses": earlier[record],
-            "record_time": records.time[record],
-            "horizon": horizon[record],
-            "shift": shift[record],
-        }
-        if self.switched:
-            fields |= {"switch": is_record * records.switch[record], "compartment": self.compartment[record]}
-        self._fields, self.row, self.subject = fields, records.row[record], records.subject[record]
-        self._tie = _TIE * max(np.abs(horizon + shift).max(), np.abs(records.time).max())
+        is_given = np.where(has_lag, (phase == 2) & (number > 0), starts)
+        fields = {"starts": starts, "ends": ends, "is_given": is_given, "is_undelayed": is_given & has_lag}
+        kept = np.flatnonzero(starts | ends | is_given)
+        return record[kept], {name: values[kept] for name, values in (fields | {"number": number}).items()}
+
+    def _take(self, positions: np.ndarray) -> None:
+        self._fields = {name: taken(values, positions) for name, values in self._fields.items()}
+        self.row, self.subject = self.row[positions], self.subject[positions]
 
     def _time_events(self) -> None:
         dose, number, is_record = self.dose, self.field("number"), self.field("is_record")
@@ -330,9 +344,14 @@ class Events:
         if keys is None:  # a near order makes the sort at run time short
             keys = self._known(maximum(self._due, self.field("record_time")) + self.field("shift"))
         assert keys is not None
-        order = np.lexsort((keys, self.subject))
-        if happens is not None:
-            order = order[happens[order] != 0]
-        if not np.array_equal(order, np.arange(len(self.row))):
-            self._fields = {name: values[order] for name, values in self._fields.items()}
-            self.row, self.subject = self.row[order], self.subject[order]
+        is_in_place = ((keys[1:] >= keys[:-1]) | changes(self.subject)[1:]).all()
+        if not is_in_place or (happens is not None and not compact(happens).all()):
+            order = np.lexsort((keys, self.subject))
+            self._take(order if happens is None else order[happens[order] != 0])
+
+
+def _spans_of_doses(records: Records, doses: np.ndarray) -> np.ndarray:
+    """How many records go with each dose: those up to the next, and any before it since the last dose's subject."""
+    subject_ends = np.append(np.flatnonzero(changes(records.subject)), len(records))
+    ends = np.minimum(subject_ends[np.searchsorted(subject_ends, doses[:-1], "right")], doses[1:])
+    return np.diff(ends, prepend=0, append=len(records))

@@ -34,6 +34,8 @@ def _next_records(events: Events, lanes: Lanes) -> np.ndarray:
 def covariate_rows(events: Events, reader: Reader) -> Reader:
     """Reads the record that ends the current interval, or the one that begins it if values carry forward."""
     lanes, loop = reader.lanes, reader.loop
+    if events.field("is_record") is ONE and not events.system.carry_forward:
+        return reader
     following = lanes.turn_of_items().astype(float) if events.system.carry_forward else _next_records(events, lanes)
     current = loop.carry(0)
     loop.update(current, select(reader(events.column("is_record") != 0), reader(following), current))

@@ -13,6 +13,7 @@ from clinfit.graph import Node, evaluate, symbols_in
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader
+from clinfit.support.arrays import uniform
 from clinfit.support.errors import ClinfitError
 from clinfit.tables.factors import fold
 
@@ -55,6 +56,9 @@ class SimulatedLimits:
         """The values, with limits in place of those beyond them, and the columns of flags, written anew."""
         values, sides = {}, {}
         for response, own in drawn.items():
+            if lloq is None and not response.censoring:
+                values[response], sides[response] = own, uniform(0, len(own))
+                continue
             floor, ceiling = (self._limits(response, side, rng) for side in (BELOW, ABOVE))
             if lloq is not None and response is self.model.responses[0]:
                 floor = np.full(len(own), _usable(response, lloq))
@@ -81,7 +85,7 @@ class SimulatedLimits:
     def _standard_flags(self, sides: Mapping[Response, np.ndarray], lloq: float | None) -> Iterator[pl.Series]:
         """The table's own flags described other values."""
         roles, first = self.model.table.roles, self.model.responses[0]
-        is_below = sides.get(first, np.zeros(len(self.model.table))) == BELOW
+        is_below = sides.get(first, uniform(0, len(self.model.table))) == BELOW
         needs_flag = lloq is not None and not first.censoring
         for name in [roles.censoring or ("CENS" if needs_flag else None), *roles.below_limit_flags]:
             if name and name not in {*self.taken, *self.flags} and not first.is_never_censored:

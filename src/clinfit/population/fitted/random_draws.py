@@ -44,11 +44,14 @@ def draw_response(
     """
     law = response.law
     count = len(law.distribution.args)
-    args, bounds = np.array(values[:count]), iter(values[count:])
+    args, bounds = values[:count], iter(values[count:])
     lower, upper = (None if bound is None else next(bounds) for bound in (law.lower, law.upper))
-    is_valid = ~np.isnan(args).any(axis=0) & law.distribution.with_args(args).is_valid()
+    is_valid = ~np.any([np.isnan(arg) for arg in args], axis=0) & law.distribution.with_args(args).is_valid()
+    if has_gaps := not is_valid.all():
+        args = [np.where(is_valid, arg, 1) for arg in args]
     with np.errstate(all="ignore"):
-        distribution = law.distribution.with_args(np.where(is_valid, args, 1))
-        drawn = np.where(is_valid, draw(distribution, lower, upper, rng, is_valid.shape), np.nan)
+        drawn = np.asarray(draw(law.distribution.with_args(args), lower, upper, rng, is_valid.shape), dtype=float)
+    if has_gaps:
+        drawn = np.where(is_valid, drawn, np.nan)
     cells = cell_reader(model.table)
     return evaluate([response.untransformed(_DRAWN)], lambda leaf: drawn if leaf is _DRAWN else cells(leaf))[0]

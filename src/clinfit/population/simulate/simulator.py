@@ -128,7 +128,7 @@ class Simulator:
     def _curve(self, name: str, values: np.ndarray) -> pl.Series:
         """Each row's own response's curve. A row that no response claims takes the first one's if it is an event."""
         curves = [values[self.outputs.index(response.curve)] for response in self.model.responses]
-        curve = np.select(self.rows, curves, curves[0])
+        curve = curves[0] if len(curves) == 1 else np.select(self.rows, curves, curves[0])
         is_claimed = np.any(self.rows, axis=0)
         return _series(name, curve, (is_claimed & self.is_observation) | (~self.is_observation & ~np.isnan(curve)))
 
@@ -208,7 +208,8 @@ def _simulated_name(response: Response) -> str:
 
 
 def _series(name: str, values: np.ndarray, applies: np.ndarray) -> pl.Series:
-    return pl.Series(name, values).set(pl.Series(~applies), None)
+    cells = pl.Series(name, values)
+    return cells if applies.all() else cells.set(pl.Series(~applies), None)
 
 
 def failed_rows(simulated: pl.DataFrame) -> int:
