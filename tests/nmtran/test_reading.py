@@ -53,6 +53,15 @@ def rows_of(tmp_path, items, options, text):
     )
 
 
+def test_the_equals_sign_of_an_option_may_be_left_out(tmp_path):
+    text = STREAM.replace("MAXEVAL=999", "MAX=0 SIGDIG=3 MSFO=run.msf NOABORT").replace("FORMAT=,1PE11.4", "")
+    text = text.replace("OCC CMT", "OCC CMT FORM").replace("TIME WRES", "FORM WRES")  # an item, though FORMAT starts so
+    bare = re.sub(r"\b(TOL|METHOD|MAX|SIGDIG|MSFO|MATRIX|FILE)=", r"\1 ", text)
+    for tasks in (read_stream(text, tmp_path).tasks, read_stream(bare, tmp_path).tasks):
+        assert (tasks.method, tasks.is_evaluation, tasks.errors) == ("laplace", True, "hessian")
+        assert (tasks.tables[0].items, tasks.tables[0].options["FILE"]) == (("ID", "FORM", "WRES"), "out.tab")
+
+
 def test_items_are_read_by_position_and_blanks_are_zero(tmp_path):
     text = "#ID\r\n1, 0 ,a,1D2\r\n1\t2\tb\t\t1.5-1 extra\r\n  2  3 . . 4\r\n"
     assert rows_of(tmp_path, "ID TIME DROP DOSE=AMT DV=CP", "", text) == {

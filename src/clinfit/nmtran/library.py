@@ -56,7 +56,7 @@ class Library:
 
 
 def library_of(subroutines: list[ControlRecord], models: list[ControlRecord], code: dict[str, Code]) -> Library | None:
-    numbers = _routines([option for record in subroutines for option in record.options()])
+    numbers = _routines([option for record in subroutines for option in record.settings()])
     if "PRED" in code:
         for kind in code.keys() & {"PK", "DES", "ERROR"}:
             raise code[kind].span.error(f"A control stream has ${kind} or $PRED, but not both.")
@@ -90,7 +90,7 @@ def _routines(options: list[RecordOption]) -> dict[str, tuple[int, Span]]:
 
 def _compartments(records: list[ControlRecord]) -> list[ModelCompartment]:
     compartments, count = list[ModelCompartment](), 0
-    for option in (option for record in records for option in record.options()):
+    for option in (option for record in records for option in record.settings()):
         name = option.chosen(["COMPARTMENT", *_COUNTS, "NPARAMETERS", "NPARAMS", "NEQUILIBRIUM", "I_SS"], "MODEL")
         if name == "COMPARTMENT":
             compartments.append(_compartment(option, len(compartments) + 1))

@@ -1,8 +1,8 @@
 """A control stream's text as records, and a record's text as options. Every piece knows its line."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -61,6 +61,10 @@ class RecordOption:
     value_group: str | None
     span: Span
 
+    @property
+    def is_bare(self) -> bool:
+        return self.group is None and self.value is None and self.value_group is None
+
     def chosen(self, names: Iterable[str], record: str) -> str:
         """The name that this spells or abbreviates."""
         names = list(names)
@@ -105,6 +109,22 @@ class ControlRecord:
                 _word_and_group(tokens[equals + 1 :]),
             )
             yield RecordOption(word or "", group, value, value_group, self.span_of(tokens[0], tokens[-1]))
+
+    def settings(self, takes_a_word: Callable[[str], bool] = lambda word: False) -> list[RecordOption]:
+        """The options, where `=` may be left out: before a number, and after an option that takes a word."""
+        settings = list[RecordOption]()
+        for option in self.options():
+            last = settings[-1] if settings else None
+            if last and last.is_bare and option.is_bare and (_is_number(option.word) or takes_a_word(last.word)):
+                span = Span(last.span.source, last.span.start, option.span.stop)
+                settings[-1] = replace(last, value=option.word, span=span)
+            else:
+                settings.append(option)
+        return settings
+
+
+def _is_number(word: str) -> bool:
+    return re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([ED][+-]?\d+)?", word.upper()) is not None
 
 
 def _word_and_group(tokens: list[Token]) -> tuple[str | None, str | None]:

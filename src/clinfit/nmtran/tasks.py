@@ -123,7 +123,7 @@ def _estimation(records: list[ControlRecord]) -> Tasks:
     method, searches = "0", list[bool]()
     for record in records:
         # The rest of a value such as GRD=TG(1-2):TS(3) is read as further options.
-        options = [option for option in record.options() if not option.word.startswith(":")]
+        options = [option for option in record.settings(_takes_a_word) if not option.word.startswith(":")]
         is_new_step = not searches or any(spelt_out(option.word, ["METHOD"]) for option in options)
         for option in options:
             known = ["METHOD", "MAXEVALS", *_SWITCHES, "EONLY", "FNLETA", "OMITTED", *_IDLE_IN_ESTIMATION]
@@ -147,6 +147,10 @@ def _estimation(records: list[ControlRecord]) -> Tasks:
     if len(searches) > 1 and name != "importance":
         notes.append("Of the several $ESTIMATION steps, only the last one's method is run, to its own optimum.")
     return Tasks(name, None, not any(searches), state.get("flag", 0), notes=tuple(notes))
+
+
+def _takes_a_word(option: str) -> bool:
+    return spelt_out(option, word_list("METHOD MSFO FILE FORMAT RANMETHOD MATRIX TRUE")) is not None
 
 
 def _method(option: RecordOption) -> str:
@@ -175,7 +179,8 @@ def _our_method(method: str, state: dict[str, int], span: Span) -> tuple[str, li
 
 def _errors(record: ControlRecord) -> ErrorKind | None:
     known = ["MATRIX", "OMITTED", "SIRSAMPLE", *_IDLE_IN_COVARIANCE]
-    options = {option.chosen(known, "COVARIANCE"): option for option in record.options() if not _is_printed(option)}
+    given = [option for option in record.settings(_takes_a_word) if not _is_printed(option)]
+    options = {option.chosen(known, "COVARIANCE"): option for option in given}
     if "OMITTED" in options:
         return None
     if "SIRSAMPLE" in options and options["SIRSAMPLE"].value != "0":
@@ -195,7 +200,7 @@ def _is_printed(option: RecordOption) -> bool:
 
 def _table(record: ControlRecord, is_item: Callable[[str], bool]) -> TableRequest:
     items, options = [], {}
-    for option in record.options():
+    for option in record.settings(lambda word: not is_item(word.upper()) and _takes_a_word(word)):
         word = option.word.upper()
         if (option.value is not None or not (is_item(word) or word in _LIKE_OPTIONS)) and (
             name := spelt_out(word, _IN_TABLES)
@@ -208,7 +213,7 @@ def _table(record: ControlRecord, is_item: Callable[[str], bool]) -> TableReques
 
 def _simulation(record: ControlRecord) -> SimulationRequest | None:
     options, seeds, subproblems = {}, [], 1
-    for option in record.options():
+    for option in record.settings(_takes_a_word):
         seeds += [re.match(r"\s*(\d{1,18})", group) for group in (option.group, option.value_group) if group]
         if option.word:
             name = option.chosen(_IN_SIMULATIONS, "SIMULATION")
