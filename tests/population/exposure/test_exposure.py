@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_fits import posterior_of
+from made_fits import made_fit
 from pytest import approx
 from repository import EXAMPLES
 from scipy import integrate, optimize, special
@@ -16,24 +16,10 @@ from scipy import integrate, optimize, special
 import clinfit
 from clinfit import ClinfitError
 from clinfit.cli import main
-from clinfit.engine.density.prepared import prepare
-from clinfit.engine.model.binding import ModelOptions
-from clinfit.tables import read_table
 
 ACCURACY = 1e-5  # as the manual states; ten times more for ODEs
 PLAIN = {"time": [0.5, 1, 2, 4, 8, 24], "y": [3.0, 4, 3, 2, 1, 0.5]}
 LOG2 = math.log(2)
-
-
-def made_fit(text, data, effects=None, **values):
-    """A posterior whose draws are these values. Names not given, such as the noise's, are 0.3."""
-    table = read_table(data)
-    prepared = prepare(text, table, ModelOptions())
-    columns = [each.to_held(np.atleast_1d(values.get(each.name, 0.3))) for each in prepared.model.free]
-    count = max(2, *map(len, columns))
-    parameters = np.column_stack([np.broadcast_to(column, count) for column in columns]).astype(float)
-    effects = np.broadcast_to(0.0 if effects is None else effects, (count, prepared.model.effect_count))
-    return posterior_of(prepared, table, parameters, effects)
 
 
 def formula(curve, data=PLAIN, **values):

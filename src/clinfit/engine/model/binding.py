@@ -107,7 +107,8 @@ class _Binder:
         system = replace(system, has_relative_noise=any(response.is_multiplicative for response in responses))
         groupings = self.unknown.read(self._settle_parameters(builder.groupings()))
         sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
-        sketch = replace(sketch, imputed=self.unknown.written_imputed)
+        definitions = {name: self.scope.declared[name] for name in self.outline.definitions}
+        sketch = replace(sketch, imputed=self.unknown.written_imputed, definitions=definitions)
         self._resolve(self.compartments.concentrations(self.scope, system))
         self.unknown.check(responses, groupings, self.outline)
         self.unknown.resolve(self._written_out)

@@ -29,6 +29,7 @@ class Sketch:
     pk_calls: Mapping[Node, PkCall]
     system: System
     imputed: Sequence[Imputed] = ()
+    definitions: Mapping[str, Node] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,85 +8,51 @@ from functools import cache
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.kinetics.dose_clock import running
-from clinfit.engine.kinetics.system import TIME, amount_in
+from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.parameters import Grouping
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbols_in
 from clinfit.graph.functions import add_up
-from clinfit.language.expressions import column, columns_in, data_values, is_data
+from clinfit.language.expressions import columns_in, data_values
+from clinfit.population.exposure.curve import ModelCurve
 from clinfit.population.exposure.kernel import Case, RegimenKernel
-from clinfit.population.fitted.dose_memory import with_dose_clock
+from clinfit.population.exposure.scaling import UnitScale
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import (
     Cell,
-    Covariates,
     Given,
-    choose_curve,
     compartment_named,
-    system_for_regimens,
+    response_name,
 )
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.tables import Factor
 from clinfit.tables.factors import fold
 from clinfit.tables.roles import is_name_for
 
-_TIME_NAMES = ("time", "t")
 _REGIMEN = ("amt", "dur", "cmt", "ii")
 
 
-class FittedCurve:
-    """A fitted model seen as one curve in time for each subject. In `curve`, the time is always the symbol TIME."""
+def first_rows(subject: Factor, preferred: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each subject's first row with a known value: a preferred one, if it has any."""
+    order = np.lexsort((~preferred, ~known, subject.codes))
+    return order[np.searchsorted(subject.codes[order], np.arange(len(subject.levels)))]
+
+
+class FittedCurve(ModelCurve):
+    """A fitted model seen as one curve in time for each subject."""
 
     def __init__(self, prepared: PreparedModel, response: str | int | None, time: str | None) -> None:
-        self.model = model = with_dose_clock(prepared.model)
-        self.label, curve = choose_curve(model, response)
+        super().__init__(prepared.model, response, time)
+        model, curve = self.model, self.chosen
         pairs = zip(model.responses, prepared.observations.by_response, strict=True)
         self._observed = next((o.used for r, o in pairs if r.curve is curve), prepared.observations.used)
-        self.is_drug = curve is model.responses[0].curve or symbols_in([curve], "state") == [amount_in("central")]
-        self.system = system_for_regimens(model, curve) if symbols_in([curve], "state") else None
-        self.time = self._time_column(curve, time)
-        clock = self._clock(curve)
-        self.curve = substitute([curve], {clock: TIME})[0]
-        times = model.table.times(self.time) if model.has_records else data_values([clock], model.table)[0]
-        if clock.op != "symbol":
-            self.time = f"pk's time, from {self.time}"
+        is_first = curve is model.responses[0].curve or self.name == response_name(model.responses[0])
+        self.is_drug = is_first or symbols_in([curve], "state") == [amount_in("central")]
+        times = model.table.times(self.time) if model.has_records else data_values([self.clock], model.table)[0]
         self.scale = float(np.nanmax(np.abs(times[self._observed]))) or 1.0
-        self.nodes = [self.curve, *(self.system.nodes if self.system else [])]
-        self.covariates = Covariates(running(self.nodes) if self.system else self.nodes, model.table)
-        self.dose = self._dose_in_formula()
         self.subject = self._subject_factor()
         self.notes: list[str] = []
         self._checked = cache(self.covariates.checked)
         self.subjects = self._subjects()
-
-    def _time_column(self, curve: Node, wanted: str | None) -> str:
-        model = self.model
-        if model.has_records:
-            candidates = [model.table.roles.time or ""]
-        elif model.single_dose_time is not None:
-            candidates = columns_in([model.single_dose_time])
-        else:
-            candidates = [leaf.detail[1] for leaf in symbols_in([curve], "column")]
-        of_pk = columns_in(call.time for call in model.sketch.pk_calls.values() if call.time is not None)
-        likely = [name for name in candidates if name in of_pk] or [n for n in candidates if fold(n) in _TIME_NAMES]
-        chosen = [model.table.require(wanted)] if wanted else likely or candidates
-        if not candidates or not (symbols_in([curve], "time", "state") or set(candidates) & set(columns_in([curve]))):
-            raise ClinfitError(f"`{self.label}` is not a curve in time, so it has no exposure.")
-        if len(chosen) > 1 or chosen[0] not in candidates:
-            raise ClinfitError(f"Name the curve's time with --time, one of: {', '.join(candidates)}.")
-        return chosen[0]
-
-    def _clock(self, curve: Node) -> Node:
-        """`pk(time=minutes/60)` runs in hours, as its rates and its lag do."""
-        stated = {call.time for call in self.model.sketch.pk_calls.values() if call.time is not None}
-        if len(stated) == 1 and is_data(clock := stated.pop()) and columns_in([clock]) == [self.time]:
-            if self.time not in columns_in(substitute([curve], {clock: TIME})):
-                return clock
-            if self.system is not None:
-                raise ClinfitError(
-                    f"The curve reads `{self.time}` on two scales. Put `pk`'s time in a column of its own."
-                )
-        return column(self.time)
 
     def arrival(self, kernel: RegimenKernel) -> tuple[Node, Node]:
         """Whether the dose goes straight to where it is measured, and the mean time at which it then arrives."""
@@ -117,13 +83,14 @@ class FittedCurve:
             return np.broadcast_to(evaluate([self.dose], cells)[0], len(cases))
         return np.array([case.stated_dose or np.nan for case in cases])
 
-    def _dose_in_formula(self) -> Node | None:
-        if self.model.has_records and self.model.sketch.pk_calls:
-            return None
-        doses = [call.dose for call in self.model.sketch.pk_calls.values() if call.dose is not None]
-        doses = doses or [column(name) for name in self.covariates.numeric if is_name_for("DOSE", name)]
-        is_known = len(set(doses)) == 1 and is_data(doses[0]) and set(columns_in(doses)) <= set(self.covariates.cells)
-        return doses[0] if is_known else None
+    def unit_scales(self, cases: Sequence[Case]) -> np.ndarray:
+        """For each case, what turns its dose over the curve's area into a clearance in the model's units."""
+        if not self.is_drug:
+            return np.ones(len(cases))
+        scale = UnitScale(self.model)
+        routes = [case.doses[0].compartment if case.doses else None for case in cases]
+        of_route = {route: scale.of_doses(route) for route in set(routes)}
+        return scale.of_curve(self.name) * np.array([of_route[route] for route in routes])
 
     def _subject_factor(self) -> Factor | None:
         table, found = self.model.table, subjects_in(self.model)
@@ -150,15 +117,13 @@ class FittedCurve:
         is_dose[[case.row for case in regimens.values() if case.row >= 0]] = True
         of_system = columns_in(self.system.nodes) if self.system else []
 
-        def first_rows(preferred: np.ndarray, known: np.ndarray) -> np.ndarray:
-            order = np.lexsort((~preferred, ~known, subject.codes))
-            return order[np.searchsorted(subject.codes[order], np.arange(len(subject.levels)))]
-
         values = {
-            name: cells[first_rows(is_dose if name in of_system else self._observed, self.covariates.is_known(name))]
+            name: cells[
+                first_rows(subject, is_dose if name in of_system else self._observed, self.covariates.is_known(name))
+            ]
             for name, cells in self.covariates.cells.items()
         }
-        rows = first_rows(is_dose, np.ones(len(table), dtype=bool))
+        rows = first_rows(subject, is_dose, np.ones(len(table), dtype=bool))
         return {
             subject.levels[code]: replace(case, values={name: values[name][code] for name in values}, row=rows[code])
             for code, case in regimens.items()

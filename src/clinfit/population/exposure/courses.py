@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Protocol
 
 from clinfit.engine.kinetics.dose_clock import after_dose
 from clinfit.engine.kinetics.dynamics import Dynamics, added
@@ -59,6 +60,9 @@ class Course:
         self.start: Vector = []
         self.breaks = _kinks([curve])
 
+    def break_after(self, time: Node) -> Node:
+        return first_after(self.breaks, time)
+
     def move(self, state: Vector, begin: Node, end: Node, parent: Loop) -> Vector:
         return state
 
@@ -92,8 +96,16 @@ class Superposed(Course):
         return select(doses.update(is_done, is_geometric | (since > self.reach)), summed, math.nan)
 
 
+class Input(Protocol):
+    """What enters each compartment at a time: at once, and as a rate from then on."""
+
+    def bolus(self, time: Node) -> Vector: ...
+
+    def rates(self, time: Node) -> Vector: ...
+
+
 @dataclass(frozen=True)
-class _Input:
+class _OneDose:
     """A dose within the time that is followed. `running` is the rate of earlier doses' infusions at time 0."""
 
     dose: Dose
@@ -102,7 +114,7 @@ class _Input:
     running: Node
 
     @classmethod
-    def of(cls, dose: Dose, interval: Node | None) -> "_Input":
+    def of(cls, dose: Dose, interval: Node | None) -> "_OneDose":
         start, end = dose.lag, dose.lag + dose.duration
         if interval is None:
             return cls(dose, start, end, ZERO)
@@ -145,8 +157,10 @@ class Compartmental(Course):
             feed, doses = _feed(system, doses, interval), list(map(past_the_depot, doses))
         self.states = [amount_in(name) for name in system.compartments]
         self.is_integrated = not system.has_closed_form
-        self.inputs = [_Input.of(dose, interval) for dose in doses]
-        self.changes = list(dict.fromkeys(time for each in self.inputs for time in (each.start, each.end)))
+        given = [_OneDose.of(dose, interval) for dose in doses]
+        self.inputs: list[Input] = [*given]
+        self.changes = list(dict.fromkeys(time for each in given for time in (each.start, each.end)))
+        self.most_changes = len(self.changes)
         self.breaks += self.changes + _kinks(list(system.own_slopes.values()))
         sizes = [size for dose in doses for size in (dose.duration, dose.bolus, dose.rate)]
         sizes += [dose.lag for dose in doses[: 1 if feed else None]]  # an earlier dose in transit set out before 0
@@ -166,19 +180,29 @@ class Compartmental(Course):
         switches = {number: dosed[number] > 0 for number in off if self.states[number] not in observed}
         return dynamics_of(system, list, any_dose, outer, observed, feed, switches)
 
+    def _change_after(self, time: Node) -> Node:
+        return first_after(self.changes, time)
+
+    def _dynamics_between(self, begin: Node, end: Node, parts: Loop) -> Dynamics:
+        return self.dynamics
+
+    def _curve_at(self, time: Node) -> Node:
+        return self.curve
+
     def move(self, state: Vector, begin: Node, end: Node, parent: Loop) -> Vector:
         """A bolus at `begin` is given, and one at `end` is not."""
-        parts = Loop(len(self.changes) + 1, parent)
+        parts = Loop(self.most_changes + 1, parent)
         now, carried = parts.carry(begin), [parts.carry(value) for value in state]
         parts.condition = now < end
-        stop = minimum(first_after(self.changes, now), end)
+        stop = minimum(self._change_after(now), end)
         nothing = [ZERO] * len(self.states)
         given = reduce(added, (each.bolus(now) for each in self.inputs), nothing)
         rates = reduce(added, (each.rates(now) for each in self.inputs), nothing)
-        moved = self.dynamics.advance(added(carried, self.dynamics.state_of(given)), rates, now, stop - now, parts)
+        dynamics = self._dynamics_between(now, stop, parts)
+        moved = dynamics.advance(added(carried, dynamics.state_of(given)), rates, now, stop - now, parts)
         parts.update(now, stop)
         return [parts.update(*pair) for pair in zip(carried, moved, strict=True)]
 
     def value(self, state: Vector, time: Node, parent: Loop) -> Node:
         amounts = dict(zip(self.states, self.dynamics.amounts(state), strict=True))
-        return substitute([self.curve], {TIME: time, **amounts})[0] + self.fault
+        return substitute([self._curve_at(time)], {TIME: time, **amounts})[0] + self.fault

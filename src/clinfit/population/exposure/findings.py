@@ -9,7 +9,7 @@ from clinfit.engine.model.parameters import Effect
 from clinfit.language.expressions import columns_in
 from clinfit.population.exposure.cases import FittedCurve
 from clinfit.population.exposure.metrics import Fault, MetricDraws, Metrics
-from clinfit.population.exposure.options import ExposureOptions
+from clinfit.population.exposure.options import ExposureOptions, window_ends
 from clinfit.population.exposure.summaries import MetricSummary, summarise
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.fitted import Fitted
@@ -99,8 +99,13 @@ class ExposureAnalysis:
         if fitted.prior_only:
             self.notes.append("The fit is of the priors alone, so these figures owe nothing to the data.")
         self.cases = [*self.typical, *self.subjects.values()]
-        self.metrics = Metrics(curve, self.cases, options.window_ends)
+        self.metrics = Metrics(curve, self.cases, window_ends(options.window))
         self.places = self._effect_places()
+        if (scale := self.metrics.unit_scales[0]) != 1:
+            self.notes.append(
+                f"The curve is {scale:g} times the dose's amount over the model's volume. "
+                "The levels and areas are in the curve's units, and cl and the volumes in the model's."
+            )
 
     def _effect_places(self) -> np.ndarray:
         """A subject has its own effects and those of any group that holds it, but those of no one occasion."""
@@ -138,9 +143,9 @@ class ExposureAnalysis:
             summaries += self._summaries(self._metrics(cases, parameters, effects, self.places[cases]))
         return ExposureFindings(
             response=self.curve.label,
-            time=self.curve.time,
+            time=self.curve.time if self.curve.clock.op == "symbol" else f"pk's time, from {self.curve.time}",
             level=self.level,
-            window=self.options.window_ends,
+            window=window_ends(self.options.window),
             regimen=self._regimen(0),
             typical=summaries[0],
             compare=compared,

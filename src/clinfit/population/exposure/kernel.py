@@ -1,5 +1,6 @@
 """The one evaluator of regimens: compiled code that follows a curve, with a case and a draw in each lane."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from clinfit.engine.kinetics.dose_clock import LAST_DOSE, RUNNING, SINCE_DOSE
 from clinfit.engine.kinetics.events import Dose, Events
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
-from clinfit.graph import ZERO, Node, as_node
+from clinfit.graph import ZERO, Node, as_node, substitute
 from clinfit.graph.loops import Buffer, address
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
@@ -20,6 +21,7 @@ from clinfit.population.fitted.scenarios import Cell, Given, table_of
 from clinfit.records.records import read_records
 from clinfit.support.messages import progress
 from clinfit.support.parallel import run_all
+from clinfit.tables import Table
 
 _BATCH = 2048  # lanes a call
 
@@ -33,6 +35,7 @@ class Case:
     interval: float | None = None
     stated_dose: float | None = None  # for a formula that has no dose in it
     row: int = -1  # of the fitted table, whose subject's effects apply; -1 for none
+    loading: "Case | None" = None  # the same patient on the first dose, where that is another
 
 
 class RegimenKernel:
@@ -42,24 +45,28 @@ class RegimenKernel:
         self, model: Model, curve: Node, system: System | None, cases: Sequence[Case], tolerance: float
     ) -> None:
         """An ODE is solved to `tolerance` at the least, or the solver's errors would look like bends in the curve."""
-        self._model, self._cases = model, cases
+        self._model = model
         self._width = vector_width(is_long=False)
-        self._table = table_of([{" case": 0.0, **case.values} for case in cases])
-        self.cells = cell_reader(self._table)
-        blocks = Loop(_BATCH // self._width, None)
+        table = _covariate_table(cases)
+        self.cells = cell_reader(table)
+        self._blocks = blocks = Loop(_BATCH // self._width, None)
         self._lanes = address(0, (blocks.index, self._width))
         self._inputs: dict[Buffer, np.ndarray] = {}
         symbols = [*(parameter.symbol for parameter in model.free), *(effect.symbol for effect in model.effects)]
         self._of_draw = {symbol: Buffer(f"{symbol.detail}", _BATCH) for symbol in symbols}
         self.loop = Loop(1, blocks)  # what is computed outside it is seen to be constant in time
         self._clock: dict[Node, Node] = {}
+        firsts, has_loading = [case.loading or case for case in cases], any(case.loading for case in cases)
+        self.amount, self.first_amount = self._amount(cases), self._amount(firsts)
         if system is not None and LAST_DOSE.detail[1] in model.table.names:
-            amount = self.input(np.array([case.doses[-1].amount if case.doses else 0 for case in cases]))
-            self._clock = {LAST_DOSE: amount, RUNNING[LAST_DOSE]: amount}
+            latest = RUNNING[LAST_DOSE] if has_loading else self.amount
+            self._clock = {LAST_DOSE: latest, RUNNING[LAST_DOSE]: latest}
         if system is not None:
             self._clock[SINCE_DOSE] = RUNNING[SINCE_DOSE]
         [self.curve] = self.bind([curve])
-        self.doses = [] if system is None else self._doses(system)
+        self.doses = self.first_doses = [] if system is None else self._doses(system, cases, table, self.amount)
+        if system is not None and has_loading:
+            self.first_doses = self._doses(system, firsts, _covariate_table(firsts), self.first_amount)
         self.system = system and replace(
             system.mapped(self.bind), tolerance=min(system.tolerance, tolerance), leaps=True
         )
@@ -86,31 +93,41 @@ class RegimenKernel:
 
         return rewrite(nodes, replace_leaf)
 
-    def _doses(self, system: System) -> list[Dose]:
+    def _amount(self, cases: Sequence[Case]) -> Node:
+        return self.input(np.array([case.doses[-1].amount if case.doses else case.stated_dose or 0 for case in cases]))
+
+    def _doses(self, system: System, cases: Sequence[Case], table: Table, amount: Node) -> list[Dose]:
         """The cases' doses after bioavailability, by the rules of dosing records. A case with fewer gets empty ones."""
-        parts = max(len(case.doses) for case in self._cases)
+        parts = max(len(case.doses) for case in cases)
         if not parts:
             return []
-        refuse_unnoted_doses(system, {dose.compartment for case in self._cases for dose in case.doses})
+        refuse_unnoted_doses(system, {dose.compartment for case in cases for dose in case.doses})
         rows = [
             {"ID": number, "TIME": 0.0, **dose.record()}
-            for number, case in enumerate(self._cases)
+            for number, case in enumerate(cases)
             for dose in [*case.doses, *[replace(case.doses[0], amount=0.0)] * (parts - len(case.doses))]
         ]
         records = read_records(table_of(rows))
-        events = Events(replace(records, row=records.subject), system, self._table)
+        events = Events(replace(records, row=records.subject), system, table)
+        cells = cell_reader(table)
         dose, own = events.dose, np.flatnonzero(events.column("is_record")).reshape(-1, parts)
 
         def bound(places: np.ndarray) -> Dose:
             nodes = [dose.lag, dose.duration, dose.bolus, dose.rate, *dose.into]
-            lag, duration, bolus, rate, *into = self.bind(nodes, lambda n: events.value_of(n, self.cells)[places])
+            nodes = self.bind(nodes, lambda leaf: events.value_of(leaf, cells)[places])
+            lag, duration, bolus, rate, *into = substitute(nodes, {RUNNING[LAST_DOSE]: amount})
             return Dose(into, lag, duration, bolus, rate, ZERO)
 
         return [bound(places) for places in own.T]
 
-    def compile(self, outputs: Iterable[Node]) -> None:
-        self._outputs = {node: Buffer(f"output {i}", _BATCH) for i, node in enumerate(dict.fromkeys(outputs))}
-        stores = [buffer.store(self._lanes, node, self.loop) for node, buffer in self._outputs.items()]
+    def compile(self, outputs: Iterable[Node], turns: Loop | None = None) -> None:
+        """With `turns`, a loop within `loop`, the outputs are kept at every turn and are read with one more axis."""
+        self._turns = () if turns is None else (int(turns.count.detail),)
+        size, place = _BATCH * math.prod(self._turns), self._lanes
+        if turns is not None:
+            place = address(0, (self._blocks.index, self._width), (turns.index, _BATCH))
+        self._outputs = {node: Buffer(f"output {i}", size) for i, node in enumerate(dict.fromkeys(outputs))}
+        stores = [buffer.store(place, node, turns or self.loop) for node, buffer in self._outputs.items()]
         self._kernel = Kernel(stores, [*self._inputs, *self._of_draw.values(), *self._outputs.values()], self._width)
 
     def read(
@@ -118,7 +135,7 @@ class RegimenKernel:
     ) -> dict[Node, np.ndarray]:
         """Each output by case and draw. `places`, by case and effect, points into a draw's effects; -1 is for none."""
         model, count = self._model, len(cases) * len(parameters)
-        results = {node: np.empty(count) for node in self._outputs}
+        results = {node: np.empty((count, *self._turns)) for node in self._outputs}
         effects = np.concatenate([effects, np.zeros((len(effects), 1), effects.dtype)], axis=1)
 
         def run(first: int) -> None:
@@ -131,9 +148,13 @@ class RegimenKernel:
                 call.arrays[buffer.name][:] = values
             arrays = call()
             for node, buffer in self._outputs.items():
-                results[node][first : first + _BATCH] = arrays[buffer.name][: count - first]
+                results[node][first : first + _BATCH] = arrays[buffer.name].reshape(*self._turns, -1).T[: count - first]
 
         batches = range(0, count, _BATCH)
         with progress("Measuring curves", len(batches)) as show:
             run_all(run, batches, threads, show)
-        return {node: values.reshape(len(cases), -1) for node, values in results.items()}
+        return {node: values.reshape(len(cases), -1, *self._turns) for node, values in results.items()}
+
+
+def _covariate_table(cases: Sequence[Case]) -> Table:
+    return table_of([{" case": 0.0, **case.values} for case in cases])

@@ -76,6 +76,7 @@ class Metrics:
     def __init__(self, curve: FittedCurve, cases: Sequence[Case], window: tuple[float, float] | None) -> None:
         self.kernel = kernel = RegimenKernel(curve.model, curve.curve, curve.system, cases, _ODE_TOLERANCE)
         self.doses, self._scale, self._ends = curve.doses_of(cases, kernel.cells), curve.scale, window
+        self.unit_scales = curve.unit_scales(cases)
         system, loop, scale = kernel.system, kernel.loop, as_node(curve.scale)
         course = Course(kernel.curve) if system is None else Compartmental(kernel.curve, system, kernel.doses, loop)
         whole = Quadrature(course, ZERO, None, scale, loop)
@@ -109,7 +110,7 @@ class Metrics:
         exponential = [(last < -_ROUNDING * 1e-7 * highest, Fault.NEGATIVE), (drifts, Fault.NOT_EXPONENTIAL)]
         has_moment = ((last * single.reach**2 > 1e-4 * moment) & drifts, Fault.NOT_EXPONENTIAL)
         peak_time = _snapped(single.peak_time, self._scale)
-        residence, clearance = moment / area - delay, dose / area
+        residence, clearance = moment / area - delay, self.unit_scales[cases, None] * dose / area
         no_dose = (np.isnan(dose), Fault.NOT_WANTED)
         absorbed = (~((is_direct > 0) | (peak_time == 0)).all(axis=1, keepdims=True), Fault.NOT_WANTED)
         metrics = {

@@ -1,4 +1,4 @@
-"""Following a course through time in compiled code: its areas, its peak and its terminal slope.
+"""Following a course through time in compiled code: its areas, extremes, time above a level and terminal slope.
 
 The areas come from Gander and Gautschi's pair of rules, Lobatto's on four points and its Kronrod extension on seven.
 Each lane takes steps of its own, which stop at the course's breaks and shrink around any others.
@@ -16,7 +16,7 @@ from clinfit.graph.functions import equal, is_finite, log, maximum, minimum, sel
 from clinfit.graph.loops import Buffer
 from clinfit.graph.matrices import Vector
 from clinfit.graph.node import Loop
-from clinfit.population.exposure.courses import Course, first_after, last_of
+from clinfit.population.exposure.courses import Course, last_of
 
 NUDGE = 1e-10  # a step's ends are read this far inside, as a share of the time, since a curve may jump at them
 
@@ -30,6 +30,7 @@ _HORIZON = 1e6  # in units of the time scale
 _STILL_RISING = 100  # and a curve at its highest after this many has no peak
 _GOLDEN = (3 - math.sqrt(5)) / 2
 _PEAK_TURNS = 26
+_CROSSING_TURNS = 7  # halvings, after which a straight line finds the crossing
 
 Value = TypeVar("Value")
 
@@ -56,27 +57,52 @@ def _keep(loop: Loop, condition: Node, carried: Vector, values: Vector) -> Vecto
 
 
 @dataclass(frozen=True)
+class _Extreme:
+    """The highest reading so far of the level, or of its negative, with the times of its two neighbours."""
+
+    height: Node
+    time: Node
+    before: Node
+    after: Node
+    state_before: Vector
+
+    def flat(self) -> Vector:
+        return [self.height, self.time, self.before, self.after, *self.state_before]
+
+    @classmethod
+    def of(cls, flat: Vector) -> "_Extreme":
+        height, time, before, after, *state = flat
+        return cls(height, time, before, after, state)
+
+    def extended(self, height: Node, time: Node, last_time: Node, last_state: Vector) -> "_Extreme":
+        rises = height > self.height
+        return _Extreme(
+            select(rises, height, self.height),
+            select(rises, time, self.time),
+            select(rises, last_time, self.before),
+            select(rises | equal(last_time, self.time), time, self.after),
+            [select(rises, new, old) for new, old in zip(last_state, self.state_before, strict=True)],
+        )
+
+
+@dataclass(frozen=True)
 class _Trail:
-    """What the readings so far have shown: the latest, the lowest, and the highest with its two neighbours."""
+    """What the readings so far have shown: the latest, the highest and the lowest."""
 
     time: Node
     level: Node
-    lowest: Node
-    top: Node
-    top_time: Node
-    before_top: Node
-    after_top: Node
     state: Vector
-    state_before_top: Vector
+    top: _Extreme
+    bottom: _Extreme
 
     def flat(self) -> Vector:
-        singles = [self.time, self.level, self.lowest, self.top, self.top_time, self.before_top, self.after_top]
-        return [*singles, *self.state, *self.state_before_top]
+        return [self.time, self.level, *self.state, *self.top.flat(), *self.bottom.flat()]
 
     def like(self, flat: Vector) -> "_Trail":
-        time, level, lowest, top, top_time, before, after, *states = flat
-        size = len(self.state)
-        return _Trail(time, level, lowest, top, top_time, before, after, states[:size], states[size:])
+        time, level, *rest = flat
+        state, extremes = rest[: len(self.state)], rest[len(self.state) :]
+        half = len(extremes) // 2
+        return _Trail(time, level, state, _Extreme.of(extremes[:half]), _Extreme.of(extremes[half:]))
 
     def carried(self, loop: Loop) -> "_Trail":
         return self.like([loop.carry(value) for value in self.flat()])
@@ -84,44 +110,61 @@ class _Trail:
     def extended(self, course: Course, time: Node, loop: Loop) -> "_Trail":
         state = course.move(self.state, self.time, time, loop)
         level = course.value(state, time, loop)
-        rises = level > self.top
-        return _Trail(
-            time,
-            level,
-            minimum(level, self.lowest),
-            select(rises, level, self.top),
-            select(rises, time, self.top_time),
-            select(rises, self.time, self.before_top),
-            select(rises | equal(self.time, self.top_time), time, self.after_top),
-            state,
-            [select(rises, new, old) for new, old in zip(self.state, self.state_before_top, strict=True)],
-        )
+        top = self.top.extended(level, time, self.time, self.state)
+        return _Trail(time, level, state, top, self.bottom.extended(-level, time, self.time, self.state))
+
+
+def _time_above(course: Course, threshold: Node, before: _Trail, after: _Trail, parent: Loop) -> Node:
+    """How long the curve is above a threshold between two readings."""
+    was_above, turns = before.level > threshold, Loop(_CROSSING_TURNS, parent)
+    crosses = ~equal(was_above, after.level > threshold)
+    turns.condition = crosses
+    left, left_level, right, right_level = map(turns.carry, (before.time, before.level, after.time, after.level))
+    middle = 0.5 * (left + right)
+    level = course.value(course.move(before.state, before.time, middle, turns), middle, turns)
+    is_before = equal(level > threshold, was_above)
+    left, left_level = _keep(turns, is_before, [left, left_level], [middle, level])
+    right, right_level = _keep(turns, ~is_before, [right, right_level], [middle, level])
+    crossing = select(
+        crosses, left + (right - left) * (threshold - left_level) / (right_level - left_level), after.time
+    )
+    return select(was_above, crossing - before.time, after.time - crossing)
 
 
 class Quadrature:
     """Integrates a course from `begin` to `end`; with no end, until the curve has decayed or plainly will not.
 
-    `scale` is a time over which the curve changes, such as the length of the study.
+    `scale` is a time over which the curve changes, such as the length of the study. Each of the `doses` within the
+    span is allowed steps of its own. With a `threshold`, `time_above` is how long the curve is above it.
     """
 
-    def __init__(self, course: Course, begin: Node, end: Node | None, scale: Node, parent: Loop) -> None:
-        self.course, self.parent = course, parent
+    def __init__(
+        self,
+        course: Course,
+        begin: Node,
+        end: Node | None,
+        scale: Node,
+        parent: Loop,
+        *,
+        doses: int = 1,
+        threshold: Node | None = None,
+    ) -> None:
+        self.course, self.parent, self._threshold = course, parent, threshold
         state = course.start if begin is ZERO else course.move(course.start, ZERO, begin, parent)
-        infinity = as_node(math.inf)
-        steps = Loop(_MOST_STEPS, parent)
-        trail = _Trail(begin, ZERO, infinity, -infinity, begin, begin, begin, state, state).carried(steps)
+        steps, unseen = Loop(_MOST_STEPS * doses, parent), _Extreme(as_node(-math.inf), begin, begin, begin, state)
+        trail = _Trail(begin, ZERO, state, unseen, unseen).carried(steps)
         edge, wanted = steps.carry(begin), steps.carry(scale / 32)
-        area, moment, gross, largest, is_spent, is_lost = (steps.carry(0) for _ in range(6))
+        area, moment, above, gross, largest, is_spent, is_lost = (steps.carry(0) for _ in range(7))
         limit = _HORIZON * scale if end is None else end
         steps.condition = (edge < limit) & ~is_lost
         if end is None:
-            steps.condition &= ~is_spent & ~((edge > _STILL_RISING * scale) & (trail.level > 0.999 * trail.top))
+            steps.condition &= ~is_spent & ~((edge > _STILL_RISING * scale) & (trail.level > 0.999 * trail.top.height))
 
         nudge = NUDGE * (edge + scale)
-        barrier = minimum(first_after(course.breaks, edge + 4 * nudge), limit)
+        barrier = minimum(course.break_after(edge + 4 * nudge), limit)
         stop = select(edge + 1.1 * wanted >= barrier, barrier, edge + wanted)
         width = stop - edge
-        later, first, (piece, coarse, weighted) = self._read(trail, edge, width, nudge, steps)
+        later, first, (piece, coarse, weighted, newly_above) = self._read(trail, edge, width, nudge, steps)
 
         # A curve that rises from nothing would ask for ever smaller steps, were they judged by its area so far alone.
         size = maximum(gross + abs(piece), 1e-3 * largest)
@@ -136,19 +179,18 @@ class Quadrature:
         is_small = (abs(later.level) * stop < _SPENT * (gross + abs(piece))) & (stop > last_of(course.breaks))
 
         has_failed = steps.update(is_lost, ~is_finite(piece))
-        reach, total, self.moment, _, self.is_spent = _keep(
+        reach, total, self.moment, self.time_above, _, self.is_spent = _keep(
             steps,
             accepted,
-            [edge, area, moment, gross, is_spent],
-            [stop, area + piece, moment + weighted, gross + abs(piece), is_small],
+            [edge, area, moment, above, gross, is_spent],
+            [stop, area + piece, moment + weighted, above + newly_above, gross + abs(piece), is_small],
         )
         self._trail = seen = trail.like(_keep(steps, accepted, trail.flat(), later.flat()))
-        self.profile = CurveProfile(
-            total, seen.level, seen.lowest, seen.top, seen.top, seen.top_time, reach, has_failed
-        )
+        lowest, highest = -seen.bottom.height, seen.top.height
+        self.profile = CurveProfile(total, seen.level, lowest, highest, highest, seen.top.time, reach, has_failed)
 
     def _read(self, trail: _Trail, edge: Node, width: Node, nudge: Node, steps: Loop) -> tuple[_Trail, Node, Vector]:
-        """One step: the trail after it, its first level, and its area by both rules and its first moment."""
+        """One step: the trail after it, its first level; and its area by both rules, moment and time above."""
         points = Loop(len(_PLACES), steps)
         place, fine, coarse = (Buffer.of(each).gather(points.index, points) for each in (_PLACES, _KRONROD, _LOBATTO))
         time = edge + nudge + place * (width - 2 * nudge)
@@ -157,20 +199,29 @@ class Quadrature:
         finals = [points.update(*pair) for pair in zip(before.flat(), after.flat(), strict=True)]
         [first] = _keep(points, points.index < 1, [points.carry(0)], [after.level])
         sums = [width * points.total(weight * after.level) for weight in (fine, coarse, fine * time)]
-        return trail.like(finals), first, sums
+        above = ZERO if self._threshold is None else _time_above(self.course, self._threshold, before, after, points)
+        return trail.like(finals), first, [*sums, points.total(above)]
 
     def profile_with_peak(self) -> CurveProfile[Node]:
-        """The peak is found by golden sections around the highest reading, which may be at a kink."""
-        trail, course, turns = self._trail, self.course, Loop(_PEAK_TURNS, self.parent)
-        left, middle, right, top = map(turns.carry, (trail.before_top, trail.top_time, trail.after_top, trail.top))
+        peak, peak_time = self._refined(self._trail.top, 1)
+        return self.profile._replace(peak=peak, peak_time=peak_time)
+
+    def nadir(self) -> Vector:
+        """The lowest level, and its time."""
+        depth, time = self._refined(self._trail.bottom, -1)
+        return [-depth, time]
+
+    def _refined(self, extreme: _Extreme, sign: int) -> Vector:
+        """An extreme's height and time, by golden sections around its reading, which may be at a kink."""
+        course, turns = self.course, Loop(_PEAK_TURNS, self.parent)
+        left, middle, right, top = map(turns.carry, (extreme.before, extreme.time, extreme.after, extreme.height))
         is_right = right - middle > middle - left
         time = middle + _GOLDEN * (select(is_right, right, left) - middle)
-        level = course.value(course.move(trail.state_before_top, trail.before_top, time, turns), time, turns)
-        rises = level > top
+        height = sign * course.value(course.move(extreme.state_before, extreme.before, time, turns), time, turns)
+        rises = height > top
         _keep(turns, equal(rises, is_right), [left], [select(rises, middle, time)])
         _keep(turns, ~equal(rises, is_right), [right], [select(rises, middle, time)])
-        peak, peak_time = _keep(turns, rises, [top, middle], [level, time])
-        return self.profile._replace(peak=peak, peak_time=peak_time)
+        return _keep(turns, rises, [top, middle], [height, time])
 
     def terminal_rate(self) -> Vector:
         """The slope of the log curve far down its tail, and how much it still drifts as the time grows e-fold."""
