@@ -6,7 +6,7 @@ from functools import cached_property
 
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import outline_of
-from clinfit.engine.model.responses import Response, split_rows
+from clinfit.engine.model.responses import response_name
 from clinfit.engine.model.settings import Directory
 from clinfit.engine.model.surv_lines import is_surv_line, spelled_times
 from clinfit.graph import Node
@@ -91,7 +91,7 @@ class LabelLines:
         if self.table.find(name) or any(fold(name) == fold(each.column) for each in model.responses):
             return self.column_key(name)
         for response in model.responses:
-            if spelt_alike(name, on_its_rows(response)):
+            if spelt_alike(name, response_name(response)):
                 return "response", response.label
             if spelt_alike(name, response.label):
                 return "left", response.label
@@ -106,12 +106,6 @@ class LabelLines:
 def column_in(node: Node | None) -> str | None:
     """The column, if the node is nothing but one."""
     return node.detail[1] if node is not None and node.op == "symbol" and node.detail[0] == "column" else None
-
-
-def on_its_rows(response: Response) -> str:
-    """The response's column and its choice of rows, without any transformation: `DV[DVID==1]`."""
-    condition = split_rows(response.source.left)[1]
-    return response.column if condition is None else f"{response.column}[{condition.label}]"
 
 
 def spelt_alike(first: str, second: str) -> bool:
@@ -142,7 +136,7 @@ def unmatched_notes(lines: LabelLines, is_fitted: bool) -> list[str]:
                 nearest = did_you_mean(level[2], model.table.factor(column).levels)
                 notes.append(f"`{column}` has no level `{level[2]}` in these rows, so its label is not used.{nearest}")
             continue
-        responses = map(on_its_rows, model.responses)
+        responses = map(response_name, model.responses)
         known = [*model.table.names, *responses, *model.individual, *model.parameters]
         problem = f"`{target.text}` has a label, but is neither a column nor one name in the model."
         problem += did_you_mean(target.text, known)

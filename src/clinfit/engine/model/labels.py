@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from clinfit.engine.model.label_lines import LabelLines, WrittenLabel, column_in, on_its_rows, spelt_alike, stated_unit
+from clinfit.engine.model.label_lines import LabelLines, WrittenLabel, column_in, spelt_alike, stated_unit
 from clinfit.engine.model.links import IDENTITY
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.regressions import IMPLIED_MEAN
-from clinfit.engine.model.responses import MEASURED, Response, split_rows
+from clinfit.engine.model.responses import MEASURED, Response, response_name, split_rows
 from clinfit.graph import ONE, Node
 from clinfit.language.units import Label, unit_over, unit_times
+from clinfit.tables import Table
 
 
 class Labels:
@@ -27,11 +28,16 @@ class Labels:
         if name in model.parameters or name in model.individual:
             return _completed(self._lines["model", name], self._implied(name))
         for response in model.responses:
-            if response.follow_up is None and response.can_be_undone and spelt_alike(name, on_its_rows(response)):
+            if response.follow_up is None and response.can_be_undone and spelt_alike(name, response_name(response)):
                 return self.response(response)
             if spelt_alike(name, response.label):
                 return self.transformed(response)
         return self.column(name)
+
+    def beside(self, name: str) -> Label:
+        """For a table in which the name itself must show, as in `CL: Clearance (L/h)`."""
+        words = self._lines["model", name].name
+        return Label(f"{name}: {words}" if words and words != name else name, self.of(name).unit)
 
     def brief(self, name: str, most: int) -> str:
         """For a small panel: the words if they fit in `most` characters, or else the name, and the unit.
@@ -46,7 +52,8 @@ class Labels:
         table, key = self._model.table, self._lines.column_key(name)
         column = name if name in table.names else table.find(name)
         unit = "" if column is None else stated_unit(table, column, key == ("time",))
-        return _completed(self._lines[key], Label(name, unit))
+        is_labelled_time = key == ("time",) and key in self._lines.written and name.upper() == "TIME"
+        return _completed(self._lines[key], Label("Time" if is_labelled_time else name, unit))
 
     def level(self, column: str, level: str) -> str:
         """The words for one of a factor's levels."""
@@ -85,7 +92,7 @@ class Labels:
         column, condition = self.column(response.column), split_rows(response.source.left)[1]
         name = column.name
         if condition is not None:
-            name = on_its_rows(response) if name == response.column else f"{name}, {condition.label}"
+            name = response_name(response) if name == response.column else f"{name}, {condition.label}"
         elif name.upper() == "DV" and self._is_concentration(response):
             name = "Concentration"
         return _completed(self._lines["response", response.label], Label(name, column.unit))
@@ -211,6 +218,11 @@ class Labels:
     def _measures(response: Response, concentration: Node) -> bool:
         is_a_curve = response.follow_up is None and not response.law.distribution.is_only_a_density
         return is_a_curve and response.curve is concentration
+
+
+def has_labels(text: str, table: Table) -> bool:
+    """Whether a model or its table may give any, which is told without the time that binding takes."""
+    return bool(re.search(r"(?m)^\s*label\s", text)) or any(map(table.unit, table.names))
 
 
 def _completed(written: WrittenLabel, implied: Label) -> Label:

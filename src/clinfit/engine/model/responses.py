@@ -127,6 +127,12 @@ def split_rows(left: Expr) -> tuple[Expr, Expr | None]:
     return left, None
 
 
+def response_name(response: Response) -> str:
+    """A response's curve is on the column's own scale, so `log(DV)[DVID == 1]` goes by `DV[DVID==1]`."""
+    condition = split_rows(response.source.left)[1]
+    return response.column if condition is None else f"{response.column}[{condition.label}]"
+
+
 def response_of(statement: Statement, scope: ModelScope, needs_column: bool) -> Response:
     left, condition = split_rows(statement.left)
     if left.kind == "|":

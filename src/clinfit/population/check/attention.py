@@ -103,13 +103,15 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
     """Name the clearest bias and the clearest wrong spread of NPDE, over all or in a bin of an axis."""
     is_own, label = examination.data.cells.response == response, examination.data.labels[response]
     npde = examination.npde[is_own]
-    regions = [("over all", npde)]
+    regions, labels = [("over all", npde)], examination.fitted.labels
+    predicted = labels.response(examination.data.model.responses[response])
     for axis in dict.fromkeys([examination.default_axis, PREDICTION]):
         x = examination.axis(axis)[1][is_own]
         numbers = bin_numbers(np.nan_to_num(x), _BINS, examination.since_dose(axis)[is_own], least=_FEWEST_IN_A_BIN)
+        along = predicted if axis == PREDICTION else labels.column(axis)
         for each in np.unique(numbers) if numbers.any() else []:
             low, high = (number(end(x[numbers == each])) for end in (np.min, np.max))
-            span = low if low == high else f"{low} to {high}"
+            span = along.amount(low if low == high else f"{low} to {high}")
             regions.append(
                 (f"where {'the prediction' if axis == PREDICTION else f'`{axis}`'} is {span}", npde[numbers == each])
             )

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from clinfit.engine.inference.summaries import PointSummary
+from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.pages.page import Section
 from clinfit.population.check.examination import Examination
@@ -161,7 +162,7 @@ class CheckFindings:
             [_unreliable(examination, unit, each) for unit, each in units.items() if each and each.unreliable],
         )
 
-    def sections(self, full: bool) -> Iterator[Section]:
+    def sections(self, labels: Labels, full: bool) -> Iterator[Section]:
         """One for each check. A full page has the fit's criteria already, and explains the tables."""
         if self.aic is not None and not full:
             criteria = f"AIC {number(self.aic, 6)}; BIC {number(self.bic, 6)}"
@@ -171,7 +172,7 @@ class CheckFindings:
         if self.predictive:
             yield self.predictive.section(self.prior_only)
         if self.survival:
-            yield _survival_section(self.survival)
+            yield _survival_section(self.survival, labels)
         for tally in self.tallies:
             yield tally.section(Topic.PREDICTIVE)
         if self.residuals:
@@ -180,7 +181,7 @@ class CheckFindings:
             rows = [[name, f"{round(share)}%"] for name, share in self.shrinkage.items()]
             yield Section(Topic.EFFECTS).table(["Shrinkage", ""], rows, grouped=True)
         if self.priors:
-            yield _priors_section(self.priors, full)
+            yield _priors_section(self.priors, labels, full)
         for note in self.notes:
             yield Section(Topic.LEAVING_OUT).warning(note)
 
@@ -201,20 +202,27 @@ class CheckFindings:
         return section
 
 
-def _survival_section(checks: list[SurvivalCheck]) -> Section:
+def _survival_section(checks: list[SurvivalCheck], labels: Labels) -> Section:
     rows = [
-        [each.response, f"{each.events:,}", f"{each.lower:,.0f} to {each.upper:,.0f}", f"{each.p_timing:.1%}"]
+        [
+            labels.of(each.response).name,
+            f"{each.events:,}",
+            f"{each.lower:,.0f} to {each.upper:,.0f}",
+            f"{each.p_timing:.1%}",
+        ]
         for each in checks
     ]
     header = ["Events", "observed", "95% of replicates", "replicates timed as badly"]
     return Section(Topic.PREDICTIVE).table(header, rows, grouped=True)
 
 
-def _priors_section(priors: dict[str, PriorWeight], full: bool) -> Section:
+def _priors_section(priors: dict[str, PriorWeight], labels: Labels, full: bool) -> Section:
     section, rows = Section(Topic.PRIORS), []
     for name, weight in priors.items():
         moved = fixed_point(weight.prior_sensitivity, 2), fixed_point(weight.likelihood_sensitivity, 2)
-        rows.append([name, fixed_point(weight.prior_percentile), percent(weight.width_ratio), *moved])
+        rows.append(
+            [labels.beside(name).name, fixed_point(weight.prior_percentile), percent(weight.width_ratio), *moved]
+        )
     section.table([Topic.PRIORS, "percentile", "width", "moved by priors", "moved by data"], rows, grouped=True)
     if full:
         section.paragraph(

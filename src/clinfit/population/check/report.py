@@ -24,7 +24,7 @@ def fit_page(examination: Examination) -> Page:
     for topic, illustrate in IN_REPORT:
         for figure, caption in illustrate(plots):
             sections[topic].figure(figure, caption)
-    for section in found.sections(full=True):
+    for section in found.sections(fitted.labels, full=True):
         sections[Topic(section.heading)].blocks += section.blocks
     if remark := remark_on_covariates(fitted):
         sections[Topic.EFFECTS].paragraph(remark)

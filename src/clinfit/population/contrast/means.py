@@ -8,7 +8,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.responses import MEASURED, Response
+from clinfit.engine.model.responses import MEASURED, Response, response_name
 from clinfit.graph import ONE, Node, symbols_in
 from clinfit.graph.functions import add_up, exp
 from clinfit.language.expressions import columns_in, judge_rows
@@ -17,7 +17,7 @@ from clinfit.population.contrast.settings import SetModel
 from clinfit.population.fitted.curves import Draws, chunks, spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import whole
-from clinfit.population.fitted.scenarios import choose_curve, response_name
+from clinfit.population.fitted.scenarios import choose_curve
 from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import run_all
 

@@ -8,11 +8,11 @@ from clinfit.engine.density.layout import RowPass
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.model.laws import log_between
+from clinfit.engine.model.responses import response_name
 from clinfit.graph import Node
 from clinfit.graph.functions import exp, select
 from clinfit.population.dose.history import written_time
 from clinfit.population.fitted.curves import chunks, row_quantiles
-from clinfit.population.fitted.scenarios import response_name
 from clinfit.population.fitted.updating import PatientDraws
 from clinfit.support.text import number
 

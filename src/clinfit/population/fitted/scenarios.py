@@ -8,7 +8,7 @@ import polars as pl
 
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.responses import Response, split_rows
+from clinfit.engine.model.responses import response_name
 from clinfit.graph import Node, symbols_in
 from clinfit.language.expressions import cell_reader, column, columns_in
 from clinfit.population.fitted.nonmem_curves import unlogged
@@ -21,12 +21,6 @@ from clinfit.tables.factors import fold, label_of
 Cell = float | str
 
 MODELLED_RATE, MODELLED_DURATION = -1.0, -2.0  # as the RATE column says them
-
-
-def response_name(response: Response) -> str:
-    """A response's curve is on the column's own scale, so `log(DV)` goes by `DV`."""
-    condition = split_rows(response.source.left)[1]
-    return response.column if condition is None else f"{response.column}[{condition.label}]"
 
 
 def choose_curve(model: Model, wanted: str | int | None) -> tuple[str, Node]:

@@ -118,7 +118,7 @@ class CurvePlots(PlotGroup):
         """Observations against the typical subject's predictions, and against each subject's own."""
         self._examination.require_data("This plot")
         data, centre, model = self._data, self._examination.centre, self._model
-        kinds = {"typical prediction (PRED)": centre.pred, "individual prediction (IPRED)": centre.ipred}
+        kinds = {"typical prediction, PRED": centre.pred, "individual prediction, IPRED": centre.ipred}
         kinds = kinds if model.groupings else {"prediction": centre.pred}
         shown = [(response, kind) for response in range(len(data.labels)) for kind in kinds]
         with canvas.panels(len(shown), 2, 2.7, narrow=True, has_legend=True, gaps=(0.75, 0.6)) as (figure, every):

@@ -73,7 +73,7 @@ class DrawPlots(PlotGroup):
                 _over_prior(axes, fitted, parameter, values, label)
                 axes.spines["left"].set_visible(False)
                 place = "" if under_prior(parameter) is parameter.symbol else " at the rows' mean"
-                canvas.title(axes, self._labels.brief(parameter.held_name, 32 - len(place)) + place)
+                canvas.title(axes, self._labels.brief(parameter.held_name, 30 - len(place)) + place)
         return figure
 
     @in_report(Topic.PRIORS)

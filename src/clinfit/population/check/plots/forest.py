@@ -6,12 +6,14 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from clinfit.pages import style
 from clinfit.population.check.findings import Topic
+from clinfit.population.check.plots import canvas
 from clinfit.population.check.plots.base import Captioned, PlotGroup, in_report
 from clinfit.population.exposure.covariate_effects import CovariateEffect, covariate_effects
 from clinfit.support.errors import ClinfitError
 
 _TITLES = {"auc": "AUC", "cmax": "Peak", "auc_ss": "AUC at steady state", "cmax_ss": "Peak at steady state"}
 _EQUIVALENT = (0.8, 1.25)
+_ONE_LINE = 20  # characters of a covariate and its value
 
 
 class ForestPlots(PlotGroup):
@@ -19,7 +21,7 @@ class ForestPlots(PlotGroup):
         """Each covariate's effect on the typical subject's area and peak. `response` is as for `exposure`."""
         effects = covariate_effects(self._fitted, response, self._examination.threads)
         labels = list(map(self._row_title, effects))
-        with style.figure(height=1.1 + 0.3 * len(effects)) as figure:
+        with style.figure(height=1.1 + 0.38 * len(effects)) as figure:
             for axes, metric in zip(figure.subplots(1, 2, sharex=True, sharey=True), effects[0].ratios, strict=True):
                 rows = [each.ratios[metric] for each in effects]
                 centre, lower, upper = np.array([[row.centre, row.lower, row.upper] for row in rows], float).T
@@ -39,7 +41,9 @@ class ForestPlots(PlotGroup):
     def _row_title(self, effect: CovariateEffect) -> str:
         typical = f"{effect.typical:g}" if isinstance(effect.typical, float) else str(effect.typical)
         against = self._labels.level(effect.covariate, typical)
-        return f"{self._labels.setting(effect.covariate, effect.value)} (against {against})"
+        name, _, value = self._labels.setting(effect.covariate, effect.value).rpartition(" = ")
+        gap = " " if len(name) + len(value) < _ONE_LINE else "\n"
+        return f"{canvas.short(name)}{gap}{value} (against {against})"
 
     @in_report(Topic.CONDITIONAL)
     def _forest_in_report(self) -> Captioned:
