@@ -17,4 +17,5 @@ from .population.fit.result import summary as summary
 from .population.predict.function import predict as predict
 from .population.simulate.function import simulate as simulate
 from .population.study.function import study as study
+from .population.table.function import table as table
 from .support.errors import ClinfitError as ClinfitError

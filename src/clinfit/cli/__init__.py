@@ -26,6 +26,7 @@ _COMMANDS = {
     "translate": ("translate:translate", "Print a NONMEM control stream as a clinfit model."),
     "build": ("build:build", "Find a population model for dosing records, or a given model's covariates."),
     "summary": ("summary:summary", "Print a saved fit again."),
+    "table": ("table:table", "A report's table of parameters, for one fit or several, as CSV, Word or LaTeX."),
     "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),
     "compare": ("compare:compare", "Rank fits of the same observations."),

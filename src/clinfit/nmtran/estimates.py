@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,14 +11,15 @@ from clinfit.nmtran.stream import ControlStream
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_bytes
 
-_FINAL = -1_000_000_000  # the iteration that holds the final estimates
+# The numbers of the "iterations" that hold the results.
+_FINAL, _ERRORS, _SCALED_ERRORS, _STATUS = "-1000000000", "-1000000001", "-1000000005", "-1000000007"
 _ROUNDING = 1e-5  # of six digits
 _INSIDE = 1e-9
 
 
 def with_estimates(stream: ControlStream, path: PathLike) -> ControlStream:
     """The stream with that run's last estimates in place of its initial ones."""
-    values, initials = _final_values(path), stream.initials
+    values, initials = read_results(path).estimates, stream.initials
     counts = {
         "THETA": len(initials.thetas),
         "OMEGA": sum(map(len, initials.omegas)),
@@ -40,23 +41,45 @@ def with_estimates(stream: ControlStream, path: PathLike) -> ControlStream:
     return replace(stream, initials=replace(initials, thetas=thetas, omegas=omegas, sigmas=sigmas))
 
 
-def _final_values(path: PathLike) -> dict[str, float]:
-    names, final = list[str](), None
+@dataclass(frozen=True)
+class RunResults:
+    """The last table of an .ext file. Values are by names such as THETA1 and OMEGA(2,1)."""
+
+    method: str  # in NONMEM's words
+    objective: float
+    estimates: dict[str, float]
+    errors: dict[str, float]  # none without a covariance step
+    scaled_errors: dict[str, float]  # of OMEGA and SIGMA as sds and correlations
+    status: int  # NONMEM's number for how the search ended
+
+
+def read_results(path: PathLike) -> RunResults:
+    method, names, rows = "", list[str](), dict[str, list[float]]()
     for line in read_bytes(path).decode("latin-1").splitlines():
         cells = re.findall(r"\w+\(\d+,\d+\)|[^\s,]+", line)
-        if cells[:1] == ["ITERATION"]:
-            names, final = cells, None
-        elif cells[:1] == [str(_FINAL)] and len(cells) == len(names):
-            final = cells
-    if final is None:
+        if title := re.match(r"\s*TABLE NO.[^:]*:([^:]*)", line):
+            method = title[1].replace("(No Prior)", "").strip()
+        elif cells[:1] == ["ITERATION"]:
+            names, rows = cells, {}
+        elif cells and cells[0] in (_FINAL, _ERRORS, _SCALED_ERRORS, _STATUS) and len(cells) == len(names):
+            rows[cells[0]] = list(map(_number, cells[1:]))
+    if _FINAL not in rows:
         raise ClinfitError(f"{path} is not the .ext file of a finished run: its last table has no row {_FINAL}.")
-    try:
-        values = [float(re.sub(r"(?<=\d)([+-]\d{3})$", r"E\1", cell)) for cell in final[:-1]]
-    except ValueError:
-        values = [math.nan]
-    if not np.isfinite(values).all():
+    if not np.isfinite(rows[_FINAL][:-1]).all():
         raise ClinfitError(f"The final estimates in {path} are not all numbers.")
-    return dict(zip(names[:-1], values, strict=True))
+    estimates, errors, scaled_errors = (
+        dict(zip(names[1:-1], rows.get(row, []), strict=False)) for row in (_FINAL, _ERRORS, _SCALED_ERRORS)
+    )
+    status = int(np.nan_to_num(rows.get(_STATUS, [0])[0]))
+    return RunResults(method, rows[_FINAL][-1], estimates, errors, scaled_errors, status)
+
+
+def _number(cell: str) -> float:
+    """Fortran leaves the E out of an exponent with three digits."""
+    try:
+        return float(re.sub(r"(?<=\d)([+-]\d{3})$", r"E\1", cell))
+    except ValueError:
+        return math.nan
 
 
 def _theta(theta: Theta, value: float, path: PathLike) -> Theta:

@@ -1,6 +1,7 @@
 """A model's parameters and derived quantities by name, and what is said of each whatever the method."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -77,8 +78,23 @@ def cv_percent(model: Model, name: str, value: float) -> float | None:
     """The coefficient of variation that goes with an intercept's sd under a log link; None for anything else."""
     parameter = model.parameters.get(name)
     if parameter and parameter.role is Role.SD and parameter.link.name == "log" and parameter.design.op == "constant":
-        return 100 * math.sqrt(math.expm1(min(value**2, 700)))
+        return lognormal_cv_percent(value)
     return None
+
+
+def lognormal_cv_percent(sd_of_log: float) -> float:
+    return 100 * math.sqrt(math.expm1(min(sd_of_log**2, 700)))
+
+
+def effect_shrinkage(model: Model, modes: np.ndarray, sds: Mapping[str, float]) -> dict[str, float]:
+    """For each of these sds, the percentage by which the modes of all the effects that have it spread less."""
+    found = {}
+    for name in dict.fromkeys(effect.sd.name for effect in model.effects if sds.get(effect.sd.name, 0) > 0):
+        own = np.concatenate([modes[place] for effect, place in model.effect_slices.items() if effect.sd.name == name])
+        seen = own[np.abs(own) > 1e-9 * np.abs(own).max()]  # a level with no observations stays at 0
+        if len(seen) > 1:
+            found[name] = 100 * (1 - float(seen.std(ddof=1)) / sds[name])
+    return found
 
 
 def summarise_linked(parameter: Parameter | None, held: np.ndarray, level: float) -> LinkedRow | None:

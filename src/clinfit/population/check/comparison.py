@@ -21,6 +21,7 @@ from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 
 _SMALL_DIFFERENCE = 4  # in elpd (Sivula and others 2020), and twice the usual 2 in AIC
+_ROUNDING = 1e-9  # by which the same observation may differ in two tables
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,11 @@ def _observed(examination: Examination) -> np.ndarray:
     return np.array([values, data.side, *spans, data.is_discrete])[:, _order(examination)]
 
 
+def have_same_observations(fit: Examination, other: Examination) -> bool:
+    ours, theirs = _observed(fit), _observed(other)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_ROUNDING, atol=0)
+
+
 def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examination) -> None:
     both = f"`{name}` and `{other_name}`"
     if fit.fitted.is_posterior != other.fitted.is_posterior:
@@ -194,7 +200,7 @@ def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examinat
         raise ClinfitError(
             f"{different}: {ours.shape[1]:,} and {theirs.shape[1]:,} of them. Fit both to the same rows."
         )
-    is_unlike = ~np.isclose(ours, theirs, rtol=1e-9, atol=0)
+    is_unlike = ~np.isclose(ours, theirs, rtol=_ROUNDING, atol=0)
     if is_unlike[:-1].any():
         if np.array_equal(np.sort(ours[0]), np.sort(theirs[0])) and is_unlike[0].any():
             raise ClinfitError(f"{both} have their observations in different orders. Fit both to one table.")

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from clinfit.engine.density.layout import is_nested
+from clinfit.engine.inference.quantities import effect_shrinkage
 from clinfit.engine.model.parameters import Effect
 from clinfit.language import Scope, parse_expression
 from clinfit.language.expressions import categories
@@ -142,16 +143,15 @@ class Examination:
     @cached_property
     def shrinkage(self) -> dict[str, float]:
         """The percentage by which the effects, and the individual residuals, spread less than the model says."""
-        model, found = self.model, {}
+        model, modes = self.model, np.zeros(self.model.effect_count)
         for grouping in model.groupings:
             observed = np.unique(grouping.factor.codes[self.scored.cells.row])
-            for effect in grouping.shown_effects:
-                if len(observed) > 1 and (sd := self.sd_of(effect)) > 0:
-                    spread = self.effects[model.effect_slices[effect]][observed].std(ddof=1)
-                    found[effect.sd.name] = float(100 * (1 - spread / sd))
-        iwres = self.centre.iwres[np.isfinite(self.centre.iwres)] if self.has_residuals else np.zeros(0)
-        if found and len(iwres) > 1:
-            found["residuals"] = float(100 * (1 - iwres.std(ddof=1)))
+            for effect in grouping.effects:
+                places = model.effect_slices[effect].start + observed
+                modes[places] = self.effects[places]
+        found = effect_shrinkage(model, modes, {effect.sd.name: self.sd_of(effect) for effect in model.shown_effects})
+        if found and self.has_residuals and (of_residuals := self.centre.shrinkage()) is not None:
+            found["residuals"] = of_residuals
         return found
 
     def sd_of(self, effect: Effect) -> float:

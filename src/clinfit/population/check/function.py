@@ -1,13 +1,11 @@
 """`clinfit.check` and `clinfit.compare`."""
 
-from collections.abc import Mapping
-
 from clinfit.population.check.comparison import Comparison, compare_fits
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.options import REPLICATES, CheckOptions, CompareOptions
 from clinfit.population.check.result import Checks
 from clinfit.population.fitted.kept_columns import remark_on_covariates
-from clinfit.population.fitted.sources import as_fitted
+from clinfit.population.fitted.sources import as_fitted, named_fits
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.options import items, takes
@@ -33,13 +31,10 @@ def check(options: CheckOptions) -> Checks:
 @takes(CompareOptions)
 def compare(options: CompareOptions) -> Comparison:
     """The fits may also come in a list, or in a dict that names them."""
-    named = {}
-    flat = [fit for given in options.fits for fit in (given if isinstance(given, list) else [given])]
-    for number, given in enumerate(flat, start=1):
-        own_name = f"fit {number}" if hasattr(given, "fitted") else str(given)
-        for name, fit in given.items() if isinstance(given, Mapping) else [(own_name, given)]:
-            examination = Examination(as_fitted(fit), REPLICATES, options.seed, options.threads, options.refit)
-            named[f"{name} ({number})" if name in named else name] = examination
+    named = {
+        name: Examination(as_fitted(fit), REPLICATES, options.seed, options.threads, options.refit)
+        for name, fit in named_fits(options.fits).items()
+    }
     if len(named) < 2:
         raise ClinfitError("Comparing needs at least two fits.")
     return compare_fits(named, options.by)

@@ -1,13 +1,11 @@
 """The options of `check` and `compare`."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 from clinfit.nmtran.options import RunValues
-from clinfit.population.fitted.options import FitOrRun, HoldsFit, RunData
+from clinfit.population.fitted.options import FitOrRun, Fits, RunData
 from clinfit.support.errors import ClinfitError, did_you_mean
-from clinfit.support.files import PathLike
 from clinfit.support.options import Names, Option, Options, Report, Threads, items, whole
 
 CHECKS = ("loo", "subjects", "predictive", "residuals", "priors")
@@ -49,10 +47,7 @@ class CheckOptions(Options):
 class CompareOptions(Options):
     """Rank fits of the same observations: posteriors by leave-one-out, and point fits by AIC."""
 
-    fits: Annotated[
-        Sequence[HoldsFit | PathLike | list[HoldsFit | PathLike] | Mapping[str, HoldsFit | PathLike]],
-        Option("Two or more fits, as saved by `fit --out`.", variadic=True, repeated=True),
-    ]
+    fits: Annotated[Fits, Option("Two or more fits, as saved by `fit --out`.", variadic=True, repeated=True)]
     _: KW_ONLY
     by: Annotated[Unit | None, Option("Leave out each observation (the default), or each whole subject.")] = None
     refit: Refit = False

@@ -46,6 +46,15 @@ class Centre:
         values = self._pointwise.at(self.parameters, effects)
         return [cells.pick(values) for cells in self._cells]
 
+    def shrinkage(self, parameter: int | None = None) -> float | None:
+        """The percentage by which IWRES spreads less than 1: on all rows, or where that parameter sets the noise."""
+        is_counted = np.isfinite(self.iwres)
+        if parameter is not None:
+            moved = self.parameters.copy()
+            moved[parameter] += 0.01 * (1 + abs(moved[parameter]))
+            is_counted &= self._cells[2].pick(self._pointwise.at(moved, self.effects)) != self._sd
+        return float(100 * (1 - self.iwres[is_counted].std(ddof=1))) if is_counted.sum() > 1 else None
+
     def cwres(self, subjects: Subjects | None) -> np.ndarray:
         """Hooker and others (2007), with interaction: the model is linearised in each subject's effects."""
         if subjects is None or not subjects.coordinates.local:

@@ -158,7 +158,7 @@ class Fit(Result):
 
     def at_level(self, level: float | None) -> "Fit":
         """The same fit with intervals of another width."""
-        return self if level is None or level == self.fitted.level else Fit(self.fitted.at_level(level))
+        return Fit(self.fitted.at_level(level))
 
     def save(self, path: PathLike, *, keep: Names = None, pointwise: bool = False) -> None:
         """Write one netCDF file, which `clinfit.load` and ArviZ open.

@@ -149,8 +149,10 @@ class Fitted:
         count = self.parameters.shape[0] * self.parameters.shape[1]
         return self.parameters.reshape(count, -1), self.effects.reshape(count, -1)
 
-    def at_level(self, level: float) -> "Fitted":
+    def at_level(self, level: float | None) -> "Fitted":
         """The same fit with intervals of another width."""
+        if level is None or level == self.level:
+            return self
         changed, summary = copy.copy(self), self.summary  # a copy keeps the bound model
         changed.provenance = replace(self.provenance, level=level)
         if isinstance(summary, PosteriorSummary):

@@ -1,6 +1,6 @@
 """The arguments and options that several of the population's commands share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 from clinfit.support.errors import finite_number
@@ -28,6 +28,7 @@ def held_values(help: str) -> Option:
     return Option(f"NAME=VALUE {help} May be repeated.", check, repeated=True, parse=named_numbers)
 
 
+Fits = Sequence[HoldsFit | PathLike | list[HoldsFit | PathLike] | Mapping[str, HoldsFit | PathLike]]
 SavedFit = Annotated[HoldsFit | PathLike, Option("A fit, as saved by `fit --out`.")]
 ModelOrFit = Annotated[HoldsFit | PathLike, Option("A model, a saved fit, or a NONMEM control stream.")]
 FitOrRun = Annotated[HoldsFit | PathLike, Option("A fit, as saved by `fit --out`, or a NONMEM control stream.")]

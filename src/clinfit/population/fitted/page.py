@@ -67,7 +67,7 @@ def verdict(fitted: Fitted) -> str:
     return f"Converged: R-hat at most {diagnostics.max_rhat:.3f}{ess}, {divergences}."
 
 
-def _method_title(fitted: Fitted) -> str:
+def method_title(fitted: Fitted) -> str:
     method, summary = fitted.provenance.method, fitted.summary
     if isinstance(summary, PosteriorSummary) or summary.laplace is None:
         return METHODS[method].title
@@ -86,7 +86,7 @@ def method_line(fitted: Fitted) -> str:
     elif summary.errors:
         parts.append(_ERRORS[summary.errors])
     parts += [f"seed {fitted.seed}", f"{sum(fitted.provenance.seconds.values()):.2f} s"]
-    return f"{_method_title(fitted)}: {', '.join(parts)}"
+    return f"{method_title(fitted)}: {', '.join(parts)}"
 
 
 def _data_line(data: DataSummary) -> str:
@@ -122,7 +122,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     data, summary = fitted.data, fitted.summary
     counts = {"Observations": data.rows, "Censored": data.rows_censored, "Left out": data.rows_left_out}
     counts |= {f"Levels of {name}": size for name, size in data.groups.items()}
-    facts = {name: f"{count:,}" for name, count in counts.items() if count} | {"Method": _method_title(fitted)}
+    facts = {name: f"{count:,}" for name, count in counts.items() if count} | {"Method": method_title(fitted)}
     if isinstance(summary, PointSummary):
         facts |= _totals(summary)
     elif summary.parameters:
@@ -133,7 +133,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
 
 
 def _add_estimates(section: Section, fitted: Fitted) -> None:
-    parameters = dict(_readable(name, row) for name, row in fitted.summary.parameters.items())
+    parameters = dict(readable_row(name, row) for name, row in fitted.summary.parameters.items())
     ends = {"lower": f"{50 * (1 - fitted.level):.4g}%", "upper": f"{50 * (1 + fitted.level):.4g}%"}
     if fitted.is_posterior:
         titles = {"mean": "mean", "sd": "sd", "median": "median", **ends}
@@ -155,7 +155,7 @@ def is_readable(link: str, natural: Iterable[float]) -> bool:
     return not any(value < least or value > most for value in natural)
 
 
-def _readable(name: str, row: PosteriorRow | PointRow) -> tuple[str, PosteriorRow | PointRow]:
+def readable_row(name: str, row: PosteriorRow | PointRow) -> tuple[str, PosteriorRow | PointRow]:
     """An intercept far outside the data is shown on its link's scale."""
     if (linked := row.linked) is None or is_readable(linked.link, (row.estimate, row.lower, row.upper)):
         return name, row
@@ -214,7 +214,7 @@ def _add_solutions(section: Section, summary: PosteriorSummary | PointSummary) -
     if len(solutions) > 1:
         share = "share of the mass" if isinstance(summary, PosteriorSummary) else "share of starts"
         values = solutions[0].parameters
-        shown = {name: _readable(name, row)[0] for name, row in summary.parameters.items() if name in values}
+        shown = {name: readable_row(name, row)[0] for name, row in summary.parameters.items() if name in values}
         names = [label if label in values else name for name, label in shown.items()]
         rows = [[name, *(number(each.parameters[name], 4) for each in solutions)] for name in names]
         if isinstance(summary, PointSummary):

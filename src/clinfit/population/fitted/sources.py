@@ -1,6 +1,7 @@
 """How a command takes a model, a fit, and the table for either."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from clinfit.engine.model.outline import outline_of
 from clinfit.loading import reading_for_model
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.fitted.fitted import Fitted
-from clinfit.population.fitted.options import Covariates, HoldsFit, Task, Tolerance, Values
+from clinfit.population.fitted.options import Covariates, Fits, HoldsFit, Task, Tolerance, Values
 from clinfit.records.loading import admit, load_records
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_bytes, read_text
@@ -121,7 +122,9 @@ def as_fitted(
     if is_stream(fit):
         from clinfit.population.fitted.streams import PublishedRun
 
-        return PublishedRun.of(fit, values, data, reading, "predict").evaluated(reading, needs_observations)
+        run = PublishedRun.of(fit, values, data, reading, "predict")
+        notes = (*run.notes, "The estimates are taken as exact, so intervals are too narrow.")
+        return replace(run, notes=notes).evaluated(reading, needs_observations)
     _refuse_values(values)
     if data is not None:
         raise ClinfitError("A table goes only with a NONMEM control stream here. A fit holds its own rows.")
@@ -132,6 +135,17 @@ def as_fitted(
     if not hasattr(fit, "fitted"):
         raise ClinfitError(f"This needs one fit, or the path of a saved one, not a {type(fit).__name__}.")
     return fit.fitted
+
+
+def named_fits(fits: Fits) -> dict[str, HoldsFit | PathLike]:
+    """Fits that come singly, in lists or in dicts, each under a name of its own: its key, its path or its number."""
+    named = {}
+    flat = [fit for given in fits for fit in (given if isinstance(given, list) else [given])]
+    for number, given in enumerate(flat, start=1):
+        own_name = f"fit {number}" if hasattr(given, "fitted") or "\n" in str(given) else str(given)
+        for name, fit in given.items() if isinstance(given, Mapping) else [(own_name, given)]:
+            named[f"{name} ({number})" if name in named else name] = fit
+    return named
 
 
 def model_text(model: PathLike) -> str:

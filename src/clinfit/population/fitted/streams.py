@@ -35,6 +35,7 @@ from clinfit.support.stopwatch import Stopwatch
 from clinfit.tables import Data, Table, read_table
 from clinfit.tables.options import Reading
 
+INITIAL_NOTE = "These are the control stream's initial estimates. For a run's final ones, give --values RUN.ext."
 _FIRST_ORDER = ("fo", "foce", "laplace", "laplace-no-interaction")  # for the others, `ml` gives the same effects
 
 
@@ -57,8 +58,7 @@ class PublishedRun:
         if task == "simulate" and translation.simulation_refusal is not None:
             raise translation.simulation_refusal
         would_search = tasks.method and not (tasks.is_evaluation or tasks.simulation) and "\nstart " in translation.text
-        initial = "These are the control stream's initial estimates. For a run's final ones, give --values RUN.ext."
-        notes = [initial] if would_search and values is None else []
+        notes = [INITIAL_NOTE] if would_search and values is None else []
         if tasks.prior is not None:
             notes.append(PRIOR_NOTE)
         return cls(stream, translation, table, tuple(notes))
@@ -83,7 +83,7 @@ class PublishedRun:
             found = METHODS[method].estimate(prepared, settings, stopwatch)
         else:
             found = _population_alone(prepared, self.translation.values, settings.draws)
-        notes = [*self.notes, *prepared.model.notes, "The estimates are taken as exact, so intervals are too narrow."]
+        notes = [*self.notes, *prepared.model.notes]
         for remark in notes:
             note(remark)
         seconds = dict(stopwatch.wall), dict(stopwatch.cpu)

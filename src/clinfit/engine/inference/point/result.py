@@ -13,7 +13,14 @@ from clinfit.engine.inference.point.family_problems import family_problems
 from clinfit.engine.inference.point.optimum import Optimum
 from clinfit.engine.inference.point.uncertainty import draw_points, parameter_slopes, standard_errors, wald_intervals
 from clinfit.engine.inference.point.verdict import verdict
-from clinfit.engine.inference.quantities import cv_percent, held_quantities, kind_of, natural_rows, summarise_draws
+from clinfit.engine.inference.quantities import (
+    cv_percent,
+    effect_shrinkage,
+    held_quantities,
+    kind_of,
+    natural_rows,
+    summarise_draws,
+)
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointRow, PointSummary
 from clinfit.engine.model.model import Model
@@ -94,12 +101,9 @@ def point_rows(
         if math.isnan(row.se) and (values == values[0]).all():  # it was held on its bound
             continue
         rows[name] = replace(row, se=spread.sd, lower=spread.lower, upper=spread.upper, asymptotic_se=row.se)
-    for effect in model.effects:
-        sharing = [place for other, place in model.effect_slices.items() if other.sd == effect.sd]
-        modes = np.concatenate([estimate.effects[place] for place in sharing])
-        seen = modes[modes != 0]  # a level with no observations stays at exactly 0
-        if (sd := rows.get(effect.sd.name)) is not None and len(seen) > 1:
-            rows[effect.sd.name] = replace(sd, shrinkage_percent=100 * (1 - float(seen.std(ddof=1)) / sd.estimate))
+    sds = {name: row.estimate for name, row in rows.items()}
+    for name, shrinkage in effect_shrinkage(model, estimate.effects, sds).items():
+        rows[name] = replace(rows[name], shrinkage_percent=shrinkage)
     for name, (lower, upper) in (profiled or {}).items():
         rows[name] = replace(rows[name], lower=lower, upper=upper)
     return natural_rows(model, rows)
