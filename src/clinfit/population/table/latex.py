@@ -53,6 +53,8 @@ def _panel(sheet: Sheet, panel: TablePanel) -> Iterator[str]:
             "".join(rf"\cmidrule(lr){{{end + 1}-{end + span}}}" for end, span in zip(ends, spans, strict=False))
         )
     head += [_line(panel.header), r"\midrule"]
+    if panel is not sheet.panels[0]:
+        yield r"\addtocounter{table}{-1}"  # a continuation takes no number of its own
     yield rf"\begin{{longtable}}{{{first}{'r' * (count - 1)}}}"
     title = _escaped(sheet.title)
     yield rf"\caption{{{title}}} \\" if panel is sheet.panels[0] else rf"\caption*{{{title}, continued}} \\"
