@@ -1,11 +1,15 @@
 """What a page's sections hold. Each block writes itself as text, and `templates/blocks.html` writes it as HTML."""
 
+import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from clinfit.support.text import table
+
+_SMALLEST_TEXT = 10  # pixels
 
 
 def wrapped(text: str, width: int | None, lead: str = "") -> str:
@@ -69,6 +73,13 @@ class Picture:
     kind: ClassVar[str] = "figure"
     svg: str
     caption: str
+
+    @property
+    def legible_width(self) -> int:
+        """The width in pixels below which its smallest text is too small to read."""
+        width = float(re.findall(r'viewBox="0 0 ([\d.]+)', self.svg)[0])
+        sizes = re.findall(r"font(?:-size)?: [^;\"]*?([\d.]+)px", self.svg)
+        return math.ceil(width * _SMALLEST_TEXT / min(map(float, sizes), default=math.inf))
 
     def text(self, width: int | None) -> str:
         return ""

@@ -144,6 +144,14 @@ def _with_code(sentence: str) -> str:
     return Markup().join(Markup("<code>%s</code>") % text if place % 2 else text for place, text in enumerate(pieces))
 
 
+def _with_error(cell: str) -> str:
+    """Mark what follows a number in brackets or after ±, which a narrow screen may set below it."""
+    from markupsafe import Markup
+
+    found = re.fullmatch(r"(\S+) ([(±].*)", str(cell))
+    return Markup('%s <span class="error-range">%s</span>') % found.groups() if found else cell
+
+
 @cache
 def _templates() -> "jinja2.Environment":
     import jinja2
@@ -156,4 +164,5 @@ def _templates() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     templates.filters["prose"] = _with_code
+    templates.filters["with_error"] = _with_error
     return templates

@@ -1,6 +1,7 @@
 """The look that all figures share. Figures are made without pyplot, so they need no display and leave no state."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +48,9 @@ def svg(drawing: Figure) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         drawing.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     document = buffer.getvalue()
-    return document[document.index("<svg") :]
+    # Matplotlib's one rule of style would hold for the whole page, and slow every change to it.
+    element = re.sub(r"<style.*?</style>", "", document[document.index("<svg") :], count=1)
+    return element.replace("<svg", '<svg stroke-linejoin="round"', 1)
 
 
 class _StyledFigure(Figure):
