@@ -15,6 +15,16 @@ import pytest
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 
+_SIZES_AND_MARGINS = """texts => texts.filter(text => text.checkVisibility()).map(text => {
+    const {a, b} = text.getScreenCTM();
+    const [own, all] = [text.getBoundingClientRect(), text.ownerSVGElement.getBoundingClientRect()];
+    const margin = Math.min(own.left - all.left, all.right - own.right, own.top - all.top, all.bottom - own.bottom);
+    return [parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b), margin];
+})"""
+_SCROLLING_AND_SIGNS = """frames => frames.filter(frame => frame.checkVisibility()).map(frame =>
+    [frame.scrollWidth > frame.clientWidth + 1, getComputedStyle(frame.parentNode, "::before").display]
+)"""
+
 
 @contextmanager
 def open_page(path, width=1000):
@@ -43,6 +53,17 @@ def open_page(path, width=1000):
         page.evaluate("0")  # a round trip delivers the events still on their way
         browser.close()
     assert not faults, faults
+
+
+def assert_reads_on_a_phone(path):
+    """No text of a figure is under 10 px or cut off, the page does not scroll sideways, and what does says so."""
+    with open_page(path, width=390) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        for size, margin in page.locator("svg text").evaluate_all(_SIZES_AND_MARGINS):
+            assert size > 9.9
+            assert margin > -1
+        for scrolls, sign in page.locator(".scrolls").evaluate_all(_SCROLLING_AND_SIGNS):
+            assert scrolls == (sign != "none")
 
 
 def fill(page, values):

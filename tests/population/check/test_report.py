@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import polars as pl
 import pytest
-from browser import open_page
+from browser import assert_reads_on_a_phone, open_page
 from matplotlib.figure import Figure
 from simulated_studies import BOLUS, bolus_fit, boluses, fit, lines, lines_fit
 
@@ -34,11 +34,12 @@ def test_the_page_loads_alone_and_keeps_users_text_as_text(tmp_path):
         assert page.inner_text("pre") == model
         labels = page.locator("svg text").all_text_contents()
         assert {"ID Nguyễn", "ID 田中", "ID $x^2$", "ID </svg>", "Thời gian"} <= set(labels)
-        assert page.locator("img, script").count() == 0
+        assert page.locator("img, main script").count() == 0
         assert page.locator("figure svg").count() == 11
         assert page.evaluate(
             "[...document.querySelectorAll('html, .scrolls')].every(e => e.scrollWidth <= e.clientWidth)"
         )
+    assert_reads_on_a_phone(tmp_path / "fit.html")
 
 
 def test_the_pages_command_repeats_the_run(tmp_path, monkeypatch, capsys):

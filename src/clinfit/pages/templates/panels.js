@@ -100,9 +100,10 @@ class Panel {
   }
 
   hasTicksOf(other, direction) {
-    const places = (panel) => panel.ticks(direction).map((tick) => boxOf(tick.firstElementChild));
-    const [ours, theirs, along] = [places(this), places(other), direction === "across" ? "x" : "y"];
-    return ours.length === theirs.length && ours.every((box, i) => Math.abs(box[along] - theirs[i][along]) < 1);
+    const marks = (panel) => panel.ticks(direction).map((tick) => tick.querySelector("use"));
+    const [ours, theirs, along] = [marks(this), marks(other), direction === "across" ? "x" : "y"];
+    const agree = (a, b) => !a || !b || a.getAttribute(along) === b.getAttribute(along);
+    return ours.length === theirs.length && ours.every((mark, place) => agree(mark, theirs[place]));
   }
 
   // Takes the texts out of the plot, and adds copies of those that it borrows.
