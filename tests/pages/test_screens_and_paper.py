@@ -83,5 +83,5 @@ def test_paper_holds_everything_even_from_a_phone(path, tmp_path):
             assert all(words in whole for words in ("Diagram", "foot-of-diagram", "caption-of-diagram"))
             assert all(words in text.decode() for words in ("last-cell", "folded-words"))
             assert b"Scroll" not in text
-        assert page.locator(".stacked").count() == 1
+        assert page.locator("section > figure .stacked").count() == 1
         assert page.locator("details[open]").count() == 0

@@ -2,6 +2,7 @@
 
 const NARROW = 560; // pixels
 const USUAL_SCALE = 1.2; // pixels in a point
+const EMS_ON_PAPER = 65; // across it, in the smallest type that reads well
 
 function fitFigure(frame, drawn) {
   frame.replaceChildren(drawn);
@@ -27,7 +28,9 @@ function fitTable(frame, table) {
 function measureForPaper(table) {
   table.classList.remove("names-above", "errors-below");
   table.classList.add("measured");
-  table.style.setProperty("--ems", table.offsetWidth / parseFloat(getComputedStyle(table).fontSize));
+  const ems = () => table.offsetWidth / parseFloat(getComputedStyle(table).fontSize);
+  table.classList.toggle("errors-below", ems() > EMS_ON_PAPER);
+  table.style.setProperty("--ems", ems());
   table.classList.remove("measured");
 }
 
