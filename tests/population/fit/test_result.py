@@ -52,8 +52,8 @@ def test_a_separate_fit_that_failed_prints_no_estimates(separate):
 
 
 def test_the_notebook_and_the_report_hold_the_printed_estimates(stopped_early):
-    printed = next(line for line in repr(stopped_early).splitlines() if line.startswith("  ka "))
-    cells = "".join(f'<td class="number">{cell}</td>' for cell in printed.split()[1:])
+    printed = next(line for line in repr(stopped_early).splitlines() if line.startswith("  ka: Absorption rate (1/h) "))
+    cells = "".join(f'<td class="number">{cell}</td>' for cell in printed.partition(")")[2].split())
     assert cells in stopped_early._repr_html_()
     assert cells in stopped_early._page(full=True).html()
 

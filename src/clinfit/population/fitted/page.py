@@ -1,12 +1,14 @@
 """A fit's summary as a page, laid out as a brms user expects it. It is also the head of the HTML report."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from statistics import fmean
 
 from clinfit.engine.inference.methods import METHODS, method_used
 from clinfit.engine.inference.summaries import PointRow, PointSummary, PosteriorRow, PosteriorSummary
+from clinfit.engine.model.labels import has_labels
+from clinfit.engine.model.responses import response_name
 from clinfit.pages.page import Page, Section
 from clinfit.population.fitted.fitted import DataSummary, Fitted
 from clinfit.population.fitted.nonmem_estimates import add_nonmem_estimates
@@ -34,7 +36,7 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
         reasons=[*fitted.doubts, *summary.warnings],
     )
     if full:
-        page.title += f" of {', '.join(dict.fromkeys(response.column for response in fitted.model.responses))}"
+        page.title += f" of {', '.join(dict.fromkeys(_response_names(fitted)))}"
         page.facts = _facts(fitted)
         page.section("Model").code(fitted.data.model.strip()).bullets(fitted.provenance.notes)
     else:
@@ -53,6 +55,17 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
     _add_solutions(section, summary)
     _add_priors(section, fitted)
     return page
+
+
+def _response_names(fitted: Fitted) -> Iterator[str]:
+    """A response that has no words of its own goes by its column."""
+    for response in fitted.model.responses:
+        name = fitted.labels.response(response).name
+        yield fitted.labels.column(response.column).name if name in (response.label, response_name(response)) else name
+
+
+def _entry(fitted: Fitted, name: str) -> str:
+    return str(fitted.labels.beside(name)) if has_labels(fitted.recipe.text, fitted.recipe.table) else name
 
 
 def verdict(fitted: Fitted) -> str:
@@ -146,7 +159,8 @@ def _add_estimates(section: Section, fitted: Fitted) -> None:
     rows = []
     for kind, heading in _KINDS.items():
         if names := [name for name, row in parameters.items() if row.kind == kind]:
-            rows += [[heading], *([name, *(_cell(key, parameters[name]) for key in titles)] for name in names)]
+            rows.append([heading])
+            rows += [[_entry(fitted, name), *(_cell(key, parameters[name]) for key in titles)] for name in names]
     section.table(["", *titles.values()], rows, grouped=True)
 
 
@@ -235,5 +249,5 @@ def _add_priors(section: Section, fitted: Fitted) -> None:
         for name, row in fitted.summary.parameters.items()
         if isinstance(row, PosteriorRow) and row.prior is not None
     ]
-    rows += [[name, f"= {value:g}", "fixed"] for name, value in fitted.data.fixed.items()]
+    rows += [[_entry(fitted, name), f"= {value:g}", "fixed"] for name, value in fitted.data.fixed.items()]
     section.table(["Priors" if fitted.is_posterior else "Held", "", ""], rows, left=3, grouped=True)
