@@ -3,26 +3,37 @@
 import numpy as np
 
 from clinfit.records.records import Records
+from clinfit.support.arrays import changes
 
 _TIE = 1e-11  # of the times, so that rounding never puts a repeat before a row at its time
 
 
 def stretches(records: Records) -> list[Records]:
     """Each subject's records from one reset to the next."""
-    opens = np.flatnonzero((np.diff(records.subject) != 0) | records.is_reset[1:]) + 1
+    opens = np.flatnonzero(_opens_stretch(records))[1:]
     return [records.take(positions) for positions in np.split(np.arange(len(records)), opens)]
+
+
+def _opens_stretch(records: Records) -> np.ndarray:
+    return changes(records.subject) | records.is_reset
 
 
 def dose_times(stretch: Records) -> tuple[np.ndarray, np.ndarray]:
     """When each dose is given, with repeats and in order, and the position of its record."""
-    given = np.flatnonzero(stretch.is_dose)
-    restarts = np.append(np.flatnonzero(stretch.steady == 1), len(stretch) - 1)  # each drops the pending repeats
-    until = stretch.time[restarts[np.minimum(np.searchsorted(restarts, given, "right"), len(restarts) - 1)]]
-    interval = np.where(stretch.interval[given] > 0, stretch.interval[given], np.inf)
-    repeats = np.minimum(stretch.repeats[given], (until - stretch.time[given]) // interval).astype(int)
+    return _dose_times(stretch, np.zeros(len(stretch), dtype=int))
+
+
+def _dose_times(records: Records, stretch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `dose_times`, one stretch after another. `stretch` numbers each record's from 0."""
+    given = np.flatnonzero(records.is_dose)
+    restarts = np.append(np.flatnonzero(records.steady == 1), len(records))  # each drops the pending repeats
+    last = np.searchsorted(stretch, stretch[given], "right") - 1
+    until = records.time[np.minimum(restarts[np.searchsorted(restarts, given, "right")], last)]
+    interval = np.where(records.interval[given] > 0, records.interval[given], np.inf)
+    repeats = np.minimum(records.repeats[given], (until - records.time[given]) // interval).astype(int)
     record = np.repeat(given, 1 + repeats)
-    times = stretch.time[record] + (np.arange(len(record)) - np.searchsorted(record, record)) * stretch.interval[record]
-    order = np.argsort(times, kind="stable")
+    times = records.time[record] + (np.arange(len(record)) - np.searchsorted(record, record)) * records.interval[record]
+    order = np.lexsort((times, stretch[record]))
     return times[order], record[order]
 
 
@@ -32,15 +43,19 @@ def latest_doses(records: Records, counts_own: bool) -> tuple[np.ndarray, np.nda
     A repeat comes after a row at its own time. A dose's row comes before that dose, unless it `counts_own`.
     """
     elapsed, amount = np.zeros((2, len(records)))
-    for stretch in stretches(records):
-        times, record = dose_times(stretch)
-        is_repeat = times > stretch.time[record]
-        moments = np.append(times + is_repeat * _TIE * np.abs(stretch.time).max(), stretch.time)
-        order = np.lexsort((np.append(record + (-0.5 if counts_own else 0.5), np.arange(len(stretch))), moments))
-        is_dose = order < len(times)
-        latest = np.maximum.accumulate(np.where(is_dose, np.arange(len(order)), -1))[~is_dose]
-        rows, doses = stretch.row[latest >= 0], order[latest[latest >= 0]]
-        elapsed[rows], amount[rows] = stretch.time[latest >= 0] - times[doses], stretch.amount[record[doses]]
+    opens = _opens_stretch(records)
+    stretch = np.cumsum(opens) - 1
+    times, record = _dose_times(records, stretch)
+    tie = _TIE * np.maximum.reduceat(np.abs(records.time), np.flatnonzero(opens))[stretch[record]]
+    moments = np.append(np.where(times > records.time[record], times + tie, times), records.time)
+    places = np.append(record + (-0.5 if counts_own else 0.5), np.arange(len(records)))
+    order = np.lexsort((places, moments, np.append(stretch[record], stretch)))
+    is_dose = order < len(times)
+    latest = np.maximum.accumulate(np.where(is_dose, np.arange(len(order)), -1))[~is_dose]
+    dosed = np.flatnonzero(latest >= 0)
+    dosed = dosed[stretch[record[order[latest[dosed]]]] == stretch[dosed]]
+    rows, doses = records.row[dosed], order[latest[dosed]]
+    elapsed[rows], amount[rows] = records.time[dosed] - times[doses], records.amount[record[doses]]
     if not counts_own:  # a steady state's row follows a dose like its own
         is_steady = records.steady > 0
         rows = records.row[is_steady]

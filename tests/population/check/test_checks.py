@@ -9,9 +9,10 @@ from simulated_studies import BOLUS, LINES, bolus_fit, boluses, fit, lines, line
 import clinfit
 from clinfit.cli import main
 from clinfit.population.check.covariates import covariate_trends
-from clinfit.population.check.examination import Examination
+from clinfit.population.check.examination import Examination, default_replicates
 from clinfit.population.check.priors import prior_density, sensitivity
 from clinfit.population.fitted import parts
+from clinfit.population.fitted.random_draws import QuickGenerator
 
 WITH_WEIGHT = "DV ~ lognormal(log(pk(cl=CL, v=V)), sigma)\nlog(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~ 1 + (1 | ID)"
 
@@ -102,9 +103,19 @@ def test_residuals_of_a_linear_model_have_their_closed_form():
 
 def test_npde_in_parts_is_npde_in_one(monkeypatch):
     whole = lines_fit().check(only="residuals", replicates=4000).rows()["NPDE"]
-    monkeypatch.setattr(parts, "MOST_CELLS", 1_500_000)
+    monkeypatch.setattr(parts, "MOST_CELLS", 100_000)
     in_parts = lines_fit().check(only="residuals", replicates=4000).rows()["NPDE"]
     assert (whole - in_parts).abs().mean() < 0.05
+
+
+def test_the_replicates_normal_draws_are_normal_and_independent():
+    draws = QuickGenerator([1]).standard_normal((2, 100_001))
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    assert abs(np.corrcoef(draws)[0, 1]) < 0.01 and abs(np.corrcoef(draws**2)[0, 1]) < 0.01
+
+
+def test_only_a_large_study_gets_fewer_replicates():
+    assert [default_replicates(count) for count in (1, 10_000, 20_000, 10**6)] == [1000, 1000, 500, 300]
 
 
 def test_threads_do_not_change_the_result():

@@ -8,6 +8,7 @@ from simulated_studies import BOLUS, LINES, bolus_fit, boluses, fit, lines, line
 
 import clinfit
 from clinfit.cli import main
+from clinfit.population.check import loo
 from clinfit.population.check.psis import leave_out
 from clinfit.population.fitted import parts
 
@@ -57,6 +58,29 @@ def test_parts_give_what_the_whole_gives(monkeypatch):
     whole = bolus_fit(0.5).check(only="loo").loo
     monkeypatch.setattr(parts, "MOST_CELLS", 300_000)
     assert bolus_fit(0.5).check(only="loo").loo == pytest.approx(whole)
+
+
+def test_a_large_studys_pilot_gives_what_all_the_draws_give(monkeypatch):
+    exact = lines_fit().check(only="loo,priors")
+    monkeypatch.setattr(loo, "_LARGE_STUDY", 0)
+    monkeypatch.setattr(parts, "MOST_CELLS", 100_000)
+    found = lines_fit().check(only="loo,priors")
+    errors = (found.rows()["elpd"] - exact.rows()["elpd"]).abs()
+    assert 1e-4 < errors.max() < 0.03
+    assert errors.filter(exact.rows()["pareto_k"] > 0.5).max() < 1e-4
+    assert found.loo["unreliable"] == exact.loo["unreliable"]
+    for name, weight in exact.to_dict()["priors"].items():
+        assert found.to_dict()["priors"][name] == pytest.approx(weight)
+
+
+def test_many_subjects_get_more_draws_only_if_one_is_unreliable(monkeypatch):
+    exact = lines_fit().check(only="subjects").subject_loo
+    monkeypatch.setattr(loo, "_MANY_SUBJECTS", 2)
+    monkeypatch.setattr(loo, "pareto_limit", lambda draws: 2)
+    quick = lines_fit().check(only="subjects").subject_loo
+    assert quick["draws"] == 400 and quick["elpd"] == pytest.approx(exact["elpd"], abs=0.5)
+    monkeypatch.setattr(loo, "pareto_limit", lambda draws: -2)
+    assert lines_fit().check(only="subjects").subject_loo["elpd"] == exact["elpd"]
 
 
 def test_subjects_agree_with_the_closed_form():

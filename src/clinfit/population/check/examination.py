@@ -18,7 +18,6 @@ from clinfit.population.check.integration import Subjects
 from clinfit.population.check.kaplan_meier import EventHistory
 from clinfit.population.check.loo import LeftOut, leave_observations_out, leave_subjects_out
 from clinfit.population.check.measurements import Measurements
-from clinfit.population.check.options import REPLICATES
 from clinfit.population.check.priors import PriorWeight, weigh_priors
 from clinfit.population.check.psis import FEWEST_DRAWS
 from clinfit.population.check.refits import Refitter
@@ -33,6 +32,12 @@ from clinfit.support.parallel import choose_seed, thread_count
 PREDICTION, AFTER_DOSE = "prediction", "time after dose"  # axes that are not columns
 
 _MOST_STRATA = 6  # a number with more values is split at its median
+_SIMULATED_VALUES = 10_000_000
+
+
+def default_replicates(observations: int) -> int:
+    """A thousand, and in steps of a hundred down to 300 for a study of over 10,000 observations."""
+    return 100 * int(np.clip(_SIMULATED_VALUES // (100 * observations), 3, 10))
 
 
 class Examination:
@@ -41,15 +46,16 @@ class Examination:
     def __init__(
         self,
         fitted: Fitted,
-        replicates: int = REPLICATES,
+        replicates: int | None = None,
         seed: int | None = None,
         threads: int | None = None,
         refit: bool = False,
     ) -> None:
-        self.fitted, self.model, self.count, self.threads = fitted, fitted.model, replicates, thread_count(threads)
+        self.fitted, self.model, self.threads = fitted, fitted.model, thread_count(threads)
         self.seed = choose_seed(fitted.seed if seed is None else seed)
         self.refit = refit
         self.scored = Measurements.of(fitted.prepared)
+        self.count = replicates or default_replicates(len(self.scored.cells))
         self.has_residuals = any(response.can_be_checked for response in self.model.responses)
         self._refitter = Refitter(fitted, self.scored, self.seed, self.threads) if refit else None
 

@@ -2,7 +2,7 @@
 
 from clinfit.population.check.comparison import Comparison, compare_fits
 from clinfit.population.check.examination import Examination
-from clinfit.population.check.options import REPLICATES, CheckOptions, CompareOptions
+from clinfit.population.check.options import CheckOptions, CompareOptions
 from clinfit.population.check.result import Checks
 from clinfit.population.fitted.kept_columns import remark_on_covariates
 from clinfit.population.fitted.sources import as_fitted, named_fits
@@ -32,7 +32,7 @@ def check(options: CheckOptions) -> Checks:
 def compare(options: CompareOptions) -> Comparison:
     """The fits may also come in a list, or in a dict that names them."""
     named = {
-        name: Examination(as_fitted(fit), REPLICATES, options.seed, options.threads, options.refit)
+        name: Examination(as_fitted(fit), None, options.seed, options.threads, options.refit)
         for name, fit in named_fits(options.fits).items()
     }
     if len(named) < 2:

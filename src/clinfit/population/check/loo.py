@@ -1,5 +1,6 @@
 """Leaving out one observation, or one whole subject, without fitting again."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,14 @@ from clinfit.support.parallel import run_all
 _SUBJECT_WORK = 1_000_000  # draws times rows
 _FEWEST_SUBJECT_DRAWS = 1000
 _FEWEST_SAMPLES = 12
+_MANY_SUBJECTS = 500
+_QUICK_DRAWS, _QUICK_SAMPLES = 400, 4  # among so many, tried first
+
+# In a large study, an observation whose likelihood hardly varies over a few of the draws needs no more of them.
+_LARGE_STUDY = 10_000_000  # draws times observations
+_PILOT_DRAWS = 400
+_CALM_VARIANCE = 0.03  # of the log-likelihood, which leaves the elpd of an observation with an error under 0.01
+_CALM_SHAPE = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,44 +84,87 @@ def _draw_count(fitted: Fitted) -> int:
 def leave_observations_out(fitted: Fitted, data: Measurements, threads: int | None) -> tuple[LeftOut, np.ndarray]:
     """Leave-one-out by observation, and each draw's total log-likelihood."""
     count = _draw_count(fitted)
-    draws = Draws(fitted, np.arange(count), np.arange(fitted.model.effect_count))
     found, totals = np.empty((3, len(data.cells))), np.zeros(count)
-    for part in parts(fitted.model, count):
+    is_large = count * len(data.cells) > _LARGE_STUDY and count >= 2 * _PILOT_DRAWS
+    for part in parts(fitted.model, count // 2 if is_large else count):  # a large one's are held in single precision
         positions, cells = part.cells(data.cells)
         if len(cells):
-            values = log_likelihoods(part, cells, draws, threads)
-            found[:, positions] = by_cell(leave_out, values, threads)
-            totals += values.sum(axis=1)
+            likelihood = ObservationLikelihood(fitted, part, threads)
+            found[:, positions], of_part = (_with_a_pilot if is_large else _with_all)(likelihood, cells, count)
+            totals += of_part
     elpd = found[0] + log_jacobians(fitted.prepared, data)
     return LeftOut(elpd, found[1], found[2], count, np.zeros(len(elpd), dtype=bool)), totals
 
 
-def log_likelihoods(part: Part, cells: Cells, draws: Draws, threads: int | None) -> np.ndarray:
-    likelihood = draws.fitted.prepared.likelihood
-    layout = Layout(part.model, {leaf: values[part.rows] for leaf, values in likelihood.known.items()})
-    pointwise = Pointwise(layout, lambda rows: [term.log_density(rows) for term in likelihood.terms])
-    values, unused = np.empty((len(draws), len(cells))), np.random.default_rng(0)
+class ObservationLikelihood:
+    """The log-likelihood of a part's observations, given a draw's parameters and effects."""
 
-    def fill(some: slice) -> None:
-        values[some] = cells.pick(pointwise.over(*draws.take(part, some, unused)))
+    def __init__(self, fitted: Fitted, part: Part, threads: int | None) -> None:
+        self.fitted, self.part, self.threads = fitted, part, threads
+        likelihood = fitted.prepared.likelihood
+        layout = Layout(part.model, {leaf: values[part.rows] for leaf, values in likelihood.known.items()})
+        self._pointwise = Pointwise(layout, lambda rows: [term.log_density(rows) for term in likelihood.terms])
 
-    run_all(fill, chunks(len(draws), len(part.rows)), threads)
-    return values
+    def at(self, cells: Cells, chosen: np.ndarray, dtype: type = float) -> tuple[np.ndarray, np.ndarray]:
+        """The values by cell and chosen draw, and each of those draws' total over the whole part."""
+        draws = Draws(self.fitted, chosen, np.arange(self.fitted.model.effect_count))
+        values: np.ndarray = np.empty((len(cells), len(chosen)), dtype)
+        unused = np.random.default_rng(0)
+
+        def fill(some: slice) -> np.ndarray:
+            found = self._pointwise.over(*draws.take(self.part, some, unused))
+            values[:, some] = cells.pick(found).T
+            return found.sum(axis=(1, 2))
+
+        return values, np.concatenate(run_all(fill, chunks(len(chosen), len(self.part.rows)), self.threads))
+
+
+def _left_out_by_row(values: np.ndarray, rows: np.ndarray, threads: int | None) -> np.ndarray:
+    found = run_all(lambda some: leave_out(values[rows[some]]), chunks(len(rows), 4 * values.shape[1]), threads)
+    return np.hstack([np.empty((3, 0)), *found])
+
+
+def _with_all(likelihood: ObservationLikelihood, cells: Cells, count: int) -> tuple[np.ndarray, np.ndarray]:
+    values, totals = likelihood.at(cells, np.arange(count))
+    return _left_out_by_row(values, np.arange(len(cells)), likelihood.threads), totals
+
+
+def _with_a_pilot(likelihood: ObservationLikelihood, cells: Cells, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every draw counts in the totals, but only the observations that a few draws leave in doubt keep them all."""
+    found, pilot = np.full((3, len(cells)), np.nan), likelihood.at(cells, spread_evenly(count, _PILOT_DRAWS))[0]
+    with np.errstate(invalid="ignore"):
+        variances = np.einsum("ij,ij->i", pilot, pilot) / _PILOT_DRAWS - pilot.mean(axis=1) ** 2
+    calm = np.flatnonzero(variances < _CALM_VARIANCE)
+    found[:, calm] = _left_out_by_row(pilot, calm, likelihood.threads)
+    del pilot
+    rest = np.flatnonzero(~(found[2] < _CALM_SHAPE))
+    values, totals = likelihood.at(Cells(cells.response[rest], cells.row[rest]), np.arange(count), np.float32)
+    found[:, rest] = _left_out_by_row(values, np.arange(len(rest)), likelihood.threads)
+    return found, totals
 
 
 def leave_subjects_out(
     fitted: Fitted, data: Measurements, subjects: Subjects, start: np.ndarray, seed: int, threads: int | None
 ) -> LeftOut:
     """Leave out each subject that has observations, in the order of their codes. `start` is near their modes."""
-    total, affordable = _draw_count(fitted), _SUBJECT_WORK // len(fitted.model.table)
-    chosen = spread_evenly(total, min(total, max(affordable, _FEWEST_SUBJECT_DRAWS)))
-    samples = int(np.clip(_FEWEST_SAMPLES * affordable // len(chosen), _FEWEST_SAMPLES, MOST_SAMPLES))
-    parameters, effects = (values[chosen] for values in fitted.flat())
     jacobians, observed = subject_jacobians(fitted, data, subjects)
-    values = subjects.integrated(parameters, effects, start, samples, seed, threads)
-    elpd, _, pareto_k = by_cell(leave_out, values[:, observed], threads)
+    for count, samples in _efforts(fitted, len(observed)):
+        parameters, effects = (values[spread_evenly(len(values), count)] for values in fitted.flat())
+        values = subjects.integrated(parameters, effects, start, samples, seed, threads)
+        elpd, _, pareto_k = by_cell(leave_out, values[:, observed], threads)
+        if (pareto_k <= pareto_limit(count)).all():
+            break
     # Only the likelihood's reciprocal is estimated without bias, and p would need the likelihood itself.
-    return LeftOut(elpd + jacobians, np.full(len(elpd), np.nan), pareto_k, len(chosen), np.zeros(len(elpd), dtype=bool))
+    return LeftOut(elpd + jacobians, np.full(len(elpd), np.nan), pareto_k, count, np.zeros(len(elpd), dtype=bool))
+
+
+def _efforts(fitted: Fitted, subjects: int) -> Iterator[tuple[int, int]]:
+    """The numbers of draws, and of samples under each, to try until every subject's estimate is reliable."""
+    total, affordable = _draw_count(fitted), _SUBJECT_WORK // len(fitted.model.table)
+    if subjects >= _MANY_SUBJECTS and total > _QUICK_DRAWS:
+        yield _QUICK_DRAWS, _QUICK_SAMPLES
+    count = min(total, max(affordable, _FEWEST_SUBJECT_DRAWS))
+    yield count, int(np.clip(_FEWEST_SAMPLES * affordable // count, _FEWEST_SAMPLES, MOST_SAMPLES))
 
 
 def subject_jacobians(fitted: Fitted, data: Measurements, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:

@@ -68,11 +68,11 @@ class Measurements:
         """The labels of the subjects that have observations, in the order of their codes."""
         return [self.subject_labels[code] for code in np.unique(self.subject)]
 
-    @property
+    @cached_property
     def is_discrete(self) -> np.ndarray:
         return np.array([r.law.distribution.is_discrete for r in self.model.responses])[self.cells.response]
 
-    @property
+    @cached_property
     def reach(self) -> np.ndarray:
         """How far inside its limit a value is still censored: a count's limit includes that count."""
         return 0.5 * self.is_discrete
@@ -108,7 +108,8 @@ class Measurements:
         """Each response's function of MEASURED, for values whose last axis is these observations."""
         read, response, row = cell_reader(self.model.table), self.cells.response[positions], self.cells.row[positions]
         results = evaluate(nodes, lambda leaf: values if leaf is MEASURED else read(leaf)[row])
-        return np.broadcast_to(np.select([response == i for i in range(len(nodes))], results), values.shape).copy()
+        chosen = results[0] if len(nodes) == 1 else np.select([response == i for i in range(len(nodes))], results)
+        return np.broadcast_to(chosen, values.shape).copy()
 
     def modelled(self, values: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The values on the scale where the noise is added: transformed, and for a lognormal logged."""

@@ -9,7 +9,6 @@ from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import Names, Option, Options, Report, Threads, items, whole
 
 CHECKS = ("loo", "subjects", "predictive", "residuals", "priors")
-REPLICATES = 1000
 
 Unit = Literal["observation", "subject"]
 Refit = Annotated[
@@ -35,8 +34,12 @@ class CheckOptions(Options):
     values: RunValues = None
     only: Annotated[Names, Option(f"Some of {','.join(CHECKS)}. All by default.", _check_only)] = None
     replicates: Annotated[
-        int, Option("How many times the predictive check and NPDE simulate the study.", check_replicates)
-    ] = REPLICATES
+        int | None,
+        Option(
+            "How many times the predictive check and NPDE simulate the study: 1,000, or down to 300 for a large one.",
+            check_replicates,
+        ),
+    ] = None
     refit: Refit = False
     seed: Annotated[int | None, Option("For the simulations; the fit's own by default.", whole(0))] = None
     threads: Threads = None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clinfit.population.check.loo import log_likelihoods
+from clinfit.population.check.loo import ObservationLikelihood
 from clinfit.population.check.measurements import Measurements, log_jacobians
 from clinfit.population.check.residuals import Replicates
 from clinfit.population.fitted.curves import Draws
@@ -25,7 +25,8 @@ def pointwise_draws(fitted: Fitted) -> list[ObservationDraws]:
             "`check` gives leave-one-out without them."
         )
     draws = Draws(fitted, np.arange(shape[0] * shape[1]), np.arange(fitted.model.effect_count))
-    densities = log_likelihoods(whole(fitted.model), data.cells, draws, None) + log_jacobians(fitted.prepared, data)
+    likelihood = ObservationLikelihood(fitted, whole(fitted.model), None)
+    densities = likelihood.at(data.cells, draws.chosen)[0].T + log_jacobians(fitted.prepared, data)
     simulated = np.full(densities.shape, np.nan)
     if (drawable := Measurements.to_check(fitted.prepared)) is not None:
         is_drawn = np.array([response.can_be_checked for response in fitted.model.responses])[data.cells.response]

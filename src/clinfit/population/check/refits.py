@@ -8,9 +8,8 @@ import numpy as np
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.population.check.integration import Subjects
-from clinfit.population.check.loo import LeftOut, log_likelihoods, subject_jacobians
+from clinfit.population.check.loo import LeftOut, ObservationLikelihood, subject_jacobians
 from clinfit.population.check.measurements import Measurements, log_jacobians
-from clinfit.population.fitted.curves import Draws
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import Cells, whole
 from clinfit.support.messages import note, progress
@@ -31,9 +30,9 @@ class Refitter:
         cells, jacobians = self.data.cells, log_jacobians(self.fitted.prepared, self.data)
 
         def density(unit: int, without: Fitted) -> np.ndarray:
-            model, own = self.fitted.model, Cells(cells.response[[unit]], cells.row[[unit]])
-            draws = Draws(without, np.arange(len(without.flat()[0])), np.arange(model.effect_count))
-            return log_likelihoods(whole(model), own, draws, self.settings.threads)[:, 0] + jacobians[unit]
+            likelihood = ObservationLikelihood(without, whole(self.fitted.model), self.settings.threads)
+            own = Cells(cells.response[[unit]], cells.row[[unit]])
+            return likelihood.at(own, np.arange(len(without.flat()[0])))[0][0] + jacobians[unit]
 
         return self._refit(left_out, np.arange(len(cells)), density)
 

@@ -1,6 +1,6 @@
 """Residuals: individual (IWRES), conditional weighted (CWRES), and normalised prediction errors (NPDE)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -14,11 +14,13 @@ from clinfit.graph import Node, as_node
 from clinfit.population.check.integration import Subjects
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.fitted.curves import Curves, Draws, chunks, slices
-from clinfit.population.fitted.parts import Cells, Part, parts, whole
+from clinfit.population.fitted.parts import Cells, Part, fits_in_memory, parts, whole
+from clinfit.population.fitted.random_draws import QuickGenerator
 from clinfit.support.parallel import run_all
 
 _STEP = 1e-3  # of a difference, in sds of the effect
-_AT_ONCE = 400  # observations
+_AT_ONCE = 200  # observations
+_JOBS_A_BATCH = 8
 _LONGEST_RUN = 200  # of one subject's observations that are decorrelated together
 
 
@@ -105,33 +107,41 @@ class Replicates:
 
     def by_part(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """A few subjects at a time: their observations' positions, and those observations' values by replicate."""
-        model, cells = self.data.model, self.data.cells
-        for number, part in enumerate(parts(model, 4 * len(self.draws), self.data.subject_of_row)):
+        model, cells, count = self.data.model, self.data.cells, len(self.draws)
+        if fits_in_memory(model, count):  # then they are kept for the other checks
+            if self._whole is None:
+                self._whole = self._simulate(whole(model), cells, 0)(slice(0, count))
+            yield np.arange(len(cells)), self._whole
+            return
+        for number, part in enumerate(parts(model, 2 * count, self.data.subject_of_row)):
             positions, own = part.cells(cells)
-            if len(own) == len(cells):
-                if self._whole is None:
-                    self._whole = np.concatenate(list(self._simulate(part, own, 0)))
-                yield positions, self._whole
-            elif len(own):
-                yield positions, np.concatenate(list(self._simulate(part, own, number)))
+            if len(own):
+                yield positions, self._simulate(part, own, number)(slice(0, count))
 
     def by_replicate(self) -> Iterator[np.ndarray]:
         """A few replicates of every observation at a time."""
-        model = self.data.model
+        model, count = self.data.model, len(self.draws)
+        batches = slices(count, _JOBS_A_BATCH * chunks(count, len(model.table))[0].stop)
         if self._whole is not None:
-            return iter([self._whole])
-        return self._simulate(whole(model), self.data.cells, 0)
+            return (self._whole[batch] for batch in batches)
+        return map(self._simulate(whole(model), self.data.cells, 0), batches)
 
-    def _simulate(self, part: Part, cells: Cells, number: int) -> Iterator[np.ndarray]:
+    def _simulate(self, part: Part, cells: Cells, number: int) -> Callable[[slice], np.ndarray]:
+        """A function that gives these cells' values in some of the replicates."""
         curves = Curves(part.model, cells, noise=True)
 
-        def simulate(some: slice) -> np.ndarray:
-            rng = np.random.default_rng([self.seed, number, some.start])
-            return curves.simulate(curves.pointwise.over(*self.draws.take(part, some, rng)), rng)
+        def simulate(batch: slice) -> np.ndarray:
+            values = np.empty((batch.stop - batch.start, len(cells)))
 
-        jobs = chunks(len(self.draws), len(part.rows))
-        for batch in slices(len(jobs), 16):
-            yield np.concatenate(run_all(simulate, jobs[batch], self.threads))
+            def fill(lines: slice) -> None:
+                some = slice(batch.start + lines.start, batch.start + lines.stop)
+                rng = QuickGenerator([self.seed, number, some.start])
+                values[lines] = curves.simulate(curves.pointwise.over(*self.draws.take(part, some, rng)), rng)
+
+            run_all(fill, chunks(len(values), len(part.rows)), self.threads)
+            return values
+
+        return simulate
 
 
 class PredictionErrors(NamedTuple):
@@ -146,13 +156,13 @@ def prediction_errors(replicates: Replicates) -> PredictionErrors:
     ranks, failed = np.empty((2, len(data.cells)), dtype=int), 0
     rng, subject = np.random.default_rng([replicates.seed, 1]), data.subject
     for positions, simulated in replicates.by_part():
-        values = np.vstack([data.value[positions], simulated])
-        failed += int(np.isnan(simulated).sum())
-        values = data.modelled(_continuous(values, data, positions, rng), positions)
-        values = _finite(values, rng).T.copy()
-        ranks[1, positions] = _rank_of_first(values, rng)
         for members in runs(subject[positions], np.ones(len(positions), bool), min(_LONGEST_RUN, count // 5)):
-            ranks[0, positions[members]] = _rank_of_first(_decorrelated(values[members]), rng)
+            own = positions[members.ravel()]
+            values = np.vstack([data.value[own], simulated.take(members.ravel(), axis=1)])
+            failed += int(np.count_nonzero(np.isnan(values[1:])))
+            values = _finite(data.modelled(_continuous(values, data, own, rng), own), rng).T.copy()
+            ranks[1, own] = _rank_of_first(values, rng)
+            ranks[0, own] = _rank_of_first(_decorrelated(values.reshape(*members.shape, -1)), rng).ravel()
     shares = (np.arange(count + 1) + 0.5) / (count + 1)
     scores = np.array(list(map(NormalDist().inv_cdf, shares)))
     return PredictionErrors(scores[ranks[0]], shares[ranks[1]], failed / (count * len(data.cells)))
@@ -176,7 +186,7 @@ def _continuous(values: np.ndarray, data: Measurements, positions: np.ndarray, r
 
 def _finite(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A failed or overflowing simulation takes another replicate's value."""
-    for column in np.flatnonzero(~(np.abs(values) < 1e100).all(axis=0)):
+    for column in np.flatnonzero(~((values.max(axis=0) < 1e100) & (values.min(axis=0) > -1e100))):
         is_sound = np.abs(values[:, column]) < 1e100
         values[~is_sound, column] = rng.choice(values[is_sound, column], (~is_sound).sum()) if is_sound.any() else 0
     return values
@@ -194,5 +204,5 @@ def _decorrelated(values: np.ndarray) -> np.ndarray:
 
 
 def _rank_of_first(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    below, ties = (values < values[..., :1]).sum(axis=-1), (values == values[..., :1]).sum(axis=-1)
+    below, ties = (is_so(values, values[..., :1]).sum(axis=-1, dtype=np.int32) for is_so in (np.less, np.equal))
     return below + rng.integers(np.maximum(ties, 1))

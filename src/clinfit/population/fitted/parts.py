@@ -65,10 +65,14 @@ def part_of(model: Model, rows: np.ndarray) -> Part:
     return Part(part, rows, np.concatenate(places))
 
 
+def fits_in_memory(model: Model, draws: int) -> bool:
+    return len(model.table) * draws <= MOST_CELLS
+
+
 def parts(model: Model, draws: int, subject: np.ndarray | None = None) -> Iterator[Part]:
     """Parts small enough to hold this many draws of, unless one subject alone is too large. Subjects stay whole."""
     count = len(model.table)
-    if count * draws <= MOST_CELLS:
+    if fits_in_memory(model, draws):
         yield whole(model)
         return
     if subject is None:
