@@ -34,7 +34,7 @@ def is_impossible(condition: CodeTerm) -> bool:
 
 
 def _as_test(part: CodeTerm) -> tuple[CodeTerm, str, float]:
-    """A quantity, a comparison and a number."""
+    """A condition as a quantity, a comparison, and the number that the quantity is compared with."""
     if part.op not in COMPARISONS:
         return part, "!=", 0
     left, right = part.args

@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 from clinfit.language.syntax import Span
-from clinfit.nmtran.source import ControlRecord, RecordOption, fortran_number, word_list
+from clinfit.nmtran.source import NUMBER, ControlRecord, RecordOption, fortran_number, word_list
+from clinfit.records.reserved import UNSUPPORTED_ITEMS
 
 DATES = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
-UNSUPPORTED_ITEMS = {"CONT": 0, "RAW_": 0, "MRG_": 0, "RPT_": 0, "REPL_": 1, "XVID1": -1}  # the value that does nothing
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ED][+-]?\d+)?", re.IGNORECASE | re.ASCII)
 
 _RESERVED = {
     *["ID", "L1", "L2", "DV", "MDV", "TIME", "EVID", "AMT", "RATE", "SS", "II", "ADDL", "CMT", "PCMT", "CALL"],

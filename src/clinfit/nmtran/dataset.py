@@ -9,9 +9,10 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from clinfit.nmtran.data_records import DATES, NUMBER, UNSUPPORTED_ITEMS, DataRules, RowFilter
-from clinfit.nmtran.source import fortran_number
+from clinfit.nmtran.data_records import DATES, DataRules, RowFilter
+from clinfit.nmtran.source import NUMBER, fortran_number
 from clinfit.nmtran.stream import ControlStream
+from clinfit.records.reserved import UNSUPPORTED_ITEMS
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import read_bytes
 from clinfit.support.messages import note
@@ -88,8 +89,7 @@ def read_dataset(stream: ControlStream, data: Data | None = None) -> Table:
     if stream.library is not None:
         _supply_events(columns)
     _refuse_unsupported(columns, cells, places, stream)
-    frame = pl.DataFrame(columns)
-    return Table(frame, cells.lines, origin="NM-TRAN's data set")
+    return Table(pl.DataFrame(columns), cells.lines, origin="NM-TRAN's data set")
 
 
 def _cells_of(stream: ControlStream, data: Data | None) -> _Cells:
@@ -206,7 +206,7 @@ def _supply_events(columns: dict[str, np.ndarray]) -> None:
 def _refuse_unsupported(
     columns: dict[str, np.ndarray], cells: _Cells, places: dict[str, int], stream: ControlStream
 ) -> None:
-    wrong = {name: columns[name] != idle for name, idle in UNSUPPORTED_ITEMS.items() if name in columns}
+    wrong = {name: columns[name] != idle for name, (idle, _) in UNSUPPORTED_ITEMS.items() if name in columns}
     if "CALL" in columns and any(code.calls >= 0 for code in stream.code.values()):
         wrong["CALL"] = columns["CALL"] != 0
     for name, rows in wrong.items():

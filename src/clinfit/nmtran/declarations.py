@@ -14,7 +14,7 @@ from clinfit.nmtran.stream import ControlStream
 
 
 class Declarations:
-    """Those in `needed` are declared. One that is only `shown` is held, since the data say nothing of it."""
+    """The lines that declare the `needed` parameters. One that is only `shown` is held, as no data bear on it."""
 
     def __init__(
         self, stream: ControlStream, names: ModelNames, needed: Collection[str], shown: Collection[str]

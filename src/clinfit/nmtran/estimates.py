@@ -32,10 +32,8 @@ def with_estimates(stream: ControlStream, path: PathLike) -> ControlStream:
             raise ClinfitError(f"{path} is of another model: it has {found} {kind}s, and the control stream {count}.")
     try:
         thetas = [_theta(theta, values[f"THETA{i}"], path) for i, theta in enumerate(initials.thetas, 1)]
-        omegas, sigmas = (
-            _blocks(initials.omegas, "OMEGA", values, path),
-            _blocks(initials.sigmas, "SIGMA", values, path),
-        )
+        omegas = _blocks(initials.omegas, "OMEGA", values, path)
+        sigmas = _blocks(initials.sigmas, "SIGMA", values, path)
     except KeyError as error:
         raise ClinfitError(f"{path} has no {error.args[0]}.") from None
     return replace(stream, initials=replace(initials, thetas=thetas, omegas=omegas, sigmas=sigmas))

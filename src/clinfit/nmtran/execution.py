@@ -5,7 +5,7 @@ import re
 from clinfit.language.syntax import Span
 from clinfit.nmtran.code import CodeLine, all_lines
 from clinfit.nmtran.conditions import is_impossible, outcomes, when, without
-from clinfit.nmtran.functions import CODE_FUNCTIONS, protected_operation
+from clinfit.nmtran.intrinsics import CODE_FUNCTIONS, protected_operation
 from clinfit.nmtran.references import ARRAYS, FIRST_RECORD, RUNNING_TIME, References
 from clinfit.nmtran.terms import (
     NOUGHT,

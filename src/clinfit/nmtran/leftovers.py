@@ -36,7 +36,7 @@ class _Reach:
 
     @np.errstate(all="ignore")
     def value(self, root: CodeTerm) -> Any:
-        """None unless the data give it."""
+        """A term's value on each row, or None if the data alone do not decide it."""
         for part in terms_under([root]):
             if part in self.values:
                 continue

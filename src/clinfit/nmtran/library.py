@@ -40,7 +40,7 @@ class Library:
 
     @property
     def default_dose(self) -> int:
-        """The compartment's number, from 1."""
+        """The number, from 1, of the compartment that takes a dose with no CMT."""
         return self._default("DEFDOSE", "DEPOT", unless="NODOSE")
 
     @property

@@ -15,7 +15,7 @@ Line = tuple[str, CodeTerm]  # the left and the right of a statement
 
 
 class Predpp:
-    """Made once $PK has run. Compartments count from 1, and the last is the output compartment."""
+    """The kinetics that $PK has set up. Compartments count from 1, and the last is the output compartment."""
 
     def __init__(self, execution: Execution, library: Library) -> None:
         self.execution, self.library, self.references = execution, library, execution.references
@@ -56,10 +56,8 @@ class Predpp:
         if trans == 3:
             clearance, sides = get("CL"), [(get("Q"), get("VSS") - volume)]
         elif trans in (2, 4):
-            clearance, sides = (
-                get("CL"),
-                [(get("Q" if len(peripherals) == 1 else f"Q{p}"), get(f"V{p}")) for p in peripherals],
-            )
+            clearance = get("CL")
+            sides = [(get("Q" if len(peripherals) == 1 else f"Q{p}"), get(f"V{p}")) for p in peripherals]
         else:
             elimination, rates = self._rate_constants(peripherals)
             clearance, sides = elimination * volume, [(out * volume, out * volume / back) for out, back in rates]
@@ -92,7 +90,7 @@ class Predpp:
         return named("concentration", term("pk", *keywords), self._place)
 
     def prediction(self, observed: Collection[float] | None, on_every_record: bool) -> CodeTerm:
-        """F. `observed` holds the CMT of each observation, if that is known.
+        """The value of F. `observed` holds the CMT of each observation, if that is known.
 
         If all observe one compartment, F is that one's on other records too, unless those matter.
         """
@@ -123,7 +121,7 @@ class Predpp:
         return self.amount(compartment) / scale
 
     def slopes(self) -> list[CodeTerm]:
-        """Of the compartments that `pk` does not have, and so without the output compartment."""
+        """The rate of change of each compartment but the output compartment; none if `pk` solves them."""
         compartments = range(1, self.output)
         if self.library.advan in DIFFERENTIAL:
             return [self.execution.variables.get(f"DADT({i})", NOUGHT).bare for i in compartments]
@@ -164,7 +162,7 @@ class Predpp:
             yield "dose_into", symbol(f'"{self.names[self.library.default_dose - 1]}"')
 
     def output_lines(self) -> Iterator[Line]:
-        """It holds a fraction of what the others lose."""
+        """The statements for the output compartment, which holds a fraction of what the others lose."""
         if not self.pk:
             lost = -total(self.slopes())
         elif "cl" in self.pk:

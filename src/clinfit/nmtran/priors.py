@@ -13,7 +13,7 @@ PRIOR_NOTE = "$PRIOR is left out. It changes no prediction, but any objective he
 
 
 def without_prior_values(initials: Initials, record: ControlRecord) -> Initials:
-    """In the older form, the prior's numbers follow the model's own in $THETA, $OMEGA and $SIGMA."""
+    """The model's own initial estimates. In the older form, the prior's follow them in $THETA, $OMEGA and $SIGMA."""
     options = {option.word.upper(): option for option in record.options()}
     if "NWPRI" not in options:
         raise record.span.error("clinfit reads $PRIOR only with NWPRI. Remove it, and give --values RUN.ext.")

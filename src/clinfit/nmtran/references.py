@@ -1,5 +1,6 @@
 """What NONMEM itself gives to abbreviated code: THETA, ETA, EPS, OMEGA, SIGMA, amounts and data items."""
 
+import math
 from collections.abc import Sequence
 
 from clinfit.language.syntax import Span
@@ -37,7 +38,7 @@ class References:
             return self._data_item(self.columns[name], block)
         if name in _CONSTANTS:
             return number(_CONSTANTS[name])
-        return {"T": RUNNING_TIME if block == "DES" else None, "A_0FLG": self.starts_system}.get(name)
+        return self.starts_system if name == "A_0FLG" else None
 
     def _data_item(self, name: str, block: str) -> CodeTerm:
         item = symbol("row_time" if name == "TIME" and block in ("PK", "DES") else name)
@@ -103,7 +104,4 @@ def product_of(factors: Factors) -> CodeTerm:
     terms = [symbol(factor) if isinstance(factor, str) else number(factor) for factor in factors]
     if len(terms) == 2 and terms[0] is terms[1]:
         return terms[0] ** 2
-    found = UNITY
-    for each in terms:
-        found *= each
-    return found
+    return math.prod(terms, start=UNITY)

@@ -129,7 +129,7 @@ def _normal(y: CodeTerm, execution: Execution, span: Span) -> CodeTerm:
 
 
 def _slopes(y: CodeTerm, span: Span) -> dict[int, CodeTerm]:
-    """By the index of each EPS that Y depends on."""
+    """The slope of Y by each EPS that it depends on, under the index of that EPS."""
     return {each.detail: without_noise(_slope(y, each, span)) for each in epsilons_in(y)}
 
 

@@ -13,6 +13,7 @@ from clinfit.language.syntax import Span
 from clinfit.support.errors import ClinfitError, did_you_mean
 
 MOST_CHARACTERS = 500_000
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ED][+-]?\d+)?", re.IGNORECASE | re.ASCII)
 
 _START = re.compile(r"^[ \t]*(\$[A-Za-z]\w*)", re.MULTILINE)
 _COMMENT = re.compile(r"""^[ ]*".*|(?<=[=\s])("[^"\n]*"|'[^'\n]*')|(;.*)""", re.MULTILINE)
@@ -104,10 +105,8 @@ class ControlRecord:
         for option in self.parsed("options").children:
             tokens: list[Token] = option.children  # type: ignore[assignment]
             equals = next((place for place, token in enumerate(tokens) if token.type == "EQUALS"), len(tokens))
-            (word, group), (value, value_group) = (
-                _word_and_group(tokens[:equals]),
-                _word_and_group(tokens[equals + 1 :]),
-            )
+            word, group = _word_and_group(tokens[:equals])
+            value, value_group = _word_and_group(tokens[equals + 1 :])
             yield RecordOption(word or "", group, value, value_group, self.span_of(tokens[0], tokens[-1]))
 
     def settings(self, takes_a_word: Callable[[str], bool] = lambda word: False) -> list[RecordOption]:
@@ -115,16 +114,12 @@ class ControlRecord:
         settings = list[RecordOption]()
         for option in self.options():
             last = settings[-1] if settings else None
-            if last and last.is_bare and option.is_bare and (_is_number(option.word) or takes_a_word(last.word)):
+            if last and last.is_bare and option.is_bare and (NUMBER.fullmatch(option.word) or takes_a_word(last.word)):
                 span = Span(last.span.source, last.span.start, option.span.stop)
                 settings[-1] = replace(last, value=option.word, span=span)
             else:
                 settings.append(option)
         return settings
-
-
-def _is_number(word: str) -> bool:
-    return re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([ED][+-]?\d+)?", word.upper()) is not None
 
 
 def _word_and_group(tokens: list[Token]) -> tuple[str | None, str | None]:

@@ -70,7 +70,6 @@ class TableRequest:
 class SimulationRequest:
     seed: int | None
     subproblems: int
-    is_only: bool
     options: dict[str, str | None]
     span: Span
 
@@ -88,7 +87,7 @@ class Tasks:
     prior: Span | None = None
 
     def refuse_prior(self) -> None:
-        """For whatever would estimate, by any method."""
+        """Refuse a stream with $PRIOR, which no method here can estimate."""
         if self.prior is not None:
             raise self.prior.error(PRIOR_REFUSAL)
 
@@ -223,4 +222,4 @@ def _simulation(record: ControlRecord) -> SimulationRequest | None:
     if "OMITTED" in options:
         return None
     seed = int(seeds[0][1]) if seeds and seeds[0] else None
-    return SimulationRequest(seed, subproblems, "ONLYSIMULATION" in options, options, record.span)
+    return SimulationRequest(seed, subproblems, options, record.span)

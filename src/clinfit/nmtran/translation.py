@@ -45,7 +45,7 @@ def translated(
     linear in EPS, but simulates Y itself, so a model `to_simulate` may differ.
     """
     observed = None
-    if table is not None and table.names.count("CMT") and stream.library is not None:
+    if table is not None and "CMT" in table.names and stream.library is not None:
         codes, events = (np.nan_to_num(table.numbers(x)) if x in table.names else 0 for x in ("CMT", "EVID"))
         observed = np.unique(np.extract(np.broadcast_to(events == 0, len(table)), codes)).tolist() or None
     translator = _Translator(stream, observed, on_every_record=False)

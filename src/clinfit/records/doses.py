@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from clinfit.records import classic
+from clinfit.records import rxode2_codes
 from clinfit.records.records import Delivery, Records, numbers_or_zero, refuse_rows
 from clinfit.records.use import Use
 from clinfit.support.arrays import is_sorted
@@ -65,7 +65,7 @@ def _is_on_samples(records: Records, is_marked: np.ndarray, is_blank: np.ndarray
 
 def _refuse_unclear_durations(table: Table, records: Records, use: Use) -> None:
     if table.roles.event and (is_infused := records.delivery != Delivery.BOLUS).any():
-        is_infused &= classic.is_bolus(numbers_or_zero(table, "EVID"))
+        is_infused &= rxode2_codes.is_bolus(numbers_or_zero(table, "EVID"))
         refuse_rows(table, is_infused, "EVID", "this code is a bolus, but the row describes an infusion. Make it 1.")
     if (name := table.roles.duration) is None:
         _refuse_lookalikes(table, records, use)

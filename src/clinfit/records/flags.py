@@ -9,5 +9,4 @@ _NOT_SET = ("0", "n", "no", "false")
 
 def flagged_rows(table: Table, name: str) -> np.ndarray:
     """The rows where a column of flags holds anything but 0, a word for no, or nothing."""
-    factor = table.factor(name)
-    return np.array([*(label.casefold() not in _NOT_SET for label in factor.levels), False])[factor.codes]
+    return table.factor(name).by_row(lambda label: label.casefold() not in _NOT_SET, False)

@@ -16,7 +16,7 @@ _MOST_KINDS = 8  # in a table that holds each just once
 
 
 def kind_column(table: Table, has_compartments: bool) -> str | None:
-    """Without a DVID, NONMEM tables tell a subject's kinds of measurement apart by their compartments."""
+    """The column that tells kinds of measurement apart. In a NONMEM table with no DVID, that is the compartment."""
     return table.roles.measurement_kind or (table.roles.compartment if has_compartments else None)
 
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from clinfit.records import classic, occasions
+from clinfit.records import occasions, rxode2_codes
 from clinfit.support.arrays import changes, compact, is_sorted, uniform
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Factor, Table
@@ -105,14 +105,14 @@ def _read(table: Table) -> Records:
     )
     gives_drug = (amount > 0) | ((steady > 0) & (rate != 0))
     event, (compartment, is_negative) = _events(table, subject, gives_drug), _compartments(table)
-    if (is_classic := event > 100).any():
-        compartment = np.where(is_classic, classic.compartment_of(event), compartment)
-        event, amount, rate = _from_classic_codes(table, subject, time, event, amount, rate)
+    if (is_old_code := event > 100).any():
+        compartment = np.where(is_old_code, rxode2_codes.compartment_of(event), compartment)
+        event, amount, rate = _from_rxode2_codes(table, subject, time, event, amount, rate)
     refuse_rows(table, amount < 0, "AMT", "an amount cannot be negative.")
     is_dose = (event == 1) | (event == 4)
-    is_negative &= ~is_classic
+    is_negative &= ~is_old_code
     refuse_rows(table, is_dose & is_negative, "CMT", "a negative CMT empties a compartment, so it cannot take a dose.")
-    switch = _switches(table, event, is_classic, is_negative)
+    switch = _switches(table, event, is_old_code, is_negative)
     rate, duration, repeats, interval, steady = (
         values * is_dose if compact(values).any() else values for values in (rate, duration, repeats, interval, steady)
     )
@@ -156,41 +156,6 @@ def with_levels_on_doses(records: Records, table: Table, measured: np.ndarray) -
     return replace(records, is_observation=records.is_observation | is_both)
 
 
-def plain_rows(subject: np.ndarray) -> Records:
-    """Records that only take each subject's rows in their order."""
-    return _observations(np.argsort(subject, kind="stable"), subject)
-
-
-def _observations(row: np.ndarray, subject: np.ndarray) -> Records:
-    never, always = np.zeros(len(row), dtype=bool), np.ones(len(row), dtype=bool)
-    return replace(
-        Records(**dict.fromkeys((field.name for field in fields(Records)), uniform(0.0, len(row)))),
-        row=row,
-        subject=subject[row],
-        is_observation=always,
-        is_dose=never,
-        is_reset=never,
-        compartment=uniform("1", len(row)),
-        reports=always,
-    )
-
-
-def single_doses(subject: np.ndarray, time: np.ndarray, delivery: Delivery) -> Records:
-    """Records that make each row stand alone: a reset with a dose of 1 at time 0, and then the row."""
-    row = np.repeat(np.argsort(subject, kind="stable"), 2)
-    is_first = np.arange(len(row)) % 2 == 0
-    return replace(
-        _observations(row, subject),
-        time=np.where(is_first, np.minimum(time[row], 0), time[row]),
-        is_observation=~is_first,
-        is_dose=is_first & (time[row] >= 0),
-        is_reset=is_first,
-        amount=uniform(1.0, len(row)),
-        delivery=uniform(delivery, len(row)),
-        reports=~is_first,
-    )
-
-
 def _subjects_and_times(table: Table) -> tuple[np.ndarray, np.ndarray]:
     if (name := table.roles.time) is None:
         raise ClinfitError(
@@ -213,7 +178,8 @@ def _events(table: Table, subject: np.ndarray, gives_drug: np.ndarray) -> np.nda
         for code, meaning in _UNSUPPORTED_EVENTS.items():
             refuse_rows(table, event == code, "EVID", f"rxode2's EVID {code} {meaning}.")
         meanings = "EVID must be 0 (observation), 1 (dose), 2 (other), 3 (reset) or 4 (reset and dose)."
-        refuse_rows(table, is_other & ~classic.is_bolus(event) & ~classic.is_infusion(event), "EVID", meanings)
+        is_old_code = rxode2_codes.is_bolus(event) | rxode2_codes.is_infusion(event)
+        refuse_rows(table, is_other & ~is_old_code, "EVID", meanings)
     not_given = "the row has an amount, but its EVID is not a dose's. Give a dose EVID 1, and any other row AMT 0."
     refuse_rows(table, gives_drug & np.isin(event, (0, 2, 3)), "AMT", not_given)
     return event
@@ -229,11 +195,11 @@ def _opens_at_rest(table: Table, subject: np.ndarray, gives_drug: np.ndarray) ->
     return is_flagged & is_first & is_alone & (numbers_or_zero(table, "II") == 0)
 
 
-def _from_classic_codes(
+def _from_rxode2_codes(
     table: Table, subject: np.ndarray, time: np.ndarray, event: np.ndarray, amount: np.ndarray, rate: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """EVID, AMT and RATE as NONMEM would write them."""
-    is_infusion, partner = classic.is_infusion(event), classic.partners(subject, event, amount)
+    is_infusion, partner = rxode2_codes.is_infusion(event), rxode2_codes.partners(subject, event, amount)
     length = time[partner] - time
     unpaired = "under this EVID the amount is a rate, and the infusion ends at a later row that holds its negative."
     is_sound = (partner >= 0) & (length * amount > 0)
@@ -243,7 +209,7 @@ def _from_classic_codes(
         refuse_rows(table, is_infusion & (numbers_or_zero(table, role) != 0), role, f"{unpaired} It cannot repeat.")
     starts = is_infusion & (amount > 0)
     return (
-        np.select([starts | classic.is_bolus(event), is_infusion], [1, 2], event),
+        np.select([starts | rxode2_codes.is_bolus(event), is_infusion], [1, 2], event),
         np.where(is_infusion, starts * amount * length, amount),
         np.where(is_infusion, starts * amount, rate),
     )
@@ -254,17 +220,15 @@ def _compartments(table: Table) -> tuple[np.ndarray, np.ndarray]:
     if (name := table.roles.compartment) is None:
         return uniform("1", len(table)), np.zeros(len(table), dtype=bool)
     factor = table.factor(name)
-    labels = ["1" if label in DEFAULT_COMPARTMENTS else label.removeprefix("-") for label in factor.levels]
-    is_negative = [label.startswith("-") for label in factor.levels]
-    return np.array([*labels, "1"])[factor.codes], np.array([*is_negative, False])[factor.codes]
+    names = factor.by_row(lambda label: "1" if label in DEFAULT_COMPARTMENTS else label.removeprefix("-"), "1")
+    return names, factor.by_row(lambda label: label.startswith("-"), False)
 
 
-def _switches(table: Table, event: np.ndarray, is_classic: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
-    is_other = (event == 2) & ~is_classic
+def _switches(table: Table, event: np.ndarray, is_old_code: np.ndarray, is_negative: np.ndarray) -> np.ndarray:
+    is_other = (event == 2) & ~is_old_code
     if table.roles.has_first_names or not table.roles.compartment or not (is_negative | is_other).any():
         return uniform(0.0, len(table))
-    factor = table.factor(table.roles.compartment)
-    is_named = np.array([*(label not in DEFAULT_COMPARTMENTS for label in factor.levels), False])[factor.codes]
+    is_named = table.factor(table.roles.compartment).by_row(lambda label: label not in DEFAULT_COMPARTMENTS, False)
     return np.select([is_negative & (event != 3), is_named & is_other], [-1.0, 1.0], 0.0)
 
 

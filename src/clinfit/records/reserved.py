@@ -16,7 +16,7 @@ _LABELS = ("DVID", "ADM", "OCC")  # two such columns agree if they make the same
 _WITH_UNIT = re.compile(r"(.+?)\s*[(\[].*[)\]]")
 
 # NONMEM's items that clinfit cannot obey: the value that asks for nothing, and what any other asks for.
-_UNSUPPORTED = {
+UNSUPPORTED_ITEMS = {
     "CONT": (0, "continues this record on the next row"),
     "REPL_": (1, "repeats the subject this many times"),
     "RAW_": (0, "makes this row an average of others"),
@@ -51,7 +51,7 @@ def _differ(table: Table, first: str, second: str, are_labels: bool) -> np.ndarr
         return a != b
     factors = [table.factor(first), table.factor(second)]
     if not are_labels:
-        a, b = (np.array([*factor.levels, "0"])[factor.codes] for factor in factors)
+        a, b = (factor.by_row(str, "0") for factor in factors)
         return a != b
     is_known = (factors[0].codes >= 0) & (factors[1].codes >= 0)
     a, b = (_first_alike(np.where(is_known, factor.codes, -1)) for factor in factors)
@@ -105,7 +105,7 @@ def _unused_numbers(table: Table, use: Use, spelling: str) -> str | None:
 
 
 def refuse_nonmem_items(table: Table, use: Use) -> None:
-    for spelling, (idle, meaning) in _UNSUPPORTED.items():
+    for spelling, (idle, meaning) in UNSUPPORTED_ITEMS.items():
         if name := _unused_numbers(table, use, spelling):
             reason = f"NONMEM {meaning}, and clinfit cannot. If the column means something else, give {_drop(name)}."
             refuse_rows(table, np.nan_to_num(table.numbers(name), nan=idle) != idle, name, reason)
@@ -134,10 +134,9 @@ def refuse_nonmem_items(table: Table, use: Use) -> None:
 
 def _refuse_desolve_methods(table: Table) -> None:
     if (name := table.find("method")) and table.is_text(name):
-        factor = table.factor(name)
-        is_other = [label.casefold() in ("rep", "replace", "mult", "multiply") for label in factor.levels]
+        is_other = table.factor(name).by_row(lambda x: x.casefold() in ("rep", "replace", "mult", "multiply"), False)
         reason = "rxode2 replaces or multiplies an amount here, but a dose only adds to one."
-        refuse_rows(table, np.array([*is_other, False])[factor.codes], name, reason)
+        refuse_rows(table, is_other, name, reason)
 
 
 def _refuse_regimens(table: Table, use: Use) -> None:

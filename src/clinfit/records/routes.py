@@ -22,8 +22,7 @@ def in_compartments(records: Records, table: Table, names: Sequence[str], defaul
     if default is not None:
         is_unnamed = np.ones(len(table), dtype=bool)
         if name := table.roles.compartment:
-            factor = table.factor(name)
-            is_unnamed = np.array([*(label in DEFAULT_COMPARTMENTS for label in factor.levels), True])[factor.codes]
+            is_unnamed = table.factor(name).by_row(lambda label: label in DEFAULT_COMPARTMENTS, True)
         compartment = np.where(is_unnamed[records.row], default, compartment)
     if table.follows_nonmem and "output" in names:
         compartment = np.where(np.isin(compartment, _OUTPUT_NUMBERS), "output", compartment)
@@ -50,7 +49,7 @@ def with_compartments(table: Table, adm: str | Mapping[Any, Any] | None, use: Us
     refuse_rows(table, is_dose & (compartments == ""), name, "--adm gives this route no compartment.")
     others = np.full(len(table), "")
     if given := table.roles.compartment:
-        others = np.array([*table.factor(given).levels, ""])[table.factor(given).codes]
+        others = table.factor(given).by_row(str, "")
     return table.with_columns({given or "CMT": np.where(is_dose, compartments, others)})
 
 

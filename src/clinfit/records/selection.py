@@ -57,5 +57,5 @@ def _is_switch(table: Table, event: np.ndarray) -> np.ndarray:
         return np.zeros(len(table), dtype=bool)
     factor = table.factor(name)
     switched = {label[1:] for label in factor.levels if label.startswith("-")}
-    is_off = np.array([*(label.startswith("-") for label in factor.levels), False])[factor.codes]
-    return is_off | (np.array([*(label in switched for label in factor.levels), False])[factor.codes] & (event == 2))
+    is_off = factor.by_row(lambda label: label.startswith("-"), False)
+    return is_off | (factor.by_row(switched.__contains__, False) & (event == 2))

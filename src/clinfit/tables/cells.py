@@ -195,14 +195,14 @@ class TypedCells:
         if values.null_count() > cells.null_count():
             unread = (values.is_null() & cells.is_not_null()).arg_true()
             more = f" The column has {len(unread) - 1:,} more such." if len(unread) > 1 else ""
-            raise ClinfitError(f"{self._cell_name(cells, unread[0])} {self._fault(cells.slice(unread[0], 1))}{more}")
+            reason = self._why_no_number(cells.slice(unread[0], 1))
+            raise ClinfitError(f"{self._cell_name(cells, unread[0])} {reason}{more}")
         numbers = values.to_numpy(writable=True)
         if not allow_infinite and len(infinite := np.flatnonzero(np.isinf(numbers))):
             raise ClinfitError(f"{self._cell_name(cells, int(infinite[0]))} is not a finite number.")
         return numbers
 
-    def _fault(self, cell: pl.Series) -> str:
-        """Why this one cell is not a number."""
+    def _why_no_number(self, cell: pl.Series) -> str:
         decimal = self._spelling(cell.name).decimal
         if read_limits(cell, decimal)[1][0]:
             return "is a limit, not a measured value. Only a response can be censored."

@@ -45,7 +45,7 @@ def with_times_settled(table: Table, groups: Sequence[str], date_order: str | No
 
 
 def _with_colons_missed(table: Table, cells: pl.Series) -> Table:
-    """From 0800 to 0830 is half an hour, and not 30."""
+    """The table with a fault on times such as 0830, since from 0800 to 0830 is half an hour and not 30."""
     is_padded = cells.str.contains("^0[0-9]{3}$").fill_null(False)
     if not is_padded.any() or not cells.str.contains("^([01]?[0-9]|2[0-4])[0-5][0-9]$").all():
         return table
@@ -145,7 +145,7 @@ def _has_doses(table: Table) -> bool:
 
 
 def _beside_days(table: Table, name: str, hours: np.ndarray, days: str, groups: Sequence[str]) -> Meaning:
-    """NONMEM adds the days to any time. Others keep a date beside the time since the dose, which must not get them."""
+    """Whether times count from the days beside them, as in NONMEM, or are already the time since the dose."""
     meaning, is_clock, has_doses = table.meaning(name), table.is_clock(name), _has_doses(table)
     elapsed, dated = replace(meaning, is_elapsed=True), replace(meaning, days=days)
     series = pl.Series("series", _series_codes(table, groups if has_doses else [*groups, *_periods(table)]))

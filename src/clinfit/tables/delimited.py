@@ -14,8 +14,9 @@ import polars as pl
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import counted
+from clinfit.tables.body import ROW, data_rows, named_columns
 from clinfit.tables.columns import MISSING, Conventions, trimmed
-from clinfit.tables.layout import HEAD_ROWS, ROW, RawTable, data_rows, find_header, is_comment, named_columns
+from clinfit.tables.layout import HEAD_ROWS, RawTable, find_header, is_comment
 from clinfit.tables.numerals import COMMA, PLAIN, POINT, decimals_allowed
 from clinfit.tables.separators import SPACE, Record, head_of, records, separated, usual_width
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +39,10 @@ class Factor:
             if wanted is not None and len(matches) == 1:
                 return matches[0]
         return Factor(self.codes, self.aliases).code_of(label) if self.aliases else None
+
+    def by_row(self, of_level: Callable[[str], object], missing: object) -> np.ndarray:
+        """Each row's value of a function of its level, which is worked out once for each level."""
+        return np.array([*map(of_level, self.levels), missing])[self.codes]
 
     def levels_equal_to(self, number: float) -> list[str]:
         return [level for level in self.levels if _value(level) == number]

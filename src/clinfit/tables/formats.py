@@ -133,6 +133,6 @@ def _binary_table(content: bytes, kind: str, name: str, encoding: str | None) ->
         return replace(raw_frame(frame), origin=f"a file in {kind} format")
     if kind not in ("SAS transport", "SAS", "SPSS", "Stata"):
         raise ClinfitError(f"{name} is in {kind} format, which is not read as a table. Save the table as CSV.")
-    from clinfit.tables.statistics import read_statistics
+    from clinfit.tables.statistical_packages import read_statistics
 
     return _without_comments(read_statistics(content, kind, encoding))

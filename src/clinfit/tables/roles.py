@@ -8,6 +8,7 @@ from clinfit.tables.header import Header
 
 _PEOPLE = ("SUBJECT", "SUBJ", "PATIENT", "PAT", "PT", "PARTICIPANT", "INDIVIDUAL", "VOLUNTEER", "PERSON", "ANIMAL")
 _NUMBERED_PEOPLE = [f"{person} {word}" for word in ("ID", "NO", "NR", "NUM", "NUMBER") for person in _PEOPLE]
+_FIRST_SUBJECTS = ("SUBJECT", "USUBJID", "SUBJID", "SUBJ", "PATIENT", "PARTICIPANT", "INDIVIDUAL")
 _LATER_SUBJECTS = [*_NUMBERED_PEOPLE, "VOLUNTEER", "ANIMAL", "MRN"]
 
 
@@ -45,17 +46,7 @@ class Roles:
     With `only`, those roles alone are played, each by the column of its own label.
     """
 
-    subject = _Role(
-        "ID",
-        "SUBJECT",
-        "USUBJID",
-        "SUBJID",
-        "SUBJ",
-        "PATIENT",
-        "PARTICIPANT",
-        "INDIVIDUAL",
-        later=_LATER_SUBJECTS,
-    )
+    subject = _Role("ID", *_FIRST_SUBJECTS, later=_LATER_SUBJECTS)
     occasion = _Role("OCC", "OCCASION", is_later=True, of_records=False)  # a covariate too
     time = _Role("TIME")
     event = _Role("EVID", "EVENT ID")

@@ -16,7 +16,7 @@ SPACE = " "
 
 _DECLARED = re.compile(rb'"?sep=([\t;|,])"?[\t;|,]*\r?(?=\n)', re.IGNORECASE)
 _LEADING_COMMENTS = re.compile(rb"(?:(?:#[^\n]*|\r?)\n){0,10000}")
-_FIT_ROWS = 60  # the last of the head, which lie below any titles
+_JUDGED_ROWS = 60  # the last of the head, which lie below any titles
 _WIDE_GAP = re.compile(rb"[ \t]{2,}|\t")
 _EDGE_SPACE = re.compile(rb"(?m)^[ \t]+|(?<![ \t])[ \t\r]+$")
 _LEAST_SHARE_FOR_SPACES = 0.7  # below it, the spaces are those within a single column of labels
@@ -66,11 +66,11 @@ def separated(content: bytes) -> tuple[bytes, str, str]:
     if declared := _DECLARED.match(content):
         return content[declared.end() :], declared[1].decode(), SEPARATORS[declared[1].decode()]
     head = head_of(content)
-    fits = {separator: _fit(head, separator) for separator in SEPARATORS if separator.encode() in head}
+    fits = {separator: _evenness(head, separator) for separator in SEPARATORS if separator.encode() in head}
     best = max(fits, key=fits.__getitem__, default=",")
     has_header, share = fits.get(best, (False, 0.0))
     if not has_header or (best == "\t" and share < 0.9):  # tabs may only be there to align
-        by_spaces, by_gaps = _fit(_squeezed(head), SPACE), _fit(_gaps_as_tabs(head), "\t")
+        by_spaces, by_gaps = _evenness(_squeezed(head), SPACE), _evenness(_gaps_as_tabs(head), "\t")
         is_loose_list = len(re.findall(rb"(?m)^[^#\n]*[,;] ", head)) * 2 > len(re.findall(rb"(?m)^[^#\s]", head))
         aligned = max(by_spaces, by_gaps)
         if aligned > (has_header, share) and aligned[1] >= _LEAST_SHARE_FOR_SPACES and not is_loose_list:
@@ -80,10 +80,10 @@ def separated(content: bytes) -> tuple[bytes, str, str]:
     return content, best, SEPARATORS[best]
 
 
-def _fit(head: bytes, separator: str) -> tuple[bool, float]:
+def _evenness(head: bytes, separator: str) -> tuple[bool, float]:
     """Whether a row of words heads rows of one width, and the share of rows that have that width."""
     rows = [record.cells for record in records(head, separator) if any(record.cells)]
-    plain = ([row for row in rows if not is_comment(row)] or rows)[-_FIT_ROWS:]
+    plain = ([row for row in rows if not is_comment(row)] or rows)[-_JUDGED_ROWS:]
     width = usual_width(plain)
     if width < 2:
         return False, 0.0

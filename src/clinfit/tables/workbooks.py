@@ -22,9 +22,10 @@ from python_calamine import (
 
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
+from clinfit.tables.body import ROW, data_rows, named_columns
 from clinfit.tables.columns import MISSING
 from clinfit.tables.frames import cell_text, column_name
-from clinfit.tables.layout import HEAD_ROWS, ROW, RawTable, data_rows, find_header, named_columns
+from clinfit.tables.layout import HEAD_ROWS, RawTable, find_header
 from clinfit.tables.meanings import CellFault, Meaning
 
 Range = tuple[tuple[int, int], tuple[int, int]]
@@ -56,15 +57,12 @@ def read_workbook(content: bytes, name: str, sheet: str | int | None) -> RawTabl
     cells = data_rows(cells.with_row_index(ROW, top + header.body + 1).select(pl.exclude(ROW), ROW), header.names, name)
     origin = f"the sheet `{chosen.name}`, with its header on row {top + header.position + 1}"
     meanings = header.meanings()
-    for place, numbers in filled.items():
-        title = column_name(header.names[place])
-        meanings[title] = meanings.get(title, Meaning()).with_faults(CellFault("merged", _MERGED, rows=tuple(numbers)))
-    for place, numbers in _uncalculated(content, chosen.name).items():
-        if 0 <= place - left < len(header.names):
-            title, fault = (
-                column_name(header.names[place - left]),
-                CellFault("error", _UNCALCULATED, rows=tuple(numbers)),
-            )
+    faults = [(place, CellFault("merged", _MERGED, rows=tuple(numbers))) for place, numbers in filled.items()]
+    for column, numbers in _uncalculated(content, chosen.name).items():
+        faults.append((column - left, CellFault("error", _UNCALCULATED, rows=tuple(numbers))))
+    for place, fault in faults:
+        if 0 <= place < len(header.names):
+            title = column_name(header.names[place])
             meanings[title] = meanings.get(title, Meaning()).with_faults(fault)
     return RawTable(named_columns(cells, header.names), cells[ROW].cast(pl.Int64).to_numpy(), origin, meanings=meanings)
 
@@ -72,10 +70,8 @@ def read_workbook(content: bytes, name: str, sheet: str | int | None) -> RawTabl
 def _uncalculated(content: bytes, title: str) -> dict[int, list[int]]:
     """By column, the rows of an xlsx sheet that hold a formula with no stored result. Calamine reads them as empty."""
     found: dict[int, list[int]] = defaultdict(list)
-    if (
-        not is_zipfile(io.BytesIO(content))
-        or "xl/workbook.xml" not in (parts := ZipFile(io.BytesIO(content))).namelist()
-    ):
+    parts = ZipFile(io.BytesIO(content)) if is_zipfile(io.BytesIO(content)) else None
+    if parts is None or "xl/workbook.xml" not in parts.namelist():
         return found
     sheets = ElementTree.fromstring(parts.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     [key] = (

@@ -25,7 +25,8 @@ from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
 from clinfit.language.expressions import cell_reader, data_values
-from clinfit.records.records import Delivery, Records, plain_rows, single_doses, subjects_of
+from clinfit.records.plain_rows import plain_rows, single_doses
+from clinfit.records.records import Delivery, Records, subjects_of
 from clinfit.support.errors import ClinfitError
 
 # A subject's nested effects join its own in one whitened vector, whose cost grows with the cube of its length.
