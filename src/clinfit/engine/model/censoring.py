@@ -8,6 +8,7 @@ from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader, is_data
+from clinfit.language.spelling import spelt as spelt
 from clinfit.records.flags import flagged_rows
 from clinfit.records.records import numbers_or_zero, refuse_rows
 from clinfit.tables import Table
@@ -134,11 +135,6 @@ def _with_flags(
         )
         refuse_rows(table, flagged, name, advice)
     return values, side
-
-
-def spelt(name: str) -> str:
-    """A column's name as a model writes it."""
-    return name if name.replace(".", "_").isidentifier() and name[0] != "." else f"`{name}`"
 
 
 def equality(table: Table, name: str, label: str) -> str:

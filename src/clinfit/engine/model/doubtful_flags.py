@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 
-from clinfit.engine.model.censoring import ABOVE, BELOW, equality, flag_column, given, mentioned_columns, spelt
+from clinfit.engine.model.censoring import ABOVE, BELOW, equality, flag_column, given, mentioned_columns
 from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations import Observations, Observed
 from clinfit.engine.model.responses import MEASURED, Response
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import is_data
+from clinfit.language.spelling import spelt
 from clinfit.records.records import numbers_or_zero, refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table

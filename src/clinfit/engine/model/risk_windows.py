@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.engine.model.censoring import equality, spelt
+from clinfit.engine.model.censoring import equality
 from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.follow_up import FollowUp
 from clinfit.engine.model.model import Model
@@ -12,6 +12,7 @@ from clinfit.engine.model.responses import Response
 from clinfit.engine.model.surv_lines import spelled_times
 from clinfit.graph import ONE, Node
 from clinfit.language import columns_in, data_values
+from clinfit.language.spelling import spelt
 from clinfit.records.records import numbers_or_zero, refuse_rows, subjects_of
 from clinfit.tables import Table
 from clinfit.tables.roles import is_name_for_no_event

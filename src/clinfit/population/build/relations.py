@@ -1,6 +1,5 @@
 """Covariates: how each may act on a parameter, a cheap test of that, and the term that says it in a model."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from scipy.special import fdtrc
 
 from clinfit.engine.model.outline import outline_of
 from clinfit.language import parse_model
+from clinfit.language.spelling import spelt
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import counted, listed
 from clinfit.tables import Factor, Table
@@ -36,7 +36,7 @@ class Covariate:
 
     @classmethod
     def of(cls, table: Table, name: str, subjects: Factor, is_categorical: bool) -> "Covariate":
-        factor, spelt = table.factor(name), spelled(name)
+        factor, written = table.factor(name), spelt(name)
         known = (factor.codes >= 0) & (subjects.codes >= 0)
         owner, counts = subjects.codes[known], np.bincount(subjects.codes[known], minlength=len(subjects.levels))
         if lacking := [label for label, count in zip(subjects.levels, counts, strict=True) if not count]:
@@ -56,14 +56,16 @@ class Covariate:
                 raise ClinfitError(f"`{name}` has {len(factor.levels):,} categories; the limit is {MOST_CATEGORIES}.")
             indicators = means(*(factor.codes == code for code in range(1, len(factor.levels))))
             return cls(
-                {CATEGORICAL: spelt if table.is_text(name) else f"factor({spelt})"}, {CATEGORICAL: indicators}, changes
+                {CATEGORICAL: written if table.is_text(name) else f"factor({written})"},
+                {CATEGORICAL: indicators},
+                changes,
             )
         values = table.numbers(name)
         centre = _round(float(np.median(means(values))), float(np.nanstd(values)))
-        shifted = spelt if centre == 0 else f"I({spelt} {'-' if centre > 0 else '+'} {abs(centre):g})"
+        shifted = written if centre == 0 else f"I({written} {'-' if centre > 0 else '+'} {abs(centre):g})"
         terms, columns = {EXPONENTIAL: shifted}, {EXPONENTIAL: means(values)}
         if np.nanmin(values) > 0 and centre > 0:
-            terms, columns = {POWER: f"log({spelt}/{centre:g})"} | terms, {POWER: means(np.log(values))} | columns
+            terms, columns = {POWER: f"log({written}/{centre:g})"} | terms, {POWER: means(np.log(values))} | columns
         return cls(terms, columns, changes)
 
     def screen(self, effects: Sequence[float]) -> tuple[float, str]:
@@ -84,11 +86,6 @@ def _regression_p(values: np.ndarray, columns: np.ndarray) -> float:
     if not (rank and freedom > 0 and left > 0):
         return 1.0
     return float(fdtrc(rank, freedom, max(values @ values - left, 0) / rank / (left / freedom)))
-
-
-def spelled(name: str) -> str:
-    """A column's name as a model must write it."""
-    return name if re.fullmatch(r"[^\W\d][\w.]*", name) and name not in ("and", "or", "not") else f"`{name}`"
 
 
 def with_relations(text: str, relations: Iterable[CovariateRelation], covariates: Mapping[str, Covariate]) -> str:

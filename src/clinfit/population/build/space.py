@@ -9,9 +9,10 @@ from clinfit.engine.density.prepared import prepare
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.parameters import Role
 from clinfit.language import columns_in
+from clinfit.language.spelling import spelt
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.build.options import CHOICES, BuildOptions
-from clinfit.population.build.relations import FORMS, Covariate, CovariateRelation, spelled, with_relations
+from clinfit.population.build.relations import FORMS, Covariate, CovariateRelation, with_relations
 from clinfit.population.build.structure import EVERY_PARAMETER, ColumnNames, Structure
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.sources import load_for_model, model_text
@@ -126,9 +127,9 @@ def _own_space(options: BuildOptions) -> Space:
         plainest["compartments"], plainest["absorption"], plainest["elimination"], plainest["error"], len(routes) > 1
     )
     first = first.with_effects(frozenset(filter(None, map(first.heir_of, ("CL", "V", "ka")))))
-    mentioned = "".join(f"\nx{k} = {spelled(name)}" for k, name in enumerate(items(options.candidates)))
+    mentioned = "".join(f"\nx{k} = {spelt(name)}" for k, name in enumerate(items(options.candidates)))
     table = load_for_model(
-        first.text(ColumnNames(spelled(options.response or "DV"), "ID")) + mentioned, options.data, options
+        first.text(ColumnNames(spelt(options.response or "DV"), "ID")) + mentioned, options.data, options
     )
     response = table.require(options.response) if options.response else table.roles.response
     if response is None or (subject := table.roles.subject) is None:
@@ -136,7 +137,7 @@ def _own_space(options: BuildOptions) -> Space:
         raise ClinfitError(f"The table has no known column of {lacking}.")
     _check_routes(table, routes)
     weight = table.require(options.allometry) if options.allometry else None
-    columns = ColumnNames(*(name and spelled(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
+    columns = ColumnNames(*(name and spelt(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
     space = _with_choices(options, table, subject, CandidateModel(first), columns, EVERY_PARAMETER, allowed)
     scaled = {f"{name}~{weight}" for name in ("CL", "Vmax", "V", "Q", "VP", "Q2", "VP2")} if weight else set()
     return replace(
@@ -150,7 +151,7 @@ def _base_space(options: BuildOptions) -> Space:
     assert options.base is not None
     if is_control_stream(text := model_text(options.base)):
         raise ClinfitError("--base needs lines such as `log(CL) ~ 1 + (1 | ID)` to add terms to, not a control stream.")
-    mentioned = "".join(f"\n` {k}` = {spelled(name)}" for k, name in enumerate(items(options.candidates)))
+    mentioned = "".join(f"\n` {k}` = {spelt(name)}" for k, name in enumerate(items(options.candidates)))
     table = load_for_model(text + mentioned, options.data, options)
     model = prepare(text, table, ModelOptions(lloq=options.lloq)).model
     if (subjects := subjects_in(model)) is None or not model.groupings or table.find(subjects[0]) is None:
