@@ -17,6 +17,7 @@ import timing
 import clinfit
 
 TIMES = [0.17, 0.33, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8, 12, 24, 36]
+LATE_TIMES = [*TIMES, 48, 72, 96]
 CANDIDATES = "WT,AGE,SEX,CRCL,ALB"
 LLOQ = 0.02
 # The route, the compartments, the absorption and the elimination; then `pk`'s arguments and any dose line.
@@ -70,7 +71,7 @@ def true_model(number: int, rng: np.random.Generator) -> tuple[str, list[str]]:
 
 
 def design(rng: np.random.Generator, subjects: int, route: str, samples: int) -> pl.DataFrame:
-    rows = []
+    rows, times = [], LATE_TIMES if samples > len(TIMES) else TIMES
     for subject in range(1, subjects + 1):
         age, sex, dose = rng.uniform(20, 85), int(rng.integers(2)), (100, 300, 900)[subject % 3]
         person = {
@@ -83,7 +84,7 @@ def design(rng: np.random.Generator, subjects: int, route: str, samples: int) ->
         }
         rows.append(person | {"TIME": 0.0, "AMT": dose, "RATE": dose if route == "infusion" else 0})
         rows += [
-            person | {"TIME": at, "AMT": 0, "RATE": 0} for at in np.sort(rng.choice(TIMES, samples, replace=False))
+            person | {"TIME": at, "AMT": 0, "RATE": 0} for at in np.sort(rng.choice(times, samples, replace=False))
         ]
     return pl.DataFrame(rows)
 
@@ -102,15 +103,20 @@ def trial(number: int, samples: int, subjects: int, threads: int) -> dict[str, o
     best = built.to_dict()["best"]
     found = {pair.replace("Vmax", "CL") for pair in best["covariates"]}
     # The true model, fitted to the same trial, is the most that a search could hope for.
-    free = "\n".join(line for line in model.splitlines() if not line.startswith("fix "))
+    free = model.replace("fix ", "start ")
     fresh = simulated(model, design(rng, 200, route, len(TIMES)), number + 1)
-    fits = built.fit, clinfit.fit(free, data, method="ml", seed=number, threads=threads)
+    fits = built.fit, clinfit.fit(free, data, method="ml", starts=1, seed=number, threads=threads)
+    chosen, behind = [best["compartments"], best["absorption"], best["elimination"]], None
+    if chosen != structure:
+        behind = criterion_with(structure, data, route, number) - best["criterion"]
     return {
         "trial": number,
         "samples": samples,
         "subjects": subjects,
         "truth": structure,
-        "found": [best["compartments"], best["absorption"], best["elimination"]],
+        "found": chosen,
+        "truth_behind": behind,
+        "trusted": built.trusted,
         "missed": sorted(set(relations) - found),
         "false": sorted(found - set(relations)),
         "true": len(relations),
@@ -118,6 +124,15 @@ def trial(number: int, samples: int, subjects: int, threads: int) -> dict[str, o
         "candidates": len(built.candidates),
         "seconds": seconds,
     }
+
+
+def criterion_with(structure: list, data: pl.DataFrame, route: str, seed: int) -> float:
+    """The best with the true structure. Unless that beats the winner's, the data misled and the search did not."""
+    compartments, absorption, elimination = structure
+    parts = {"compartments": compartments, "elimination": elimination}
+    parts |= {} if absorption == "none" else {"absorption": absorption}
+    built = clinfit.build(data, route=route, candidates=CANDIDATES, **parts, seed=seed, threads=1)
+    return built.to_dict()["best"]["criterion"]
 
 
 def prediction_error(fit: clinfit.Fit, fresh: pl.DataFrame) -> float:
@@ -131,6 +146,7 @@ def summary(results: list[dict]) -> list[str]:
     return [
         str(len(results)),
         str(sum(each["truth"] == each["found"] for each in results)),
+        str(sum((each["truth_behind"] or 0) > 0 for each in results)),
         str(sum(bool(each["false"]) for each in results)),
         f"{sum(len(each['missed']) for each in results)} of {sum(each['true'] for each in results)}",
         f"{np.median(ratios):.3f} (at most {max(ratios):.2f})",
@@ -142,13 +158,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--step", type=int, default=1, help=f"with {len(TRUTHS)}, every trial is of the first's kind")
     parser.add_argument("--sparse", action="store_true")
+    parser.add_argument("--late", action="store_true", help="sample at 48, 72 and 96 hours too")
     parser.add_argument("--subjects", type=int, default=60)
     parser.add_argument("--threads", type=int, default=1, help="with 1, times are CPU seconds; else elapsed")
     parser.add_argument("--results", type=Path, default=Path("building.jsonl"))
     options = parser.parse_args()
     logging.getLogger("clinfit").disabled = True
-    samples = 3 if options.sparse else len(TIMES)
+    samples = 3 if options.sparse else len(LATE_TIMES if options.late else TIMES)
 
     def finished() -> list[dict]:
         lines = options.results.read_text().splitlines() if options.results.exists() else []
@@ -158,7 +176,7 @@ if __name__ == "__main__":
             if (each["samples"], each["subjects"]) == (samples, options.subjects)
         ]
 
-    for number in range(options.first, options.first + options.count):
+    for number in range(options.first, options.first + options.count * options.step, options.step):
         if number not in [each["trial"] for each in finished()]:
             line = json.dumps(trial(number, samples, options.subjects, options.threads))
             with options.results.open("a") as file:
@@ -166,6 +184,7 @@ if __name__ == "__main__":
     header = [
         "Trials",
         "Right structure",
+        "Wrong, and the true one has the worse criterion",
         "A false covariate",
         "Covariates missed",
         "Error over the true model's",
