@@ -13,10 +13,10 @@ from scipy import stats
 
 import clinfit
 from clinfit.cli import main
-from clinfit.engine.density.prepared import prepare
-from clinfit.engine.inference.focei.method import rough_optimum
-from clinfit.engine.inference.settings import FitSettings
+from clinfit.engine.density.subjects import ModeSearch
+from clinfit.engine.inference.focei import method as focei
 from clinfit.engine.model.binding import ModelOptions
+from clinfit.population.build import fitting
 from clinfit.population.build.fitting import GIVEN_UP, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
@@ -125,7 +125,7 @@ def fitter():
 
 def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
     fit = fitter()
-    parent, model = fit(Task(BASE, None, None)), BASE.replace("log(Q) + log(VP) ~ 1", "log(VP) ~ 1\nlog(Q) ~ 1 + NOISE")
+    parent, model = fit(Task(BASE, None, 7)), BASE.replace("log(Q) + log(VP) ~ 1", "log(VP) ~ 1\nlog(Q) ~ 1 + NOISE")
     assert fit(Task(model, parent, 1, bar=parent.criterion)).fault == GIVEN_UP
     model = BASE.replace("log(CL) + log(V) ~", "log(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~")
     full = fit(Task(model, parent, 1))
@@ -133,11 +133,32 @@ def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
     assert (barely.fault, barely.objective) == (None, pytest.approx(full.objective, abs=0.01))
 
 
-def test_a_rough_fit_gives_values_on_the_scale_of_starts():
+def test_a_candidate_gives_its_estimates_and_effects_as_a_full_fit_does():
     model = BASE.replace("log(CL) + log(V) ~", "log(CL) ~ 1 + log(WT/70) + (1 | ID)\nlog(V) ~")
-    prepared = prepare(model, fitter().table, ModelOptions())
-    values, _ = rough_optimum(prepared, FitSettings(starts=1, threads=1), math.inf)
-    assert values["CL"] == pytest.approx(math.log(4), abs=0.3)  # beside a slope, an intercept is held as a log
+    trial, full = fitter()(Task(model, None, 1)), clinfit.fit(model, DATA, method="ml", seed=1).to_dict()
+    assert trial.estimates == pytest.approx(
+        {name: full["parameters"][name]["estimate"] for name in trial.estimates}, rel=0.01
+    )
+    assert trial.effects["effect(V|ID)"]["3"] == pytest.approx(full["effects"]["ID"]["3"]["V"], abs=0.01)
+
+
+def test_a_candidate_stops_when_its_evaluations_are_spent(monkeypatch):
+    runs, run = [], ModeSearch.run
+    monkeypatch.setattr(fitting, "_EVALUATIONS_A_PARAMETER", 20)
+    monkeypatch.setattr(ModeSearch, "run", lambda *arguments: runs.append(run(*arguments)))
+    trial = fitter()(Task(BASE, None, 1))
+    assert (trial.fault, len(runs)) == ("did not converge: It had not settled after 140 evaluations.", 140)
+    assert trial.objective > fitter()(Task(BASE, None, 1, is_retry=True)).objective - 1e-6
+
+
+def test_the_final_fit_starts_from_the_winners_effects_and_is_by_laplace_where_levels_are_censored(monkeypatch):
+    given, estimate = [], focei.estimate
+    monkeypatch.setattr(focei, "estimate", lambda *arguments: given.append(arguments[1].from_) or estimate(*arguments))
+    found = clinfit.build(DATA, base=BASE, candidates="WT", forbid="V~WT", lloq=0.2, seed=1, threads=1)
+    document = found.to_dict()
+    assert document["fit"]["laplace"] and not document["warnings"]
+    assert document["fit"]["objective"] == pytest.approx(document["best"]["objective"], abs=3)
+    assert given[0]["effect(CL|ID)"]["3"] == pytest.approx(document["fit"]["effects"]["ID"]["3"]["CL"], abs=0.02)
 
 
 def test_a_lognormal_error_is_ranked_on_the_scale_of_the_levels():
@@ -171,6 +192,21 @@ def test_a_candidate_with_a_fault_cannot_win():
         lambda text: -100 * ("q=" in text) - 30 * ("tlag" in text), lambda text: ("q=" in text and "bad") or None
     )
     assert (found.present.design.structure.compartments, found.present.design.structure.absorption) == ("1", "lag")
+
+
+def test_a_winner_that_fails_its_full_fit_gives_way_to_the_next_best():
+    found = search_with(lambda text: -100 * ("q=" in text), route="bolus", elimination="linear", error="combined")
+    winner, *others = sorted(found.tried.values(), key=lambda each: each.rank)
+    assert found.passes_over_winner("bad")
+    assert (found.present, found.tried[winner.design].trial.fault) == (others[0], "bad")
+
+
+def test_a_delay_that_lost_is_tried_again_with_an_effect():
+    def objective(text):
+        does_lag_vary = re.search(r"log\(tlag\).*ID", text) is not None
+        return -30 * ("Tk0" in text) - 20 * ("tlag" in text) - 40 * does_lag_vary
+
+    assert "tlag" in search_with(objective).present.design.structure.varying
 
 
 def test_mixed_elimination_is_tried_once_saturation_shows():

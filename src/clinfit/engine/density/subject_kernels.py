@@ -33,7 +33,9 @@ _ITERATIONS = Buffer("iterations", 1)
 _TRUSTED_SDS = 2.0  # a step may go this far beyond the effects' present size, in units of their prior
 
 
-def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool, delays: list[Delay]) -> Kernel:
+def compile_search(
+    nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool, delays: list[Delay], turns: float
+) -> Kernel:
     """A kernel that finds the `modes` from `start`, and writes the density's `reference` and `noise_weights`.
 
     `by_subject` gets each subject's Laplace approximation, then its anchors. The search ends once a step promises less
@@ -59,7 +61,7 @@ def compile_search(nodes: PositionNodes, likelihood: Likelihood, exact_curvature
     stores += [nodes.noise_weights.store(address(i), node) for i, node in enumerate([1 - add_up(shares), *weights])]
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
     own = [start, modes, by_subject, noise_shares, tolerance, _ITERATIONS, confinement.bounds, confinement.values]
-    return Kernel(stores, [*common, *own, *of_classes], layout.width)
+    return Kernel(stores, [*common, *own, *of_classes], layout.width, turns)
 
 
 class _Peak(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 
 from clinfit.engine.compiler import Kernel
 from clinfit.engine.density.delays import delays_of
+from clinfit.engine.density.effort import Effort
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import Coordinates, PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
@@ -21,6 +22,7 @@ from clinfit.engine.density.subject_kernels import (
     compile_search,
 )
 from clinfit.engine.density.whitening import EffectPrior
+from clinfit.engine.kinetics.transit import has_transit
 from clinfit.engine.model.parameters import Effect, Grouping
 from clinfit.engine.model.population import Population, effect_covariance
 from clinfit.graph import ZERO, Node
@@ -33,7 +35,7 @@ _FOR_A_REPORT, _FOR_A_PATIENT, _FOR_A_PROPOSAL = 1e-10, 1e-3, 0.5
 
 PROBE = 1e-3  # the step of a difference
 _DRAWS_A_JOB = 100
-_TURNS_OF_A_SOLVE = 7
+_TURNS_OF_A_SOLVE, _TURNS_THROUGH_A_PULSE = 7, 60  # doses in transit take the solver many short steps
 
 
 class SubjectEffects:
@@ -42,17 +44,21 @@ class SubjectEffects:
     Parameters are natural values, effects lie as `model.effect_slices` says, and results go by subject's code.
     """
 
-    def __init__(self, prepared: PreparedModel, layout: Layout, exact_curvature: bool = False) -> None:
+    def __init__(
+        self, prepared: PreparedModel, layout: Layout, exact_curvature: bool = False, effort: Effort | None = None
+    ) -> None:
         self.prepared, self.model, self.layout, self.exact_curvature = prepared, prepared.model, layout, exact_curvature
         self.population, self.coordinates = Population(prepared.model, prepared.guesses), Coordinates(layout)
-        self.delays = delays_of(layout)
+        self.delays, self.effort = delays_of(layout), effort or Effort()
         self._lane_of = np.argsort(layout.lanes.order)
 
     @property
     def turns_a_pass(self) -> float:
         """The work of one pass over all the subjects, in turns of the loop over rows."""
         system = self.model.system
-        of_a_row = 1 if system is None or system.has_closed_form else _TURNS_OF_A_SOLVE
+        of_a_row = 1
+        if system is not None and not system.has_closed_form:
+            of_a_row = _TURNS_THROUGH_A_PULSE if has_transit(system) else _TURNS_OF_A_SOLVE
         return len(self.layout.row) / self.layout.width * of_a_row
 
     def nodes(self, is_nudged: bool = False) -> PositionNodes:
@@ -61,7 +67,8 @@ class SubjectEffects:
 
     @cached_property
     def search_kernel(self) -> Kernel:
-        return compile_search(self.nodes(is_nudged=True), self.prepared.likelihood, self.exact_curvature, self.delays)
+        nodes, turns = self.nodes(is_nudged=True), self.effort.expected * self.turns_a_pass
+        return compile_search(nodes, self.prepared.likelihood, self.exact_curvature, self.delays, turns)
 
     @cached_property
     def derivatives_kernel(self) -> Kernel:
@@ -215,6 +222,7 @@ class ModeSearch:
         self.arrays["tolerance"][0], self.arrays["iterations"][0] = tolerance, iterations
 
     def run(self, point: np.ndarray, tolerance: float) -> None:
+        self.subjects.effort.spend()
         self.arrays["position"][: len(point)] = point
         self.set_tolerance(tolerance)
         self.call()

@@ -44,3 +44,12 @@ def affordable_draws(model: Model, chains: int, wanted: int) -> int:
             f"For this model, draws can be at most {affordable:,}."
         )
     return affordable
+
+
+def effects_by_name(model: Model, effects: np.ndarray) -> dict[str, dict[str, float]]:
+    """A vector of the model's effects, by effect and level."""
+    return {
+        effect.name: dict(zip(grouping.factor.levels, effects[model.effect_slices[effect]].tolist(), strict=True))
+        for grouping in model.groupings
+        for effect in grouping.effects
+    }

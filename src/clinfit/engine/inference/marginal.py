@@ -12,6 +12,7 @@ import numpy as np
 
 from clinfit.engine.compiler import Call, Kernel
 from clinfit.engine.density.density import compile_density
+from clinfit.engine.density.effort import Effort
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
@@ -45,8 +46,9 @@ class Marginal(SubjectEffects):
         exact_curvature: bool = False,
         priors_from: Model | None = None,
         climbs: float = math.inf,
+        effort: Effort | None = None,
     ) -> None:
-        super().__init__(prepared, layout or prepared.layout, exact_curvature)
+        super().__init__(prepared, layout or prepared.layout, exact_curvature, effort)
         self._with_data, self._priors_from, self._climbs = with_data, priors_from, climbs
         if priors_from is None:
             _ = self.density

@@ -9,22 +9,20 @@ import numpy as np
 from scipy.special import chdtri
 
 from clinfit.engine.density.prepared import PreparedModel, prepare
-from clinfit.engine.inference.estimation import Estimation
-from clinfit.engine.inference.focei.method import rough_optimum
-from clinfit.engine.inference.methods import METHODS
+from clinfit.engine.inference.focei.candidate import CandidateFit, fit_candidate
 from clinfit.engine.inference.settings import FitSettings
-from clinfit.engine.inference.summaries import PointSummary
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Role
-from clinfit.population.fit.earlier import with_starts
+from clinfit.population.fit.earlier import Estimates
 from clinfit.support.errors import ClinfitError
-from clinfit.support.stopwatch import Stopwatch
+from clinfit.support.garbage import rare_collections
 from clinfit.support.text import listed
 from clinfit.tables import Table
 
 GIVEN_UP = "no better, by a rough fit"
-_FEWEST_DRAWS = 10
+_EVALUATIONS_A_PARAMETER = 500
+_PATIENCE = 3  # times as many, for a second try
 _FAR_ABOVE = 5.0  # a first Km, over the highest level
 _PLAIN = 5.5  # standard errors from 0. For an sd that is half as many on the scale of its variance.
 
@@ -52,9 +50,10 @@ class Trial:
 class Task:
     model: str
     parent: Trial | None
-    starts: int | None  # None for as many as the model needs
+    starts: int
     is_close: bool = True  # to its parent. If not, the parent's noise and its subjects' effects would mislead.
     bar: float = math.inf  # the fit is given up if a rough one has a criterion above this
+    is_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,63 +63,67 @@ class CandidateFitter:
     backward_p: float
     seed: int
 
+    @rare_collections()
     def __call__(self, task: Task) -> Trial:
         try:
-            prepared, settings = self._started(task)
-            if task.bar < math.inf:
-                bar = task.bar - self._scored(task.model, prepared, 0).penalty
-                values, objective = rough_optimum(prepared, settings, bar)
-                if bar < objective < math.inf:
-                    return replace(self._scored(task.model, prepared, objective), fault=GIVEN_UP)
-                if task.is_close and math.isfinite(objective):
-                    prepared = with_starts(prepared, values)
-            return self._trial(task.model, METHODS["ml"].estimate(prepared, settings, Stopwatch()))
+            prepared = prepare(task.model, self.table, self.options)
+            start = _start(task, prepared)
+            prepared, unfitted = start.given_to(prepared), self._scored(task.model, prepared)
+            settings = FitSettings(starts=task.starts, from_=start.effects, seed=self.seed, threads=1)
+            most = _EVALUATIONS_A_PARAMETER * len(prepared.model.free) * (_PATIENCE if task.is_retry else 1)
+            return _with_fit(
+                unfitted, prepared.model, fit_candidate(prepared, settings, task.bar - unfitted.penalty, most)
+            )
         except ClinfitError as error:
             return Trial(task.model, str(error).partition("\n")[0])
 
-    def _started(self, task: Task) -> tuple[PreparedModel, FitSettings]:
-        prepared, parent = prepare(task.model, self.table, self.options), task.parent
-        settings = FitSettings(draws=_FEWEST_DRAWS, starts=task.starts, seed=self.seed, threads=1)
-        if parent is None or not parent.estimates:
-            return prepared, settings
-        if "CL" in parent.estimates and "CL" not in prepared.model.parameters and "Km" not in parent.estimates:
-            observed = prepared.observations.by_response[0]
-            parent = _barely_saturable(parent, observed.value[observed.used])
-        known = [p for p in prepared.model.free if p.name in parent.estimates and (task.is_close or not p.is_noise)]
-        prepared = with_starts(prepared, {p.name: float(p.to_held(parent.estimates[p.name])) for p in known})
-        return prepared, replace(settings, from_=parent.effects if task.is_close else None)
-
-    def _scored(self, text: str, prepared: PreparedModel, objective: float) -> Trial:
+    def _scored(self, text: str, prepared: PreparedModel) -> Trial:
         model, observations = prepared.model, prepared.observations
         charge = penalty(model, observations.count, self.backward_p) + _change_of_scale(prepared)
-        return Trial(text, None, objective, charge, observations.count - observations.censored, len(model.free))
+        return Trial(text, None, None, charge, observations.count - observations.censored, len(model.free))
 
-    def _trial(self, text: str, found: Estimation) -> Trial:
-        summary, model = found.summary, found.prepared.model
-        assert isinstance(summary, PointSummary)
-        diagnostics, rows = summary.diagnostics, summary.parameters
-        fault = None if diagnostics.converged else f"did not converge: {' '.join(diagnostics.problems)}"
-        fault = f"not identified: {listed(diagnostics.unidentified)}" if diagnostics.unidentified else fault
-        objective = -2 * summary.loglik if summary.objective is None else summary.objective
-        if not math.isfinite(objective):
-            return Trial(text, fault or "has no finite objective")
-        stuck = {*diagnostics.collapsed, *diagnostics.at_bound, *diagnostics.unidentified}
-        spreads = [p.name for p in model.free if p.role in (Role.SD, Role.CORRELATION) or p.is_noise]
-        return replace(
-            self._scored(text, found.prepared, objective),
-            fault=fault,
-            estimates={
-                p.name: rows[p.name].estimate
-                for p in model.free
-                if p.name not in stuck and math.isfinite(rows[p.name].estimate)
-            },
-            weak=[name for name in spreads if name in stuck or not abs(rows[name].estimate) > _PLAIN * rows[name].se],
-            effects={
-                effect.name: {level: own[effect.coefficient] for level, own in summary.effects[grouping.name].items()}
-                for grouping in model.groupings
-                for effect in grouping.effects
-            },
-        )
+
+def _start(task: Task, prepared: PreparedModel) -> Estimates:
+    parent, parameters = task.parent, prepared.model.parameters
+    if parent is None or not parent.estimates:
+        return Estimates({}, None)
+    if "CL" in parent.estimates and "CL" not in parameters and "Km" not in parent.estimates:
+        observed = prepared.observations.by_response[0]
+        parent = _barely_saturable(parent, observed.value[observed.used])
+    if task.is_close:
+        relative = parent.estimates.get("prop", parent.estimates.get("sigma"))
+        heirs = {} if relative is None else {"prop": relative, "sigma": relative}
+        return Estimates(heirs | parent.estimates, parent.effects)
+    noise = [name for name, parameter in parameters.items() if parameter.is_noise]
+    return Estimates({name: value for name, value in parent.estimates.items() if name not in noise}, None)
+
+
+def _with_fit(trial: Trial, model: Model, found: CandidateFit) -> Trial:
+    diagnostics, fault = found.diagnostics, _fault(found)
+    if not math.isfinite(found.objective):
+        return Trial(trial.model, fault or "has no finite objective")
+    if diagnostics is None:
+        return replace(trial, fault=fault, objective=found.objective)
+    stuck = {*diagnostics.collapsed, *diagnostics.at_bound, *diagnostics.unidentified}
+    spreads = [p.name for p in model.free if p.role in (Role.SD, Role.CORRELATION) or p.is_noise]
+    return replace(
+        trial,
+        fault=fault,
+        objective=found.objective,
+        estimates={
+            name: value for name, value in found.estimates.items() if name not in stuck and math.isfinite(value)
+        },
+        weak=[name for name in spreads if name in stuck or not abs(found.z_values[name]) > _PLAIN],
+        effects=found.effects,
+    )
+
+
+def _fault(found: CandidateFit) -> str | None:
+    if (diagnostics := found.diagnostics) is None:
+        return GIVEN_UP if found.ran_out is None else f"did not converge: {found.ran_out}"
+    if diagnostics.unidentified:
+        return f"not identified: {listed(diagnostics.unidentified)}"
+    return None if diagnostics.converged else f"did not converge: {' '.join(diagnostics.problems)}"
 
 
 def _barely_saturable(linear: Trial, levels: np.ndarray) -> Trial:

@@ -1,7 +1,6 @@
 """`clinfit.build`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +15,9 @@ from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.result import BuiltModel
 from clinfit.population.build.search import ModelSearch
 from clinfit.population.build.space import Space, space_of
-from clinfit.population.fit.function import fit
+from clinfit.population.fit.earlier import Estimates, effects_of
+from clinfit.population.fit.function import fit_from
+from clinfit.population.fit.options import FitOptions
 from clinfit.population.fit.result import Fit
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
@@ -32,7 +33,8 @@ from clinfit.tables import write_csv
 MODEL, FIT, CANDIDATES, JOURNAL = FILES = "best.model", "best.nc", "candidates.csv", "search.jsonl"
 SEARCH_TOLERANCE = 1e-5  # of ODE solves; the winner is fitted again at the usual one
 _USUAL_CANDIDATES = 45
-_FAR_BETTER = 10.0  # in the criterion
+_MOST_PASSED_OVER = 3  # winners whose full fits fail
+_FAR_BETTER, _ANOTHER_OPTIMUM = 10.0, 1.0  # in the criterion
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,12 @@ def build(options: BuildOptions) -> BuiltModel:
     if journal.entries:
         note(f"Resuming: {len(journal.entries):,} fits and resamples are done.")
     workers = Workers(options.threads, options.cluster)
-    search = _searched(space, options, seed, workers, journal)
-    best, final = FoundModel.of(search.present), _final_fit(space, search.present.trial, options, seed)
+    fitter = _fitter(space, options.backward_p, seed)
+    search = _searched(space, options.forward_p, fitter, workers, journal)
+    final = _confirmed_fit(search, options, seed)
+    for remark in final.fitted.provenance.notes:
+        note(remark)
+    best = FoundModel.of(search.present)
     if space.lloq is not None:
         best = replace(best, model=f"{best.model}# Fit with --lloq {space.lloq:g}\n")
     findings = BuildFindings(
@@ -66,7 +72,7 @@ def build(options: BuildOptions) -> BuiltModel:
         backward_p=options.backward_p,
         lloq=space.lloq,
         seed=seed,
-        warnings=_warnings(search, final),
+        warnings=[*_better_but_faulty(search), *_other_optima(search.present.trial, final, fitter)],
     )
     result = BuiltModel(findings, final)
     if folder is not None:
@@ -111,8 +117,10 @@ def _fitter(space: Space, backward_p: float, seed: int) -> CandidateFitter:
     return CandidateFitter(space.table, ModelOptions(tolerance=SEARCH_TOLERANCE, lloq=space.lloq), backward_p, seed)
 
 
-def _searched(space: Space, options: BuildOptions, seed: int, workers: Workers, journal: Journal[Entry]) -> ModelSearch:
-    with workers.apart(_fitter(space, options.backward_p, seed)) as run_apart, progress("Searching", 1) as show:
+def _searched(
+    space: Space, forward_p: float, fitter: CandidateFitter, workers: Workers, journal: Journal[Entry]
+) -> ModelSearch:
+    with workers.apart(fitter) as run_apart, progress("Searching", 1) as show:
 
         def run(tasks: Sequence[Task]) -> list[Trial]:
             keys = [digest(repr(task)) for task in tasks]
@@ -125,46 +133,61 @@ def _searched(space: Space, options: BuildOptions, seed: int, workers: Workers, 
             run_apart([task for _, task in waiting], keep)
             return [trial for key in keys if (trial := journal.entries[key].trial)]
 
-        return ModelSearch(space, options.forward_p, run).finish()
+        return ModelSearch(space, forward_p, run).finish()
+
+
+def _confirmed_fit(search: ModelSearch, options: BuildOptions, seed: int) -> Fit:
+    """The full fit of the best candidate that passes it. It looks further than a candidate's, and may find a fault."""
+    final = _final_fit(search.space, search.present.trial, options, seed)
+    for _ in range(_MOST_PASSED_OVER):
+        if final.converged or not search.passes_over_winner(f"failed its full fit: {' '.join(final.doubts)}"):
+            break
+        final = _final_fit(search.space, search.present.trial, options, seed)
+    return final
 
 
 def _final_fit(space: Space, best: Trial, options: BuildOptions, seed: int) -> Fit:
-    """A full fit, which also starts from the search's estimates."""
-    shared: dict[str, Any] = {
-        "data": space.table,
-        "method": "ml",
-        "lloq": space.lloq,
-        "seed": seed,
-        "threads": options.threads,
-    }
-    starts = "".join(f"\nstart {name} = {value!r}" for name, value in best.estimates.items())
-    plain_text = "\n".join(line for line in best.model.splitlines() if not line.lstrip().startswith("start "))
-    earlier = None
-    # Without the subjects' effects, the estimates alone may have no finite objective. The fit then finds its own start.
-    with silenced(), suppress(ClinfitError):
-        earlier = fit(plain_text + starts, evaluate=True, draws=10, **shared)
-    assert earlier is None or isinstance(earlier, Fit)
-    final = fit(best.model, from_=earlier, keep=space.covariate_names, **shared)
+    """A full fit, from the search's estimates and its subjects' effects."""
+    settings = FitOptions(
+        best.model,
+        space.table,  # type: ignore[arg-type]
+        method="ml",
+        lloq=space.lloq,
+        seed=seed,
+        threads=options.threads,
+        keep=space.covariate_names,
+    )
+    with silenced():  # its doubts are the result's, if it wins
+        final = fit_from(Estimates(best.estimates, best.effects), settings)
     assert isinstance(final, Fit)
     return final
 
 
-def _warnings(search: ModelSearch, final: Fit) -> list[str]:
-    best, found = search.present.trial, []
+def _better_but_faulty(search: ModelSearch) -> Iterator[str]:
+    best = search.present.trial
     faulty = min((each for each in search.tried.values() if each.trial.fault), key=lambda each: each.rank, default=None)
     if faulty and not best.fault and faulty.trial.criterion < best.criterion - _FAR_BETTER:
         gain = number(best.criterion - faulty.trial.criterion)
-        found.append(
+        yield (
             f"The winner may lack something that these data cannot pin down. Candidate {faulty.number} "
             f"({faulty.change}) is better by {gain}, but cannot win: {faulty.trial.fault}"
         )
-    objective = final.to_dict().get("objective")
-    if objective is not None and best.objective is not None and abs(objective - best.objective) > 1:
-        found.append(
-            f"The winner's full fit reaches {objective:.2f}, where the search had {best.objective:.2f}. This model has "
-            "several optima, so its rivals may have better ones too."
+
+
+def _other_optima(best: Trial, final: Fit, fitter: CandidateFitter) -> Iterator[str]:
+    """With censored levels the full fit has another objective, so its optimum is first measured by the search's."""
+    found = final.to_dict()
+    reached = found["objective"]
+    if found["laplace"]:
+        estimates = {name: found["parameters"][name]["estimate"] for name in best.estimates}
+        start = replace(best, estimates=estimates, effects=effects_of(final.fitted))  # type: ignore[arg-type]
+        with silenced():
+            reached = fitter(Task(best.model, start, 1, bar=best.criterion - _ANOTHER_OPTIMUM)).objective
+    if reached is not None and best.objective is not None and reached < best.objective - _ANOTHER_OPTIMUM:
+        yield (
+            f"The winner's full fit found an optimum whose objective is {number(best.objective - reached)} lower than "
+            "the search's. This model has several optima, so its rivals may have better ones too."
         )
-    return found
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,8 @@ class BuiltModel(Result):
             "log(observations) for each other parameter, and for each covariate the fall that "
             f"p = {found.backward_p:g} asks. A lognormal error also adds twice the sum of the log levels."
         )
+        if self.fit.fitted.data.rows_censored:
+            section.paragraph("With censored levels, the final fit is by Laplace's method, and has another objective.")
         if faults := sum(record.verdict not in ("best", "kept", "no better", GIVEN_UP) for record in found.candidates):
             section.paragraph(f"{counted(faults, 'candidate')} could not win; the record of each says why.")
         if full:

@@ -19,9 +19,9 @@ SCREEN_P = 0.05
 MOST_SCREENED = 4  # fitted in one step
 _MOST_ROUNDS = 4
 _DROPS = {"proportional": "add", "additive": "prop"}
-_NEW_CURVE_STARTS = 3
+_NEW_CURVE_STARTS, _THOROUGH_STARTS = 3, 7
 _ROUGH_NEW_CURVE = 6.0  # how far a rough fit may fall short, where the parent gives no close start
-_WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a saturable elimination that lost
+_WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a candidate that lost
 _FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
 
 Move = tuple[str, CandidateModel]  # what changes, and the result
@@ -52,13 +52,14 @@ class ModelSearch:
         self.path: list[Candidate] = []
         self._fitted_p: dict[str, float] = {}  # of the relations that no screen can judge
         self._hopeless: set[tuple[str, ...]] = set()
+        self._barren: set[Structure | None] = set()  # their added parts showed nothing, which no covariate will change
 
     @property
     def present(self) -> Candidate:
         return self.path[-1]
 
     def finish(self) -> "ModelSearch":
-        self.path = self._fit("start", [("the first model", self.space.first)], starts=None)
+        self.path = self._fit("start", [("the first model", self.space.first)], _THOROUGH_STARTS)
         if self.present.trial.objective is None:
             raise ClinfitError(f"The first model cannot be fitted. {self.present.trial.fault}")
         for _ in range(_MOST_ROUNDS):
@@ -68,14 +69,23 @@ class ModelSearch:
             self._settle_covariates()
             if self.present is before or self.space.first.structure is None:
                 break
-        self._move_to(min(self.tried.values(), key=lambda candidate: candidate.rank))
+        self._move_to_best(self.tried.values())
         return self
+
+    def passes_over_winner(self, fault: str) -> bool:
+        """Give the winner a fault that came to light later, and move on, unless no other candidate is sound."""
+        winner = self.present
+        if not any(each is not winner and not each.trial.fault for each in self.tried.values()):
+            return False
+        self.path[-1] = self.tried[winner.design] = replace(winner, trial=replace(winner.trial, fault=fault))
+        return self._move_to_best(self.tried.values())
 
     def _settle_structure(self) -> None:
         for _ in range(_MOST_ROUNDS):
             while self._step("structure", self._other("absorption", "compartments"), _NEW_CURVE_STARTS):
                 pass
             before = self.present
+            self._step("structure", self._varying_delays(), _NEW_CURVE_STARTS)
             for _ in ("saturable", "both"):
                 self._step("structure", self._other("elimination"), 1)
             self._step("error", self._other_errors(), 1)
@@ -93,7 +103,8 @@ class ModelSearch:
             pass
         while self._step("covariates", self._fewer_relations(), 1):
             pass
-        while self._step("covariates", self._other_forms(), 1):
+        # A new form starts from a slope of 0, which is too far away for a rough fit to judge it.
+        while self._move_to_best(self._fit("covariates", self._other_forms(), 1)):
             pass
 
     @staticmethod
@@ -104,17 +115,17 @@ class ModelSearch:
 
     # Fitting and choosing
 
-    def _fit(self, stage: str, moves: Iterable[Move], starts: int | None, may_give_up: bool = False) -> list[Candidate]:
+    def _fit(self, stage: str, moves: Iterable[Move], starts: int, may_give_up: bool = False) -> list[Candidate]:
         parent = self.present if self.path else None
         changes = {self.space.constrained(design, self.covariates): change for change, design in moves}
         new = [design for design in changes if design not in self.tried]
         tasks = [self._task(stage, design, starts, may_give_up) for design in new]
         trials = self.run(tasks)
-        # A fault may be that of a poor start, so a candidate that would otherwise win gets the full search.
-        again = [
-            k for k, trial in enumerate(trials) if parent and trial.fault and trial.criterion < parent.trial.criterion
-        ]
-        thorough = [replace(tasks[k], starts=None, bar=math.inf) for k in again]
+        # A fault may be that of a poor start, so a candidate that would otherwise win gets a second try.
+        rivals = [trial for trial in trials if not trial.fault] + ([parent.trial] if parent else [])
+        bar = min((trial.criterion for trial in rivals), default=math.inf)
+        again = [k for k, trial in enumerate(trials) if trial.fault and trial.criterion < bar]
+        thorough = [replace(tasks[k], starts=_THOROUGH_STARTS, bar=math.inf, is_retry=True) for k in again]
         for k, trial in zip(again, self.run(thorough), strict=True):
             trials[k] = trial
         for design, trial in zip(new, trials, strict=True):
@@ -126,11 +137,11 @@ class ModelSearch:
             )
         return [self.tried[design] for design in changes]
 
-    def _task(self, stage: str, design: CandidateModel, starts: int | None, may_give_up: bool) -> Task:
+    def _task(self, stage: str, design: CandidateModel, starts: int, may_give_up: bool) -> Task:
         text = self.space.text(design, self.covariates)
         if not self.path:
             return Task(text, None, starts, is_close=False)
-        parent, is_close = self.present.trial, stage in ("effects", "covariates")
+        parent, is_close = self.present.trial, stage != "structure"
         if design.structure is not None:
             is_close |= (self._structure.elimination, design.structure.elimination) == ("linear", "saturable")
         bar = parent.criterion + NEARLY_AS_GOOD + (0 if is_close else _ROUGH_NEW_CURVE)
@@ -138,8 +149,11 @@ class ModelSearch:
 
     def _step(self, stage: str, moves: Iterable[Move], starts: int) -> bool:
         """Move to the best of these, if it is better."""
-        found = self._fit(stage, moves, starts, may_give_up=True)
-        is_better = self._move_to(min(found, key=lambda candidate: candidate.rank, default=self.present))
+        fresh = [(change, design) for change, design in moves if design.structure not in self._barren]
+        found = self._fit(stage, fresh, starts, may_give_up=True)
+        is_better = self._move_to_best(found)
+        if stage in ("structure", "effects"):
+            self._barren |= {each.design.structure for each in found if self._adds_nothing(each.trial)}
         for candidate in found if stage == "structure" else ():
             self._remember_if_hopeless(candidate)
         for candidate in found if stage == "error" else ():
@@ -147,10 +161,18 @@ class ModelSearch:
                 self._hopeless.add((candidate.design.structure.error,))
         return is_better
 
-    def _move_to(self, candidate: Candidate) -> bool:
-        if is_better := candidate.rank < self.present.rank:
-            self.path.append(candidate)
+    def _move_to_best(self, candidates: Iterable[Candidate]) -> bool:
+        best = min(candidates, key=lambda candidate: candidate.rank, default=self.present)
+        if is_better := best.rank < self.present.rank:
+            self.path.append(best)
         return is_better
+
+    def _adds_nothing(self, trial: Trial) -> bool:
+        """Whether it has more parameters than the present model, and hardly fits better."""
+        present = self.present.trial
+        if trial.objective is None or present.objective is None or present.fault:
+            return False
+        return trial.parameters > present.parameters and trial.objective > present.objective - _WORTH_ANOTHER_LOOK
 
     def _remember_if_hopeless(self, loser: Candidate) -> None:
         """Such fits are the slowest. They are tried again only with other compartments, or another absorption."""
@@ -167,7 +189,7 @@ class ModelSearch:
     @staticmethod
     def _key(structure: Structure) -> tuple[str, ...]:
         """A delay that varies by subject can change which kind of delay fits, but hardly the elimination."""
-        delays = sorted(structure.varying & {"tlag", "MTT", "Tk0"}) if structure.elimination == "linear" else []
+        delays = sorted(structure.varying & {structure.delay}) if structure.elimination == "linear" else []
         return structure.compartments, structure.absorption, structure.elimination, *delays
 
     # The moves
@@ -190,6 +212,14 @@ class ModelSearch:
             for choice in choices:
                 if choice != now and self._key(changed := structure.with_part(part, choice)) not in self._hopeless:
                     yield f"{part}: {choice}", self.present.design.with_structure(changed)
+
+    def _varying_delays(self) -> Iterator[Move]:
+        """Zero order's duration varies in ka's place, so a lag or a transit may have lost for want of an effect."""
+        for absorption in self.space.allowed["absorption"] if "Tk0" in self._structure.varying else ():
+            rival = self._structure.with_part("absorption", absorption)
+            if rival.delay and rival.delay not in rival.varying and self._key(rival) not in self._hopeless:
+                varied = rival.with_effects(rival.varying | {rival.delay})
+                yield f"absorption: {absorption}, and {rival.delay} varies", self.present.design.with_structure(varied)
 
     def _other_errors(self) -> Iterator[Move]:
         now, choices = self._structure.error, self.space.allowed["error"]

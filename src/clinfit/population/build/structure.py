@@ -64,6 +64,11 @@ class Structure:
     def parameters(self) -> list[str]:
         return [*self._arguments.values(), *(name for _, name in self._dose_lines)]
 
+    @property
+    def delay(self) -> str | None:
+        """The parameter for how long a dose takes to arrive."""
+        return next((name for name in ("tlag", "MTT", "Tk0") if name in self.parameters), None)
+
     def heir_of(self, parameter: str) -> str | None:
         """The parameter here that stands for one of another structure."""
         return next((name for name in (parameter, *_HEIRS.get(parameter, [])) if name in self.parameters), None)

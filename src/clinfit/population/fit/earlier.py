@@ -1,10 +1,12 @@
 """Starting a fit from an earlier one, wherever their names match."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
+from clinfit.engine.inference.estimation import effects_by_name
 from clinfit.engine.inference.quantities import carried_over
 from clinfit.engine.inference.settings import StartingEffects
 from clinfit.engine.inference.summaries import PointSummary
@@ -14,6 +16,17 @@ from clinfit.population.fitted.fitted import Fitted
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import listed
+
+
+class Estimates(NamedTuple):
+    """Estimates that no saved fit holds, as results print them, and the subjects' effects that go with them."""
+
+    values: dict[str, float]
+    effects: StartingEffects | None
+
+    def given_to(self, prepared: PreparedModel) -> PreparedModel:
+        known = [parameter for parameter in prepared.model.free if parameter.name in self.values]
+        return with_starts(prepared, {p.name: float(p.to_held(self.values[p.name])) for p in known})
 
 
 def started_from(prepared: PreparedModel, earlier: Fitted, is_evaluation: bool) -> PreparedModel:
@@ -48,13 +61,8 @@ def _values_for(model: Model, earlier: Fitted) -> dict[str, float]:
 
 
 def effects_of(earlier: Fitted) -> StartingEffects:
-    model = earlier.model
     centres = earlier.flat()[1].mean(axis=0) if earlier.estimate is None else earlier.estimate.effects
-    return {
-        effect.name: dict(zip(grouping.factor.levels, centres[model.effect_slices[effect]].tolist(), strict=True))
-        for grouping in model.groupings
-        for effect in grouping.effects
-    }
+    return effects_by_name(earlier.model, centres)
 
 
 def _stuck(earlier: Fitted) -> list[str]:

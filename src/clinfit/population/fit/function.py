@@ -10,7 +10,7 @@ from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.ignored_priors import ignored_prior_notes
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.nmtran.source import is_control_stream
-from clinfit.population.fit.earlier import effects_of, started_from
+from clinfit.population.fit.earlier import Estimates, effects_of, started_from
 from clinfit.population.fit.options import FitOptions
 from clinfit.population.fit.result import Fit
 from clinfit.population.fit.separate import SeparateFits, fit_separately
@@ -31,12 +31,16 @@ _NOT_REPEATED = ("model", "data", "seed", "threads", "cluster", "out", "pointwis
 
 
 @takes(FitOptions)
-@rare_collections()
 def fit(options: FitOptions) -> Fit | SeparateFits:
     """The model may be text, and the table a pandas or Polars frame or a dict of columns.
 
     A fit that did not converge is returned, and says so. With `by`, the result is `SeparateFits`.
     """
+    return fit_from(None, options)
+
+
+@rare_collections()
+def fit_from(start: Estimates | None, options: FitOptions) -> Fit | SeparateFits:
     seed, stopwatch = int(choose_seed(options.seed)), Stopwatch()
     options = replace(options, seed=seed)
     with stopwatch.phase("read"):
@@ -55,7 +59,9 @@ def fit(options: FitOptions) -> Fit | SeparateFits:
     for remark in prepared.model.notes:
         note(remark)
     settings = options
-    if options.from_ is not None:
+    if start is not None:
+        prepared, settings = start.given_to(prepared), replace(options, from_=start.effects)  # type: ignore[arg-type]
+    elif options.from_ is not None:
         earlier = as_fitted(options.from_)
         prepared = started_from(prepared, earlier, options.evaluate)
         settings = replace(options, from_=effects_of(earlier))  # type: ignore[arg-type]

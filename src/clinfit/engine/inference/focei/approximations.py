@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clinfit.engine.density.effort import Effort
 from clinfit.engine.density.layout import Expansion, Layout
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subjects import ModeSearch
@@ -50,11 +51,13 @@ APPROXIMATIONS = {
 }
 
 
-def needs_laplace(prepared: PreparedModel) -> bool:
+def is_plainly_normal(prepared: PreparedModel) -> bool:
     laws = [response.law for response in prepared.model.responses]
-    return bool(prepared.observations.censored) or any(
-        not law.distribution.is_gaussian or law.is_truncated for law in laws
-    )
+    return all(law.distribution.is_gaussian and not law.is_truncated for law in laws)
+
+
+def needs_laplace(prepared: PreparedModel) -> bool:
+    return bool(prepared.observations.censored) or not is_plainly_normal(prepared)
 
 
 def flat_peak_warnings(search: ModeSearch, point: np.ndarray) -> list[str]:
@@ -71,7 +74,12 @@ def flat_peak_warnings(search: ModeSearch, point: np.ndarray) -> list[str]:
     ]
 
 
-def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI, climbs: float = math.inf) -> Marginal:
+def compile_focei(
+    prepared: PreparedModel,
+    approximation: Approximation = FOCEI,
+    climbs: float = math.inf,
+    effort: Effort | None = None,
+) -> Marginal:
     if not prepared.model.groupings:
         raise ClinfitError(
             "FOCEI is for models with group effects, and this one has none. Use `--method least-squares`."
@@ -84,4 +92,6 @@ def compile_focei(prepared: PreparedModel, approximation: Approximation = FOCEI,
             f"Those of `{next(iter(layout.shared)).name}` cross subjects or are too many. Use `--method nuts`."
         )
     weak = prepared.with_priors_as_bounds().model  # they keep the first search off the boundaries, and do no more
-    return Marginal(prepared, layout, exact_curvature=approximation.exact_curvature, priors_from=weak, climbs=climbs)
+    return Marginal(
+        prepared, layout, exact_curvature=approximation.exact_curvature, priors_from=weak, climbs=climbs, effort=effort
+    )

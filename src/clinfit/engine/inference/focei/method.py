@@ -16,7 +16,7 @@ from clinfit.engine.inference.focei.log_likelihood import ConditionalLikelihood
 from clinfit.engine.inference.focei.objective import FOR_RESAMPLES, Maximum, Objective
 from clinfit.engine.inference.focei.search import maxima
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.inference.modes import Mode, find_modes
+from clinfit.engine.inference.modes import Mode
 from clinfit.engine.inference.point.bootstrap import EXAMINING, NOT_SETTLED, Refit, Resampler, bootstrap, strata_of
 from clinfit.engine.inference.point.edges import may_have_kinks
 from clinfit.engine.inference.point.evaluation import evaluated_at, given_point
@@ -31,10 +31,6 @@ from clinfit.engine.inference.summaries import ClassChances, Solution
 from clinfit.engine.inference.unknowns import chances_in_search
 from clinfit.support.stopwatch import Stopwatch
 
-_ROUGHLY_FLAT = 0.2  # a slope by standard error, which leaves about 0.04 of the objective for each parameter
-_VAGUE = 0.16  # the information of a vague prior on a coordinate
-_HOPE = 4.0  # times the gain that the scores predict
-_ROUGH_ROUNDS, _STILL_RISING = 4, 0.5  # the latter in log-likelihood
 _CLEAR_GAIN = 0.02  # in log-likelihood
 
 
@@ -53,7 +49,7 @@ def find_optimum(
         marginal = compile_focei(prepared, approximation, climbs=settings.starts or math.inf)
     if settings.evaluate:
         with stopwatch.phase("modes"):
-            objective = Objective(_at_given_values(marginal, settings.from_))
+            objective = Objective(at_given_values(marginal, settings.from_))
             optimum = evaluated_at(ConditionalLikelihood(objective), objective.mode.point)
     else:
         optimum, objective = _searched(marginal, settings, stopwatch, approximation)
@@ -70,37 +66,7 @@ def find_optimum(
     return optimum, objective
 
 
-@np.errstate(all="ignore")
-def rough_optimum(prepared: PreparedModel, settings: FitSettings, bar: float) -> tuple[dict[str, float], float]:
-    """Values, as the model holds them, and their objective, from a climb that only asks whether it can get below `bar`.
-
-    It ends once it is below, or a score test says that it will not be.
-    """
-    marginal, constant = compile_focei(prepared), left_out_constant(prepared)
-    given = None if settings.from_ is None else _at_given_values(marginal, settings.from_)
-    mode = given if given and np.isfinite(given.height) else find_modes(marginal, settings, may_go_on=False)[0]
-    objective, point, goal = Objective(mode), mode.point, -(bar + constant) / 2
-    height = objective.near(point)
-    for _ in range(_ROUGH_ROUNDS):
-        if height > goal:
-            break
-        scores = np.nan_to_num(objective.scores(point))
-        slopes, scores = scores.sum(axis=1), scores - scores.mean(axis=1, keepdims=True)
-        objective.curvature = _VAGUE * np.eye(len(point)) + scores @ scores.T
-        basis = objective.basis(np.ones(len(point), dtype=bool))
-        if height + _HOPE * np.sum((slopes @ basis) ** 2) / 2 < goal:
-            break
-        point, _ = objective.climb(point, basis, _ROUGHLY_FLAT)
-        before, height = height, objective.near(point)
-        if not height > before + _STILL_RISING:
-            break
-    if height < goal and objective.search.subjects.delays:  # a subject may be stuck at a kink
-        height = max(height, objective(point))
-    names = [parameter.name for parameter in marginal.model.free]
-    return dict(zip(names, marginal.population.natural(point).tolist(), strict=True)), -2 * height - constant
-
-
-def _at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mode:
+def at_given_values(marginal: Marginal, effects: StartingEffects | None) -> Mode:
     model, climber = marginal.model, Climber(marginal)
     point = given_point(marginal.prepared, marginal.population)
     if effects:
@@ -120,14 +86,14 @@ def _searched(
 ) -> tuple[Optimum, Objective]:
     model = marginal.model
     strata = strata_of(model.table, marginal.layout.subject_of_row, settings) if settings.bootstrap else []
-    given = None if settings.from_ is None else _at_given_values(marginal, settings.from_)
+    given = None if settings.from_ is None else at_given_values(marginal, settings.from_)
     found, rule, starts = maxima(marginal, given, settings, stopwatch)
     with stopwatch.phase("search"):
-        maximum = _finished(found[0])
+        first = finished(found[0])
     with stopwatch.phase("errors"):
-        optimum = _examined(maximum)
-        if (higher := _beyond_a_kink(maximum, optimum)) is not None:
-            maximum, optimum, found, rule = higher, _examined(higher), [higher], ""
+        maximum, optimum = examined_maximum(first)
+        if maximum is not first:
+            found, rule = [maximum], ""
         is_ridge = unidentified_names(marginal.population, optimum.point, optimum.uncertainty)
     tops = [maximum] if is_ridge else [maximum, *found[1:]]  # a ridge is not a set of optima
     solutions = [
@@ -140,7 +106,7 @@ def _searched(
     return optimum, maximum.objective
 
 
-def _finished(maximum: Maximum) -> Maximum:
+def finished(maximum: Maximum) -> Maximum:
     """The same maximum, or else the top of the kink that stopped its climb."""
     log_likelihood = ConditionalLikelihood(maximum.objective)
     if (maximum.converged and not maximum.is_rough) or not may_have_kinks(log_likelihood.population.model):
@@ -149,6 +115,13 @@ def _finished(maximum: Maximum) -> Maximum:
     if point is None or not (height := float(log_likelihood.afresh(point))) >= maximum.log_likelihood - 1e-6:
         return maximum
     return replace(maximum, point=point, log_likelihood=height, converged=True, is_rough=False)
+
+
+def examined_maximum(maximum: Maximum) -> tuple[Maximum, Optimum]:
+    """The maximum, or a higher one that its examination comes upon, with its uncertainty."""
+    optimum = _examined(maximum)
+    higher = _beyond_a_kink(maximum, optimum)
+    return (maximum, optimum) if higher is None else (higher, _examined(higher))
 
 
 def _beyond_a_kink(maximum: Maximum, optimum: Optimum) -> Maximum | None:
@@ -165,7 +138,7 @@ def _beyond_a_kink(maximum: Maximum, optimum: Optimum) -> Maximum | None:
         other = Objective(maximum.mode)
         point, height = other.approach(start)
         if height > maximum.log_likelihood + _CLEAR_GAIN:
-            higher = _finished(other.maximise(point))
+            higher = finished(other.maximise(point))
             if higher.converged and higher.log_likelihood > maximum.log_likelihood:
                 return higher
     return None
@@ -224,7 +197,7 @@ def _resampler(mode: Mode, start: np.ndarray, strata: list[np.ndarray], seed: in
         found = Objective(mode, weights).maximise(start, FOR_RESAMPLES)
         if not found.converged:
             with EXAMINING:
-                found = _finished(found)
+                found = finished(found)
         if not is_well_determined(ConditionalLikelihood(found.objective), found.point, mode.curvature, found.is_pinned):
             with EXAMINING:
                 optimum = _examined(found)

@@ -68,12 +68,12 @@ def maxima(marginal: Marginal, given: Mode | None, settings: FitSettings, stopwa
             search.settle_doubts()
         if search.is_above(first) or marginal.model.latents:  # the classes' labels depend on the exact top
             search.try_twins()
-        return Maxima(*_reported(marginal.prepared, search.tops), search.starts)
+        return Maxima(*reported(marginal.prepared, search.tops), search.starts)
 
 
 def _climbed_from(given: Mode) -> Maximum:
     objective = Objective(given)
-    given.point = _with_enough_noise(objective, given.point)
+    given.point = with_enough_noise(objective, given.point)
     objective(given.point)
     scores = np.nan_to_num(objective.scores(given.point))
     scores -= scores.mean(axis=1, keepdims=True)
@@ -81,7 +81,7 @@ def _climbed_from(given: Mode) -> Maximum:
     return objective.maximise(given.point)
 
 
-def _with_enough_noise(objective: Objective, point: np.ndarray) -> np.ndarray:
+def with_enough_noise(objective: Objective, point: np.ndarray) -> np.ndarray:
     """Widen the noise while that gains. Where it is far too small, a climb bends the curve to absurd values instead."""
     wider = np.array([parameter.is_noise for parameter in objective.climber.marginal.model.free], dtype=float)
     height = objective(point)
@@ -98,6 +98,11 @@ def _has_stayed(top: Maximum) -> bool:
     return top.is_smooth and not top.is_rugged and is_close.all() and not top.is_pinned[is_given].any()
 
 
+def is_worth_finishing(mode: Mode, highest: Mode) -> bool:
+    prepared = highest.climber.marginal.prepared
+    return mode.height > highest.height - _WORTH_FINISHING or are_twins(prepared, highest.values, mode.values)
+
+
 class _Exploration:
     def __init__(self, modes: list[Mode], known: list[Maximum], settings: FitSettings) -> None:
         self.marginal, self.threads = modes[0].climber.marginal, settings.threads
@@ -112,13 +117,9 @@ class _Exploration:
         self.is_quick = not is_slow(self.marginal.model) and not exact_scores_pay(self.marginal, _QUICK_CLIMBS)
         self.merged: dict[Mode, Mode] = {}  # a mode that led to a known maximum, and that maximum's own
         self.left: list[float] = []  # the heights of the maxima whose neighbours have been visited
-        worthy = list(filter(self._is_worth_finishing, modes))
+        worthy = [mode for mode in modes if is_worth_finishing(mode, modes[0])]
         for mode in worthy:
             self._add(Objective(mode, climbs=len(worthy)).maximise(mode.point))
-
-    def _is_worth_finishing(self, mode: Mode) -> bool:
-        highest = self.modes[0]
-        return mode.height > highest.height - _WORTH_FINISHING or self._are_twins(highest.values, mode.values)
 
     def _add(self, top: Maximum) -> None:
         self.tops = sorted([*self.tops, top], key=lambda top: -top.log_likelihood)
@@ -217,7 +218,7 @@ class _Exploration:
         for mode in sorted((mode for mode in reached if np.isfinite(mode.height)), key=lambda mode: -mode.height):
             if (same := next((other for other in self.modes if _is_same_mode(other, mode)), None)) is not None:
                 self.merged.get(same, same).starts += 1
-            elif self._is_worth_finishing(mode):
+            elif is_worth_finishing(mode, self.modes[0]):
                 mode.curvature = mode.climber.curvature(mode.point, len(mode.point))
                 self.modes = sorted([*self.modes, mode], key=lambda mode: -mode.height)
                 self._try(mode, mode.point)
@@ -266,7 +267,7 @@ def _is_same_mode(known: Mode, other: Mode) -> bool:
     return bool(gap @ known.curvature @ gap < _SAME_PLACE)
 
 
-def _reported(prepared: PreparedModel, tops: list[Maximum]) -> tuple[list[Maximum], str]:
+def reported(prepared: PreparedModel, tops: list[Maximum]) -> tuple[list[Maximum], str]:
     best, *others = tops
     twins, rivals = [best], list[Maximum]()
     for maximum in others:
