@@ -99,7 +99,7 @@ def test_the_result_hands_out_copies_and_suggests_keywords():
     found.doubts.clear()
     found.to_dict()["doubts"].clear()
     assert not found.trusted and found.to_dict()["doubts"] == found.doubts
-    assert "Do not use this ranking" in found._repr_html_() and "<table>" in found._repr_html_()
+    assert "Do not use this ranking" in found._repr_html_() and "<table" in found._repr_html_()
     with pytest.raises(ClinfitError, match="Did you mean `steady`"):
         found.forecast(stedy=True)
     with pytest.raises(ClinfitError, match="Did you mean `after`"):

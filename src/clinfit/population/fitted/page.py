@@ -52,7 +52,7 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
     if fitted.nonmem is not None:
         add_nonmem_estimates(section, fitted.nonmem)
     _add_unknowns(section, summary, full)
-    _add_solutions(section, summary)
+    _add_solutions(section, fitted)
     _add_priors(section, fitted)
     return page
 
@@ -222,15 +222,16 @@ def _add_unknowns(section: Section, summary: PosteriorSummary | PointSummary, fu
         section.table(["Imputed", "blanks", "mean", "sd of each"], rows, grouped=True)
 
 
-def _add_solutions(section: Section, summary: PosteriorSummary | PointSummary) -> None:
+def _add_solutions(section: Section, fitted: Fitted) -> None:
     """Other modes or optima beside the reported one."""
+    summary = fitted.summary
     solutions = summary.modes if isinstance(summary, PosteriorSummary) else summary.solutions
     if len(solutions) > 1:
         share = "share of the mass" if isinstance(summary, PosteriorSummary) else "share of starts"
         values = solutions[0].parameters
         shown = {name: readable_row(name, row)[0] for name, row in summary.parameters.items() if name in values}
         names = [label if label in values else name for name, label in shown.items()]
-        rows = [[name, *(number(each.parameters[name], 4) for each in solutions)] for name in names]
+        rows = [[_entry(fitted, name), *(number(each.parameters[name], 4) for each in solutions)] for name in names]
         if isinstance(summary, PointSummary):
             rows.append(_objectives(summary))
         rows.append([share, *(f"{each.share:.0%}" for each in solutions)])
