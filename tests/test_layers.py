@@ -30,7 +30,13 @@ LAYERS = {
         "support",
     ],
     "clinfit.engine": ["inference", "density", "model", "kinetics", "compiler"],
-    "clinfit.population": ["build study", "fit table", "check contrast dose", "exposure predict simulate", "fitted"],
+    "clinfit.population": [
+        "build study",
+        "fit table",
+        "check contrast dose",
+        "conditional exposure predict simulate",
+        "fitted",
+    ],
 }
 
 

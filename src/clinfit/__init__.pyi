@@ -7,6 +7,7 @@ from .noncompartmental.function import nca as nca
 from .population.build.function import build as build
 from .population.check.function import check as check
 from .population.check.function import compare as compare
+from .population.conditional.function import conditional_effects as conditional_effects
 from .population.contrast.function import contrast as contrast
 from .population.dose.function import dose as dose
 from .population.exposure.function import exposure as exposure

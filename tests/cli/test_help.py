@@ -19,7 +19,7 @@ COMMANDS += [[group, name] for group, names in GROUPS.items() for name in names]
 
 
 def function_of(command):
-    return reduce(getattr, command, clinfit)
+    return reduce(getattr, [word.replace("-", "_") for word in command], clinfit)
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=" ".join)

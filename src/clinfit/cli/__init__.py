@@ -31,6 +31,10 @@ _COMMANDS = {
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),
     "compare": ("compare:compare", "Rank fits of the same observations."),
     "contrast": ("contrast:contrast", "The average difference and ratio between two settings of a column."),
+    "conditional-effects": (
+        "conditional_effects:conditional_effects",
+        "The typical subject as one or two columns change.",
+    ),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
     "study": ("study:study", "Simulate a design many times and refit: bias, precision, coverage and calibration."),
     "exposure": ("exposure:exposure", "AUC, Cmax, half-life and more from a fitted curve, and ratios of formulations."),

@@ -156,6 +156,12 @@ class Fit(Result):
 
         return contrast(self, compare=compare, **options)
 
+    def conditional_effects(self, columns: Names = None, **options: Any) -> pl.DataFrame:
+        """The numbers of `plot.conditional_effects`, with the options of `clinfit.conditional_effects`."""
+        from clinfit.population.conditional.function import conditional_effects
+
+        return conditional_effects(self, columns, **options)
+
     def at_level(self, level: float | None) -> "Fit":
         """The same fit with intervals of another width."""
         return Fit(self.fitted.at_level(level))

@@ -1,4 +1,4 @@
-"""Plots of the data and of curves: by subject, over the observations, and against one column at a time."""
+"""Plots of the data and of curves: by subject, and over the observations."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,15 +7,13 @@ from matplotlib.figure import Figure
 
 from clinfit.language.units import Label
 from clinfit.pages import style
-from clinfit.population.check.conditional import conditionals
 from clinfit.population.check.examination import PREDICTION
 from clinfit.population.check.findings import Topic
 from clinfit.population.check.individuals import SUBJECTS_A_PAGE, Line, choose_subjects, individuals
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.plots import canvas
-from clinfit.population.check.plots.base import MOST_PANELS, Captioned, PlotGroup, as_list, in_report
+from clinfit.population.check.plots.base import Captioned, PlotGroup, in_report
 from clinfit.support.errors import ClinfitError
-from clinfit.support.options import Names
 
 _PANEL_HEIGHT = 38  # in characters
 
@@ -106,7 +104,7 @@ class CurvePlots(PlotGroup):
             if count > SUBJECTS_A_PAGE:
                 caption += (
                     f" These are {SUBJECTS_A_PAGE} of the {count:,}, evenly spread from the one that the population "
-                    "predicts best, at the top left, to the one that it predicts worst."
+                    "predicts best, the first, to the one that it predicts worst."
                 )
             caption += " The band is the curve's uncertainty; observations scatter beyond it by their own noise."
             yield self.individuals(response=response, log=data.spans_decades(response)), caption
@@ -145,41 +143,6 @@ class CurvePlots(PlotGroup):
             caption += " Between-subject spread and shrinkage can bend them a little."
         if self._examination.has_residuals and not self._fitted.prior_only:
             yield self.observed(log=self._data.spans_decades()), caption
-
-    def conditional_effects(self, columns: Names = None, *, level: float = 0.95) -> Figure:
-        """The typical subject as each column changes, with the others at their median or commonest value."""
-        if not (found := conditionals(self._fitted, as_list(columns), level)):
-            raise ClinfitError("No parameter of this model depends on a column that varies.")
-        shown = found if columns else found[:MOST_PANELS]
-        across = 2 if len(shown) in (1, 2, 4) else 3
-        with canvas.panels(len(shown), across, 4.0 / across, gaps=(0.8, 0.65), narrow=True) as (figure, every):
-            for axes, each in zip(every, shown, strict=True):
-                if each.labels:
-                    axes.vlines(each.x, each.lower, each.upper, color=style.BLUE, alpha=0.35, linewidth=5)
-                    axes.plot(each.x, each.middle, "o", color=style.BLUE)
-                    canvas.categories(axes, [self._labels.level(each.column, level) for level in each.labels])
-                else:
-                    axes.fill_between(each.x, each.lower, each.upper, color=style.BLUE, alpha=0.22, linewidth=0)
-                    axes.plot(each.x, each.middle, color=style.BLUE)
-                axes.set(
-                    xlabel=self._labels.column(each.column).shortened(32), ylabel=self._labels.brief(each.target, 22)
-                )
-            for target in {each.target for each in shown}:
-                alike = [axes for axes, each in zip(every, shown, strict=True) if each.target == target]
-                ends = [end for axes in alike for end in axes.get_ylim()]
-                for axes in alike:
-                    axes.set_ylim(min(ends), max(ends))
-        return figure
-
-    @in_report(Topic.CONDITIONAL)
-    def _conditional_effects_in_report(self) -> Captioned:
-        if found := conditionals(self._fitted, None, 0.95):
-            caption = "The typical subject, with a 95% interval, as one column changes."
-            if held := {name: value for each in found[:MOST_PANELS] for name, value in each.held.items()}:
-                caption += f" The others are held at {', '.join(self._labels.setting(*each) for each in held.items())}."
-            if len(found) > MOST_PANELS:
-                caption += f" These are the first {MOST_PANELS} of {len(found)}."
-            yield self.conditional_effects(), caption
 
 
 def _join_subjects(axes: Axes, data: Measurements, own: np.ndarray, x: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """`fit.plot`."""
 
 from clinfit.population.check.plots.checks import CheckPlots
+from clinfit.population.check.plots.conditional import ConditionalPlots
 from clinfit.population.check.plots.curves import CurvePlots
 from clinfit.population.check.plots.draws import DrawPlots
 from clinfit.population.check.plots.forest import ForestPlots
@@ -9,7 +10,9 @@ from clinfit.population.check.plots.survival import SurvivalPlots
 from clinfit.population.check.plots.tallies import TallyPlots
 
 
-class FitPlots(CurvePlots, PredictivePlots, TallyPlots, SurvivalPlots, ForestPlots, CheckPlots, DrawPlots):
+class FitPlots(
+    CurvePlots, ConditionalPlots, PredictivePlots, TallyPlots, SurvivalPlots, ForestPlots, CheckPlots, DrawPlots
+):
     """Each method returns a Matplotlib figure, which can be restyled and saved.
 
     `x` is a column, "prediction", or "time after dose"; by default the time, or what else the curve runs along.

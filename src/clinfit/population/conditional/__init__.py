@@ -1,0 +1,1 @@
+"""Conditional effects: the typical subject as one or two columns change."""
