@@ -18,5 +18,5 @@ def test_the_manual(tmp_path, monkeypatch, capsys):
             continue
         for command in code.replace("\\\n", "").splitlines():
             assert main(shlex.split(command + " --replicates 2 --threads 1" * (" study " in command))[1:]) == 0
-    assert re.search(r"^CL\[renal\] +-0.300 ", capsys.readouterr().out, re.MULTILINE)
+    assert re.search(r"^CL\[renal\].* -0.300 ", capsys.readouterr().out, re.MULTILINE)
     assert (tmp_path / "calibration.html").exists() and names["study"].summary().height == 7

@@ -2,73 +2,19 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.model.parameters import Role
+from clinfit.population.study.faults import problems_and_warnings
+from clinfit.population.study.findings import Behaviour, MonteCarloErrors, StudyFindings
 from clinfit.population.study.ranks import RankTest
 from clinfit.population.study.replicates import RANK_DRAWS, Recovery, Replicate, Replicator
-from clinfit.support.documents import optional, plain
+from clinfit.support.documents import plain
 from clinfit.support.monte_carlo import mean_and_error
-from clinfit.support.text import counted, listed
 
-FALSE_ALARMS = 0.01  # the chance that a sound study's ranks are called uneven, over all its parameters
-MOST_LEFT_OUT = 0.2  # the share of replicates
 _PROBLEMS_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class MonteCarloErrors:
-    bias: float
-    coverage: float
-    power: float | None
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    """How one parameter's estimates behaved, over the fits that converged."""
-
-    truth: float | None  # None if it is drawn
-    mean: float
-    bias: float
-    bias_percent: float | None
-    sd: float
-    rmse: float
-    se: float
-    width: float
-    coverage: float
-    power: float | None
-    without_interval: int
-    mc_error: MonteCarloErrors
-    rank_p: float | None = optional()
-    ranks: tuple[int, ...] | None = optional()  # how many fits gave each rank
-
-
-@dataclass(frozen=True)
-class StudyFindings:
-    """The JSON of `clinfit study`."""
-
-    model: str
-    method: str
-    seed: int
-    level: float
-    rows: int
-    groups: dict[str, int]
-    lloq: float | None
-    share_censored: float
-    drawn: list[str]
-    is_calibration: bool
-    replicates: int
-    converged: int
-    failed: int
-    share_converged: float
-    parameters: dict[str, Behaviour]
-    cpu_seconds: float
-    problems: list[str]
-    warnings: list[str]
-    reasons: dict[str, int]  # the commonest for which fits were left out
 
 
 def assess(replicator: Replicator, outcomes: list[Replicate]) -> StudyFindings:
@@ -83,7 +29,7 @@ def assess(replicator: Replicator, outcomes: list[Replicate]) -> StudyFindings:
         is_given = parameter in truths.given if parameter else len({plain(row.truth) for row in rows}) == 1
         is_slope = parameter is not None and parameter.role in (Role.SLOPE, Role.CORRELATION)
         parameters[name] = _behaviour(rows, is_given, is_slope, test)
-    problems, warnings = _problems_and_warnings(len(outcomes), len(kept), parameters)
+    problems, warnings = problems_and_warnings(len(outcomes), len(kept), parameters, plan.settings.level)
     reasons = Counter(outcome.problems[0] for outcome in outcomes if outcome.problems)
     return StudyFindings(
         model=model.text,
@@ -132,19 +78,3 @@ def _behaviour(rows: list[Recovery], is_given: bool, is_slope: bool, test: RankT
         rank_p=test.p_value(histogram) if test else None,
         ranks=tuple(histogram.tolist()) if test else None,
     )
-
-
-def _problems_and_warnings(fits: int, kept: int, parameters: dict[str, Behaviour]) -> tuple[list[str], list[str]]:
-    problems: list[str] = []
-    warnings: list[str] = []
-    if left_out := fits - kept:
-        (problems if left_out > MOST_LEFT_OUT * fits else warnings).append(
-            f"{left_out:,} of {counted(fits, 'fit')} did not converge. The figures leave them out, and so "
-            "may flatter the design."
-        )
-    p_values = {name: row.rank_p for name, row in parameters.items() if row.rank_p is not None}
-    if uneven := [name for name, p_value in p_values.items() if p_value < FALSE_ALARMS / len(parameters)]:
-        problems.append(f"The ranks of {listed(uneven)} are not uniform, so the posteriors are not calibrated.")
-    if lacking := [f"`{name}` in {row.without_interval:,}" for name, row in parameters.items() if row.without_interval]:
-        warnings.append(f"Some fits gave no interval, which counts as missing the truth: {', '.join(lacking)}.")
-    return problems, warnings

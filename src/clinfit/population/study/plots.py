@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from clinfit.engine.model.labels import Labels
 from clinfit.pages import style
-from clinfit.population.study.performance import StudyFindings
+from clinfit.population.study.findings import StudyFindings
 from clinfit.population.study.ranks import RankTest
 from clinfit.population.study.replicates import RANK_DRAWS, Replicate
 from clinfit.support.errors import ClinfitError
@@ -18,21 +19,23 @@ _ACROSS = 4
 _PANEL_HEIGHT = 1.7
 MOST_PANELS = 40
 _MOST_POINTS = 500
+_LONGEST_TITLE = 22  # letters
 BAND = 0.95
 
 
 @contextmanager
-def _panels(findings: StudyFindings) -> Iterator[tuple[Figure, dict[str, Axes]]]:
+def _panels(findings: StudyFindings, labels: Labels) -> Iterator[tuple[Figure, dict[str, Axes]]]:
     """A figure with a panel for each parameter."""
     if not (names := list(findings.parameters)[:MOST_PANELS]):
         raise ClinfitError("No fit converged, so there is nothing to plot.")
     down, across = math.ceil(len(names) / _ACROSS), min(_ACROSS, len(names))
     with style.figure(height=0.4 + _PANEL_HEIGHT * down) as figure:
-        yield figure, {name: figure.add_subplot(down, across, at, title=name) for at, name in enumerate(names, 1)}
+        titles = [labels.brief(name, _LONGEST_TITLE) for name in names]
+        yield figure, {name: figure.add_subplot(down, across, k + 1, title=titles[k]) for k, name in enumerate(names)}
 
 
-def rank_figure(findings: StudyFindings) -> Figure:
-    with _panels(findings) as (figure, panels):
+def rank_figure(findings: StudyFindings, labels: Labels) -> Figure:
+    with _panels(findings, labels) as (figure, panels):
         test = RankTest(findings.converged, RANK_DRAWS + 1)
         lower, upper = test.band(BAND)
         for name, axes in panels.items():
@@ -47,9 +50,9 @@ def rank_figure(findings: StudyFindings) -> Figure:
     return figure
 
 
-def error_figure(findings: StudyFindings, outcomes: list[Replicate]) -> Figure:
+def error_figure(findings: StudyFindings, outcomes: list[Replicate], labels: Labels) -> Figure:
     """A histogram around a truth that is given, and a scatter against one that is drawn."""
-    with _panels(findings) as (figure, panels):
+    with _panels(findings, labels) as (figure, panels):
         for name, axes in panels.items():
             rows = [outcome.parameters[name] for outcome in outcomes if outcome.converged]
             points = np.array([(row.truth, row.estimate) for row in rows], float)

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from clinfit.engine.model.labels import Labels
 from clinfit.pages.page import Page
 from clinfit.pages.result import Result
+from clinfit.population.study.findings import StudyFindings
 from clinfit.population.study.page import study_page
-from clinfit.population.study.performance import StudyFindings, assess
+from clinfit.population.study.performance import assess
 from clinfit.population.study.replicates import Replicate, Replicator
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
@@ -22,7 +24,7 @@ class Study(Result):
 
     def __init__(self, replicator: Replicator, outcomes: list[Replicate]) -> None:
         self._replicator, self._outcomes = replicator, outcomes
-        self._findings = assess(replicator, outcomes)
+        self._findings, self._labels = assess(replicator, outcomes), Labels(replicator.model)
 
     @property
     def doubts(self) -> list[str]:
@@ -59,16 +61,16 @@ class Study(Result):
 
         if not self._findings.is_calibration:
             raise ClinfitError("Ranks need a posterior, with every parameter drawn from its prior.")
-        return rank_figure(self._findings)
+        return rank_figure(self._findings, self._labels)
 
     def plot_errors(self) -> "Figure":
         """For each parameter, the estimates against the truth."""
         from clinfit.population.study.plots import error_figure
 
-        return error_figure(self._findings, self._outcomes)
+        return error_figure(self._findings, self._outcomes, self._labels)
 
     def _document(self) -> StudyFindings:
         return self._findings
 
     def _page(self, full: bool) -> Page:
-        return study_page(self._findings, self._outcomes, full)
+        return study_page(self._findings, self._outcomes, self._labels, full)
