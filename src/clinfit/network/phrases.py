@@ -7,6 +7,7 @@ from clinfit.network.equivalence import GraphLink, links_of
 from clinfit.network.findings import AGREEMENT, Findings
 from clinfit.network.learning.fitting import CLOSE
 from clinfit.network.learning.identification import NOBODY
+from clinfit.network.learning.stability import STABLE
 from clinfit.support.text import counted, listed
 
 ASSUMPTIONS = (
@@ -30,9 +31,10 @@ def verdict(findings: Findings) -> str:
         return f"{ties} fit the data equally well. The data cannot decide on {_edges(findings, disputed)}."
     edges = counted(len(findings.links), "edge") if findings.links else "no edges"
     if undecided := sum(not link.directed for link in findings.links):
+        which = "their one edge" if len(findings.links) == 1 else f"{undecided} of {edges}"
         return (
             f"{ties} fit the data equally well. They join the same variables, "
-            f"but the direction of {undecided} of {edges} is undecided."
+            f"but the direction of {which} is undecided."
         )
     return f"One graph, with {edges}, fits the data best{'' if findings.exhaustive else ' of those found'}."
 
@@ -50,7 +52,18 @@ def cautions(findings: Findings) -> list[str]:
     unidentified = [line for place in range(len(findings.models)) for line in _unidentified(findings, place)]
     if len(unidentified) > _MOST_NAMED:
         unidentified[_MOST_NAMED:] = ["The same holds for other tied graphs."]
-    return lines + never_seen(findings) + unidentified
+    return lines + _unstable(findings) + never_seen(findings) + unidentified
+
+
+def _unstable(findings: Findings) -> list[str]:
+    """Where the resamples do not bear the selection out."""
+    if not findings.resamples:
+        return []
+    stable = {edge.pair for edge in findings.stability if edge.joined >= STABLE}
+    lost = [link for link in findings.links if link.in_all and link.pair not in stable]
+    gained = [GraphLink(min(pair), max(pair), False, False) for pair in stable - {link.pair for link in findings.links}]
+    changes = {"Over half the resamples lose": lost, "Half the resamples or more add": sorted(gained)}
+    return [f"{change} {_edges(findings, links)}." for change, links in changes.items() if links]
 
 
 def never_seen(findings: Findings) -> list[str]:

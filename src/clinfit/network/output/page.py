@@ -27,6 +27,20 @@ _TERMINAL = Terminal(verdict_leads=True, bullet="- ", between_facts="   ", width
 _GRAPHS_PRINTED, _STRATA_PRINTED = 8, 3
 _GRAPHS_REPORTED, _STRATA_REPORTED, _TABLE_SETS = 10, 6, 4
 _FEW_VARIABLES = 6
+_INTRODUCTION = (
+    "A Bayesian network says which variables depend directly on which. An edge, or arrow, from A to B means that B's "
+    "chances change with A even when B's other parents, the variables that point to it, are known. Many graphs were "
+    "fitted to the table, missing values and all. The best are those that explain it with the fewest parameters. "
+    "Graphs tie when the data cannot tell them apart. A weak dependence may get no edge."
+)
+_RESAMPLED = (
+    "Joined is the share of them with the edge in every best graph, and only in a tie the share with it in just some. "
+    "This way is the share that also point it as shown."
+)
+_NEVER_SEEN = (
+    "A variable is missing for every patient in a group, so the data alone only bound these probabilities. P(A | B) is "
+    "the chance of A among patients with B. A graph narrows the bounds, but only if it is right."
+)
 
 
 def network_page(findings: Findings, plots: "NetworkPlots | None") -> Page:
@@ -44,10 +58,14 @@ def network_page(findings: Findings, plots: "NetworkPlots | None") -> Page:
         "Seed": str(findings.seed),
     }
     page = Page(title, _arrows(verdict(findings), full), tone, reasons, facts, _TERMINAL)
+    if full:
+        page.section("What this is").paragraph(_INTRODUCTION)
     _add_edges(page.section("Graph"), findings, plots)
     _add_ranking(page.section("Ranking"), findings, full)
     if plots and any(findings.missing):
-        page.section("Missing values").figure(plots.missingness())
+        page.section("Missing values").figure(
+            plots.missingness(), "Patients with missing values are kept, and their known values used."
+        )
     if findings.strata:
         _add_strata(page.section("Never seen"), findings, plots)
     if not full:
@@ -70,13 +88,13 @@ def _add_edges(section: Section, findings: Findings, plots: "NetworkPlots | None
             section.figure(plots.graph(), ASSUMPTIONS)
         except ClinfitError as lack:
             section.warning(str(lack)).paragraph(ASSUMPTIONS)
-    if plots and findings.resamples:
-        resamples = counted(findings.resamples, "resample")
-        section.paragraph(f"The whole selection was repeated on {resamples} of the patients.")
-    if findings.links:
+    if findings.links or findings.stability:
         resampled = ["resamples: joined", "only in a tie", "this way"] if findings.resamples else []
         rows = ([_arrows(edge, plots is not None), *others] for edge, *others in _edge_rows(findings))
         section.table(["edge", "status", *resampled], rows, left=2)
+    if findings.resamples:
+        resamples = counted(findings.resamples, "resample")
+        section.paragraph(f"The whole selection was repeated on {resamples} of the patients. {_RESAMPLED}")
 
 
 def _edge_rows(findings: Findings) -> Iterator[list[str]]:
@@ -113,8 +131,9 @@ def _add_ranking(section: Section, findings: Findings, full: bool) -> None:
         searched = "A search found these; it may have missed others."
         section.paragraph(
             f"{'Every allowed graph was fitted.' if findings.exhaustive else searched} They are ranked by the "
-            f"{findings.criterion.upper()} of the observed data, and lower is better. A graph less than {CLOSE:g} "
-            "behind is a close rival. Graphs that differ only in undecided directions share a row."
+            f"{findings.criterion.upper()} of the observed data, which is the lack of fit plus a cost for each "
+            f"parameter, so lower is better. A graph less than {CLOSE:g} behind is a close rival, which the data do "
+            "not rule out. Graphs that differ only in undecided directions share a row."
         )
     _add_graphs(section, findings, _GRAPHS_REPORTED if full else _GRAPHS_PRINTED, full)
 
@@ -131,6 +150,8 @@ def _add_graphs(section: Section, findings: Findings, most: int, full: bool) -> 
 
 def _add_strata(section: Section, findings: Findings, plots: "NetworkPlots | None") -> None:
     header = ["probability", "with no assumption", "in the best graphs"]
+    if plots:
+        section.paragraph(_NEVER_SEEN)
     for position, stratum in enumerate(findings.strata[: _STRATA_REPORTED if plots else _STRATA_PRINTED]):
         heading, rows = _stratum_heading(findings, stratum), _stratum_rows(findings, stratum)
         if plots:
@@ -176,6 +197,7 @@ def _knowledge(findings: Findings) -> list[str]:
 
 def _add_tables(section: Section, findings: Findings) -> None:
     section.paragraph(
+        "Each row gives a variable's chances for one set of its parents' values. "
         "A range marks a probability that the data do not fix; it may be wider still. "
         "The last column counts the patients who inform the row, sharing out those with missing values."
     )

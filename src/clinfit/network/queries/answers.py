@@ -101,18 +101,23 @@ class Probabilities(Result):
         }
 
     def _page(self, full: bool) -> Page:
-        tone: Tone = "neutral" if self.trusted else "bad"
-        page = Page(
-            f"Distribution of {self.target}", "", tone, self.cautions, terminal=Terminal(bullet="- ", width=WIDTH)
-        )
+        is_open = any(math.isnan(row.value) for row in (*self._rows, *self._differences))
+        has_open_effect = any(math.isnan(each.estimate) for each in self._effects.values())
+        tone = _tone(self._findings, is_open or has_open_effect or bool(self._remarks))
+        title = f"Distribution of {self.target}"
+        page = Page(title, "", tone, self.cautions, terminal=Terminal(bullet="- ", width=WIDTH))
         effects = [
             [f"do({name})", *("open" if math.isnan(x) else f"{x:+z.3f}" for x in vars(each).values())]
             for name, each in self._effects.items()
         ]
         page.section("Effects").table(["", "effect", "lower", "upper"], effects, caption=self._heading)
+        if has_open_effect:
+            page.sections[-1].paragraph("An open effect has no one estimate, since the data fit several equally well.")
         rows = [[row.event, span(row.lower, row.upper)] for row in self._rows]
         caption = "As the best graphs' own tables have it:" if self._differences else ""
         page.section("Probabilities").table(["", "probability"], rows, caption=caption)
+        if self._rows[0].do:
+            page.sections[-1].paragraph("do(...) means that the level is imposed on every patient, as in a trial.")
         return page
 
 
@@ -150,9 +155,15 @@ class Relation(Result):
             rivals.append(f"The order that was given puts {self.target} first.")
         elif self.answer != "directly and indirectly":
             rivals.append(f"{_WEAK_EDGES} --do {self.cause} estimates the whole effect, with an interval.")
-        tone: Tone = "neutral" if self.trusted else "bad"
+        tone = _tone(self._findings, self.answer == "undecided" or bool(self.in_rivals))
         reasons = [*self.doubts, *rivals, ASSUMPTIONS]
         return Page(f"How {self.cause} acts on {self.target}", verdict, tone, reasons, terminal=Terminal(width=WIDTH))
+
+
+def _tone(findings: Findings, is_in_doubt: bool) -> Tone:
+    if findings.doubts:
+        return "bad"
+    return "caution" if is_in_doubt or findings.strata else "neutral"
 
 
 def probabilities(
