@@ -23,6 +23,8 @@ def nca(options: NcaOptions) -> pl.DataFrame:
     results = _frame(samples, profiles, [analyse(each, options.auc) for each in profiles])
     if remarked := results["remark"].count():
         note(f"See the column `remark` for {remarked:,} of {counted(len(profiles), 'profile')}.")
+    if any(each.dose.route == "extravascular" and cl for each, cl in zip(profiles, results["cl"], strict=True)):
+        note("After an extravascular dose the share absorbed, F, is not known, so `cl` and `vz` are CL/F and Vz/F.")
     return results
 
 
