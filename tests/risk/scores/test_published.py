@@ -145,7 +145,7 @@ def test_the_rows_that_built_a_score_are_known_again():
     score = risk.fit(FRAME, "death ~ age + urgency", bootstrap=0)
     assert "very patients" in str(score.validate(FRAME.reverse()))
     assert "very patients" not in str(score.validate(FRAME.with_columns(pl.col("age") + 1)))
-    assert "These patients built" in str(risk.compare(score, PUBLISHED, FRAME))
+    assert "very patients that built `score 1`" in str(risk.compare(score, PUBLISHED, FRAME))
 
 
 def test_a_splines_ratio_is_that_of_two_predictions():

@@ -33,6 +33,7 @@ class Enrolment:
     rows: np.ndarray  # marks them in the whole table
     table: Table
     outcome: Outcome
+    outcome_columns: list[str]
     repeats: Repeats
     account: PatientAccount
 
@@ -60,4 +61,4 @@ def enrol(
         observed_risk=None if outcome.horizon is None else outcome.observed_risk(np.ones(len(table))).risk,
         missing=missing,
     )
-    return Enrolment(rows, table, outcome, repeats, account)
+    return Enrolment(rows, table, outcome, read.columns, repeats, account)

@@ -18,6 +18,7 @@ from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.coefficients import Inference
 from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import ScoreDiagnostics, ScoreFindings
+from clinfit.risk.scores.fingerprints import fingerprints_of
 from clinfit.risk.scores.internal_validation import Validator
 from clinfit.risk.scores.options import BuildingOptions, UpdateOptions
 from clinfit.risk.scores.procedure import Development, Procedure, develop, separating_terms
@@ -33,6 +34,7 @@ _VECTORS_IN_A_RESAMPLE = 8
 
 def build_score(
     formula: str,
+    data: str,
     definition: OutcomeDefinition,
     enrolment: Enrolment,
     cohort: Cohort,
@@ -72,6 +74,7 @@ def build_score(
     findings = ScoreFindings(
         **vars(enrolment.account),
         formula=formula,
+        data=data,
         outcome=definition,
         deviance=-2 * fitted.loglik,
         aic=-2 * fitted.loglik + 2 * (effective_parameters(fitted) - (1 if is_cox else 0)),
@@ -93,6 +96,7 @@ def build_score(
         seed=seed,
         notes=notes,
         curves=performance_curves(predictor, outcome, z, repeats.clusters),
+        fingerprints=fingerprints_of(enrolment, cohort.variables, equation.predictors),
     )
     if options.validate_by is not None and centres is not None:
         left_out = validator.leave_groups_out(centres, options.level)

@@ -12,11 +12,13 @@ from clinfit.graph.traversal import rewrite
 from clinfit.pages.page import Page
 from clinfit.risk.formatting import exact_percent, fixed
 from clinfit.risk.regression.intervals import normal_quantile
+from clinfit.risk.scores.centring import centring_doubt
 from clinfit.risk.scores.equation import Equation, SeenValues
 from clinfit.risk.scores.findings import PublishedFindings
+from clinfit.risk.scores.naming import names_of
 from clinfit.risk.scores.options import CalculatorOptions, HoldsScore, ScoreSource
-from clinfit.risk.scores.pages.score import NOT_CONVERGED, concerns
-from clinfit.risk.scores.storage import as_score, names_of
+from clinfit.risk.scores.pages.faults import faults_as_built
+from clinfit.risk.scores.storage import as_score
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import items, takes
 from clinfit.support.text import percent
@@ -148,9 +150,8 @@ def _possible(name: str, ends: list[float]) -> tuple[float, float]:
 def _card(heading: str, score: HoldsScore) -> _Card:
     findings, ratio = score.details, score.equation.scale.ratio.capitalize()
     if isinstance(findings, PublishedFindings):
-        return _Card(
-            heading, ratio, "A published equation, which gives no interval.", ["It has not been validated here."]
-        )
+        cautions = ["It has not been validated here.", centring_doubt(findings, score.equation).replace("`", "")]
+        return _Card(heading, ratio, "A published equation, which gives no interval.", list(filter(None, cautions)))
     risk = findings.events / findings.rows if findings.observed_risk is None else findings.observed_risk
     verb = "Updated on" if findings.updated else "Built from"
     about = f"{verb} {findings.patients or findings.rows:,} patients, whose overall risk was {percent(risk)}."
@@ -158,4 +159,4 @@ def _card(heading: str, score: HoldsScore) -> _Card:
         about += f" C statistic {fixed(findings.corrected.c, 2)} after correction."
     else:
         about += f" C statistic {fixed(findings.apparent.c, 2)}, not validated."
-    return _Card(heading, ratio, about, concerns(findings) if findings.diagnostics.converged else [NOT_CONVERGED])
+    return _Card(heading, ratio, about, [fault.sentence.replace("`", "") for fault in faults_as_built(findings)])

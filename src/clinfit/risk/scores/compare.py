@@ -14,10 +14,11 @@ from clinfit.risk.regression.fitter import one_blas_thread
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.findings import ComparedScore, ComparisonFindings, PairedDifference
-from clinfit.risk.scores.new_patients import name_of_data, read_patients, tell_of_few_events
+from clinfit.risk.scores.naming import name_of_data, names_of, origin_of
+from clinfit.risk.scores.new_patients import read_patients, tell_of_few_events
 from clinfit.risk.scores.options import RiskCompareOptions
 from clinfit.risk.scores.pages.comparison import comparison_page
-from clinfit.risk.scores.storage import as_score, names_of
+from clinfit.risk.scores.storage import as_score
 from clinfit.support.errors import ClinfitError
 from clinfit.support.options import items, takes
 from clinfit.support.parallel import choose_seed
@@ -54,6 +55,8 @@ def compare(options: RiskCompareOptions) -> ScoreComparison:
     enrolment, predictors = both[0].enrolment, [patients.predictor(seed) for patients in both]
     outcome, clusters = enrolment.outcome, enrolment.repeats.clusters
     tell_of_few_events(enrolment, notes)
+    for patients, predictor in zip(both, predictors, strict=True):
+        patients.tell_of_centring(predictor, notes)
 
     def paired(difference: float, influence: np.ndarray) -> PairedDifference:
         se = math.sqrt(variance_of(influence, clusters))
@@ -69,15 +72,18 @@ def compare(options: RiskCompareOptions) -> ScoreComparison:
     compared = [
         ComparedScore(
             **vars(performance(predictor, outcome, z, False, clusters)),
+            formula=patients.score.details.formula,
+            origin=origin_of(patients.score.details),
             outside=patients.outside,
             same_patients=patients.built_the_score,
+            overlap=patients.overlap,
             curves=performance_curves(predictor, outcome, z, clusters),
         )
         for patients, predictor in zip(both, predictors, strict=True)
     ]
     findings = ComparisonFindings(
         **vars(enrolment.account),
-        data=name_of_data(options),
+        data=name_of_data(options.data, options.where),
         c_difference=c["c"],
         uno_c_difference=c.get("uno_c"),
         brier_difference=paired(float(gaps.mean()), (gaps - gaps.mean()) / len(gaps)),

@@ -13,6 +13,7 @@ from clinfit.risk.performance.centres import ValidationByGroup
 from clinfit.risk.performance.curves import PerformanceCurves
 from clinfit.risk.performance.measures import Performance
 from clinfit.risk.performance.sample_size import SampleSize
+from clinfit.risk.scores.fingerprints import Fingerprint
 from clinfit.support.documents import optional
 
 Value = TypeVar("Value")
@@ -107,7 +108,10 @@ class PublishedFindings:
 class ScoreFindings(PatientAccount):
     formula: str
     outcome: OutcomeDefinition
+    data: str | None = optional()
     updated: str | None = optional()  # what `risk update` estimated
+    old_score: str | None = optional()
+    overlap: float | None = optional()  # about what share of the patients built the old score too
     deviance: float
     aic: float
     penalty: str
@@ -129,6 +133,7 @@ class ScoreFindings(PatientAccount):
     seed: int
     notes: list[str]
     curves: PerformanceCurves
+    fingerprints: list[Fingerprint] | None = optional()  # saved, but not printed
 
     @property
     def has_robust_errors(self) -> bool:
@@ -144,9 +149,12 @@ class ScoreFindings(PatientAccount):
 @dataclass(frozen=True, kw_only=True)
 class ValidationFindings(PatientAccount, Performance):
     score: str
+    formula: str
+    origin: str  # of the score, in a sentence
     data: str
     outside: int  # patients who lie outside the data that built the score
     same_patients: bool  # as built it
+    overlap: float | None  # about what share of the patients built it; None if the score cannot tell
     validated_by: ValidationByGroup | None = optional()
     level: float
     seed: int
@@ -165,8 +173,11 @@ class PairedDifference:
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedScore(Performance):
+    formula: str
+    origin: str
     outside: int
     same_patients: bool
+    overlap: float | None
     curves: PerformanceCurves
 
 

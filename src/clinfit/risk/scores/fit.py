@@ -12,6 +12,7 @@ from clinfit.risk.patients.enrolment import Enrolment, enrol
 from clinfit.risk.patients.variables import PatientVariable
 from clinfit.risk.regression.fitter import one_blas_thread
 from clinfit.risk.scores.building import build_score
+from clinfit.risk.scores.naming import name_to_save
 from clinfit.risk.scores.options import RiskFitOptions
 from clinfit.risk.scores.procedure import Procedure
 from clinfit.risk.scores.result import Score
@@ -32,7 +33,8 @@ def fit(options: RiskFitOptions) -> Score:
     procedure, outcome = _procedure(options, whole), read_outcome(formula.left, definition, whole, notes)
     enrolment = enrol(whole, outcome, _blanks(formula.right, whole, outcome), options, notes)
     cohort = _cohort(formula.right, enrolment, procedure)
-    score = Score(*build_score(options.formula.strip(), definition, enrolment, cohort, procedure, options, notes))
+    data = name_to_save(options.data, options.where)
+    score = Score(*build_score(options.formula.strip(), data, definition, enrolment, cohort, procedure, options, notes))
     return score.written(options.out, options.report)
 
 

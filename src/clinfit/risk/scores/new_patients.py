@@ -1,9 +1,8 @@
 """A table's patients as finished scores see them, for `validate`, `update` and `compare`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from clinfit.risk.patients.cohort import Cohort
 from clinfit.risk.patients.design import Design
 from clinfit.risk.patients.enrolment import Enrolment, enrol
 from clinfit.risk.patients.variables import Variables
+from clinfit.risk.scores.centring import centring_doubt_in
 from clinfit.risk.scores.findings import ScoreFindings
+from clinfit.risk.scores.fingerprints import share_recognised
 from clinfit.risk.scores.options import HoldsScore, RiskCompareOptions, UpdateOptions, ValidateOptions
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import silenced
@@ -47,13 +48,26 @@ class ScoredPatients:
         flags = equation.outside(self.variables, equation.predictor(self.variables, len(self.enrolment.table))[1])
         return int(np.any(list(flags.values()), axis=0).sum())
 
-    @property
+    @cached_property
     def built_the_score(self) -> bool:
         """A score holds no patient, but no other table has the same counts and the same means."""
         then, now = self.score.details, self.enrolment.account
         if not isinstance(then, ScoreFindings) or (then.rows, then.events) != (now.rows, now.events):
             return False
         return bool(np.allclose(self.cohort().centre, self.score.equation.means, rtol=1e-9, atol=1e-12))
+
+    @cached_property
+    def overlap(self) -> float | None:
+        """About what share of the patients built the score; None if it has no fingerprint to tell by."""
+        if self.built_the_score:
+            return 1.0
+        if not isinstance(then := self.score.details, ScoreFindings) or then.fingerprints is None:
+            return None
+        return share_recognised(then.fingerprints, self.enrolment, self.variables, self.score.equation.predictors)
+
+    def tell_of_centring(self, predictor: np.ndarray, notes: Notes) -> None:
+        if doubt := centring_doubt_in(self.score.details, self.score.equation, self.variables, predictor):
+            notes.tell(doubt)
 
 
 def read_patients(
@@ -105,8 +119,3 @@ def tell_of_few_events(enrolment: Enrolment, notes: Notes) -> None:
         notes.tell(
             f"The rarer outcome occurs in {counted(fewer, 'patient')}. Under {FEWEST_EVENTS}, figures are rough."
         )
-
-
-def name_of_data(options: ValidateOptions | RiskCompareOptions) -> str:
-    name = Path(options.data).name if isinstance(options.data, str | os.PathLike) else "a table in memory"
-    return f"{name}, where {options.where}" if options.where else name

@@ -6,6 +6,7 @@ import polars as pl
 from clinfit.loading import load_table
 from clinfit.risk.patients.variables import any_missing
 from clinfit.risk.regression.intervals import normal_quantile
+from clinfit.risk.scores.centring import centring_doubt_in
 from clinfit.risk.scores.options import RiskPredictOptions
 from clinfit.risk.scores.storage import as_score
 from clinfit.support.messages import note
@@ -16,9 +17,12 @@ from clinfit.support.text import counted
 @takes(RiskPredictOptions)
 def predict(options: RiskPredictOptions) -> pl.DataFrame:
     """Returns the rows with `risk`, `lower`, `upper` and `flag`, which says why a risk is missing or in doubt."""
-    equation, table = as_score(options.score).equation, load_table(options.data, options)
-    variables = equation.read(table)
+    score, table = as_score(options.score), load_table(options.data, options)
+    equation, variables = score.equation, score.equation.read(table)
     predictor, se = equation.predictor(variables, len(table))
+    # Only a published score lacks a covariance, and the others' findings are slow to read.
+    if equation.covariance is None and (doubt := centring_doubt_in(score.details, equation, variables, predictor)):
+        note(doubt)
     flags = {f"{name} is missing": variable.missing & np.isnan(predictor) for name, variable in variables.items()}
     flags["cannot be computed"] = np.isnan(predictor) & ~any_missing(list(variables.values()), len(table))
     flags |= equation.outside(variables, se)

@@ -1,6 +1,6 @@
 """A fitted risk score, as the user holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -9,7 +9,8 @@ from clinfit.pages.page import Page
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings
-from clinfit.risk.scores.pages.score import NOT_CONVERGED, published_page, score_page
+from clinfit.risk.scores.pages.faults import NOT_CONVERGED
+from clinfit.risk.scores.pages.score import published_page, score_page
 from clinfit.risk.scores.predict import predict
 from clinfit.risk.scores.ratios import ratio
 from clinfit.risk.scores.storage import ScoreFile, save_score
@@ -77,6 +78,9 @@ class Score(RiskResult[ScoreFindings | PublishedFindings]):
         if report is not None:
             self.report(report)
         return self
+
+    def _document(self) -> object:
+        return replace(self.details, fingerprints=None) if isinstance(self.details, ScoreFindings) else self.details
 
     def _page(self, full: bool) -> Page:
         if isinstance(self.details, PublishedFindings):

@@ -3,9 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from clinfit.risk.scores.equation import Equation
@@ -15,10 +13,8 @@ from clinfit.support.documents import checksum, plain, typed
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_json, write_json
 
-KIND, FORMAT_VERSION = (
-    "risk score",
-    2,
-)  # format 2 only adds keys, but an older reader would take a Cox score for a logit
+KIND = "risk score"
+FORMAT_VERSION = 2  # it only adds keys to format 1, but an older reader would take a Cox score for a logit
 _MAY_BE_NONE = ("event", "strength", "screen_p", "corrected")
 
 
@@ -43,12 +39,6 @@ def as_score(source: ScoreSource) -> HoldsScore:
     if not hasattr(source, "equation"):
         raise ClinfitError(f"This needs a risk score, or the path of a saved one, not a {type(source).__name__}.")
     return source
-
-
-def names_of(sources: Sequence[ScoreSource]) -> list[str]:
-    """What tells some scores apart: their files' names, or else their positions."""
-    files = [Path(source).stem if isinstance(source, str | os.PathLike) else "" for source in sources]
-    return files if all(files) and len(set(files)) == len(files) else [f"score {k}" for k in range(1, len(files) + 1)]
 
 
 def save_score(path: PathLike, score: HoldsScore) -> None:

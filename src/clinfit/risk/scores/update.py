@@ -11,6 +11,8 @@ from clinfit.risk.patients.design import INTERCEPT, Design, Term
 from clinfit.risk.regression.fitter import one_blas_thread
 from clinfit.risk.scores.building import build_score
 from clinfit.risk.scores.equation import Equation
+from clinfit.risk.scores.findings import ScoreFindings
+from clinfit.risk.scores.naming import name_of_score, name_to_save
 from clinfit.risk.scores.new_patients import ScoredPatients, read_patients
 from clinfit.risk.scores.options import UpdateOptions
 from clinfit.risk.scores.procedure import Procedure
@@ -28,15 +30,17 @@ def update(options: UpdateOptions) -> Score:
     """The result is a score like any other, with its own validation. The old one does not change."""
     old, notes = as_score(options.score), Notes()
     [patients] = read_patients([old], options, notes, options.horizon)
-    if patients.built_the_score and options.method != "refit":
-        notes.tell("These are the patients that built the score, and the correction for optimism does not know that.")
-    cohort = patients.cohort(_design(old.equation, options.method))
+    cohort, data = patients.cohort(_design(old.equation, options.method)), name_to_save(options.data, options.where)
     findings, equation = build_score(
-        old.details.formula, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
+        old.details.formula, data, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
     )
-    if options.method != "refit":
+    findings = replace(findings, updated=options.method, old_score=name_of_score(options.score, old))
+    if options.method != "refit":  # the old slopes stay, and with them the patients that they came from
+        inherited = old.details.fingerprints if isinstance(old.details, ScoreFindings) else None
+        fingerprints = [*(findings.fingerprints or ()), *(inherited or ())]
+        findings = replace(findings, overlap=patients.overlap, fingerprints=fingerprints)
         equation = _recalibrated(patients, equation)
-    return Score(replace(findings, updated=options.method), equation).written(options.out, options.report)
+    return Score(findings, equation).written(options.out, options.report)
 
 
 def _design(old: Equation, method: str) -> Design:

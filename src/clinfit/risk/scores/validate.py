@@ -1,8 +1,6 @@
 """`clinfit.risk.validate`: a score's performance in new patients."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +14,8 @@ from clinfit.risk.regression.fitter import one_blas_thread
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.findings import ValidationFindings
-from clinfit.risk.scores.new_patients import ScoredPatients, name_of_data, read_patients, tell_of_few_events
+from clinfit.risk.scores.naming import name_of_data, name_of_score, origin_of
+from clinfit.risk.scores.new_patients import ScoredPatients, read_patients, tell_of_few_events
 from clinfit.risk.scores.options import ValidateOptions
 from clinfit.risk.scores.pages.validation import validation_page
 from clinfit.risk.scores.storage import as_score
@@ -52,13 +51,17 @@ def validate(options: ValidateOptions) -> Validation:
     if outside := patients.outside:
         notes.tell(f"Outside the data that built the score: {counted(outside, 'patient')}, kept in the figures.")
     tell_of_few_events(enrolment, notes)
+    patients.tell_of_centring(predictor, notes)
     findings = ValidationFindings(
         **vars(performance(predictor, outcome, z, False, clusters)),
         **vars(enrolment.account),
-        score=Path(options.score).name if isinstance(options.score, str | os.PathLike) else score.details.formula,
-        data=name_of_data(options),
+        score=name_of_score(options.score, score),
+        formula=score.details.formula,
+        origin=origin_of(score.details),
+        data=name_of_data(options.data, options.where),
         outside=outside,
         same_patients=patients.built_the_score,
+        overlap=patients.overlap,
         level=options.level,
         seed=seed,
         notes=notes,

@@ -58,6 +58,7 @@ def screening_page(findings: Baseline, plots: "ScreeningPlots | None") -> Page:
     section.paragraph(_legend(findings))
     tests = [[name, found.test, number(found.statistic), p_value(found.p)] for name, found in variables.items()]
     section = page.section("Tests").table(["", "Test", "Statistic", "p"], tests, left=2)
+    section.paragraph("Each test takes one variable alone, so a small p may be due to another variable.")
     if any("Spearman" in found.test for found in variables.values()):
         section.paragraph("Spearman's statistic is the rank correlation.")
     if plots:
@@ -74,6 +75,8 @@ def _legend(findings: Baseline) -> str:
     text = "Numbers are median (quartiles), or count (share of those known)."
     if marks:
         text += f" {'Hazard' if findings.events else 'Odds'} ratios are unadjusted, and per unit for a number."
+    if len(findings.groups) == 2:
+        text += " Std. diff. is the gap between the two groups in standard deviations; under 0.1 it is slight."
     if any(marks):
         text += " Those marked * use Firth's penalty, since some outcomes are predicted perfectly."
     return text

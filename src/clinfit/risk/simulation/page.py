@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from clinfit.pages.page import Page, Section
 from clinfit.risk.formatting import TERMINAL, exact_percent, fixed
+from clinfit.risk.simulation import explanation
 from clinfit.risk.simulation.findings import (
     GROUP_NAMES,
     ArmResults,
@@ -22,24 +23,29 @@ if TYPE_CHECKING:
     from clinfit.risk.simulation.plots import FeedbackPlots
 
 SERIOUS_MISCALIBRATION = 0.1
+SERIOUS_EXCESS = 0.01  # in the risk error, over the control's
 
 
 def feedback_page(findings: FeedbackFindings, plots: "FeedbackPlots | None") -> Page:
-    is_serious = abs(findings.expected_over_true.mean - 1) > SERIOUS_MISCALIBRATION
-    page = Page("A score that chooses its own data", _verdict(findings), reasons=_reasons(findings), terminal=TERMINAL)
-    page.facts, page.tone = _facts(findings), "caution" if is_serious or findings.locked_out.mean else "neutral"
-    if plots and findings.notes:
-        page.section("Notes").bullets(findings.notes)
+    page = Page("A score that chooses its own data", _verdict(findings), facts=_facts(findings), terminal=TERMINAL)
+    page.tone, page.reasons = "caution" if _is_harmed(findings) else "neutral", _reasons(findings)
+    explanation.describe_simulation(page.section("What was simulated"), findings, plots is not None)
+    if plots:
+        page.sections[-1].bullets(findings.notes)
     section = _overview(page.section("The final score"), findings)
     if plots:
         section.figure(
             plots.registry(),
-            "The first run, beside its control. Each line is where a risk meets the cutoff"
+            "The first run, beside its control. A point is a candidate, placed by two predictors. Each line is where "
+            "a risk meets the cutoff"
             + (", with any other predictor at its mean." if len(findings.coefficients) > 3 else "."),
         )
     section = _coefficients(page.section("Coefficients"), findings)
     if plots:
-        section.figure(plots.coefficients(), "The median of the runs, in a band that holds 80% of them.")
+        section.figure(
+            plots.coefficients(),
+            "Year by year: the median of the runs, in a band that holds 80% of them.",
+        )
     section = _groups(page.section("Inside and outside the registry"), findings)
     if plots:
         section.figure(
@@ -54,31 +60,34 @@ def feedback_page(findings: FeedbackFindings, plots: "FeedbackPlots | None") -> 
         if plots:
             section.figure(plots.sweep(), "The whiskers are two Monte Carlo errors.")
     if plots:
-        page.section("What the simulation leaves out").bullets(
-            [
-                "Referral: every candidate reaches the surgeon, whatever the score has said of others.",
-                "The choice between treatments: there is one operation, and no outcome for those who do without.",
-                "Change: the true risks and the case mix stay the same, and the score has the right form.",
-            ]
-        )
+        page.section("What the simulation leaves out").bullets(explanation.LEFT_OUT)
     return page
 
 
 def _facts(findings: FeedbackFindings) -> dict[str, str]:
     setting = findings.setting
-    rule = "everyone" if setting.operate == "all" else f"{setting.operate} {exact_percent(setting.cutoff)} risk"
-    facts = {"Operate": rule, "Years": f"{setting.years:,} of {setting.per_year:,} candidates"}
-    for name in ("frailty", "judgement", "surgeon", "explore", "ridge"):
-        if value := getattr(setting, name):
-            facts[name.capitalize()] = f"{value:g}"
-    return facts | {"Runs": f"{findings.replicates:,}", "Seed": str(findings.seed)}
+    rule = f"{setting.operate} {exact_percent(setting.cutoff)} risk"
+    return {
+        "Operate": "everyone" if setting.operate == "all" else rule,
+        "Years": f"{setting.years:,}",
+        "Candidates a year": f"{setting.per_year:,}",
+        "Runs": f"{findings.replicates:,}",
+        "Seed": str(findings.seed),
+    }
+
+
+def _is_harmed(findings: FeedbackFindings) -> bool:
+    """Whether the score is far off on the whole, or for the single patient, or has locked itself out."""
+    is_far_off = abs(findings.expected_over_true.mean - 1) > SERIOUS_MISCALIBRATION
+    return is_far_off or findings.excess_risk_error.mean > SERIOUS_EXCESS or findings.locked_out.mean > 0
 
 
 def _verdict(findings: FeedbackFindings) -> str:
+    control = f", against {100 * findings.control.risk_error.mean:.1f} with no selection"
     return (
         f"Among all candidates, the final score predicts {findings.expected_over_true.mean:.0%} of the true deaths. "
-        f"It misses a patient's risk by {100 * findings.risk_error.mean:.1f} percentage points on average, "
-        f"against {100 * findings.control.risk_error.mean:.1f} with no selection."
+        f"It misses a patient's risk by {100 * findings.risk_error.mean:.1f} percentage points on average"
+        f"{'' if findings.setting.operate == 'all' else control}."
     )
 
 
@@ -86,14 +95,18 @@ def _reasons(findings: FeedbackFindings) -> list[str]:
     inside, outside = findings.groups["operated"], findings.groups["turned_down"]
     reasons = [
         f"Those operated on are given a risk of {percent(inside.predicted.mean)}, "
-        f"and have {percent(inside.actual.mean)}."
+        f"and their true risk is {percent(inside.actual.mean)}."
     ]
     if outside.share.mean:
         reasons.append(
-            f"Those turned down are given {percent(outside.predicted.mean)}, and have {percent(outside.actual.mean)}."
+            f"Those turned down are given {percent(outside.predicted.mean)}, and theirs is "
+            f"{percent(outside.actual.mean)}."
         )
     if findings.locked_out.mean:
         reasons.append(f"In {percent(findings.locked_out.mean)} of runs the score ends by refusing everyone.")
+    excess = findings.excess_risk_error
+    if findings.setting.operate != "all" and abs(excess.mean) < 2 * excess.mc_error:
+        reasons.append("The gap from the control is within the noise of these runs. More --replicates would tell.")
     return reasons
 
 
@@ -113,10 +126,7 @@ def _key_measures(arm: ArmResults) -> dict[str, str]:
 def _overview(section: Section, findings: FeedbackFindings) -> Section:
     selected, control = _key_measures(findings), _key_measures(findings.control)
     rows = [[label, selected[label], control[label]] for label in selected]
-    return section.table(["", "With selection", "Control"], rows).paragraph(
-        "± is the Monte Carlo error. The control operates on all of the same patients. Risk error is the mean "
-        "distance between the score's risk and the true one, over all candidates."
-    )
+    return section.table(["", "With selection", "Control"], rows).paragraph(explanation.MEASURES)
 
 
 def _coefficients(section: Section, findings: FeedbackFindings) -> Section:
@@ -129,7 +139,10 @@ def _coefficients(section: Section, findings: FeedbackFindings) -> Section:
             errors = _with_error(found.bias, 3 if found.sd > 0.05 else 5), _with_error(found.coverage, 0, percent)
             rows.append([name, *map(number, [*values, found.mean.mean, found.sd]), *errors])
         section.table([title, *aims, "Mean", "SD", "Bias", "Coverage"], rows)
-    text = f"Coverage is of {exact_percent(findings.level)} Wald intervals."
+    text = (
+        "Mean and SD are of the final coefficient, over the runs. Coverage is the share of runs whose "
+        f"{exact_percent(findings.level)} Wald interval holds the truth."
+    )
     if has_frailty:
         text += (
             " Bias and coverage are against the target, which an endless registry of everyone would reach: frailty "
@@ -146,7 +159,8 @@ def _groups(section: Section, findings: FeedbackFindings) -> Section:
         risks = [_with_error(risk, 4) for risk in (found.risk_error, found.predicted, found.actual)]
         rows.append([f"{label} ({found.share.mean:.0%})", *risks, _with_error(found.slope, 3), _with_error(found.c, 3)])
     return section.table(["", "Risk error", "Predicted", "Actual", "Slope", "C"], rows).paragraph(
-        "Predicted and actual are mean risks; the actual counts frailty. The ideal calibration slope is 1."
+        "Predicted and actual are mean risks, if operated on; the actual counts frailty. The calibration slope "
+        "should be 1. C is how well the score ranks the group's patients, from 0.5 for a coin toss to 1."
     )
 
 
@@ -159,6 +173,7 @@ def _remedies(section: Section, remedies: dict[str, RemedyMeasures[MonteCarloMea
         errors = _with_error(found.risk_error, 4), _with_error(found.expected_over_true, 3)
         rows.append([label, effect, *errors, f"{found.operations.mean:,.0f}"])
     section.table(["", "Effect", "Risk error", "Expected / true", "Operations"], rows, left=2)
+    section.paragraph("The effect is on the risk error, against no remedy.").bullets(explanation.REMEDIES, "- ")
     if not setting.surgeon:
         section.paragraph(
             "Surgeons do not differ in this setting, so the selection model's instrument tells it nothing."

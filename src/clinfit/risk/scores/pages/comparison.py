@@ -7,6 +7,7 @@ from clinfit.risk.formatting import TERMINAL, exact_percent, fixed, p_value, spa
 from clinfit.risk.performance.measures import MEASURE_NAMES
 from clinfit.risk.scores.findings import ComparisonFindings
 from clinfit.risk.scores.pages import sections
+from clinfit.risk.scores.pages.faults import Concern, faults_in_new_patients, overlap
 
 if TYPE_CHECKING:
     from clinfit.risk.scores.pages.plots import RiskCurvePlots
@@ -14,28 +15,38 @@ if TYPE_CHECKING:
 
 def comparison_page(findings: ComparisonFindings, plots: "RiskCurvePlots | None") -> Page:
     (first, one), (second, other) = findings.scores.items()
-    unfair = [
-        f"These patients built `{name}`, so the comparison flatters it, and its test does not hold."
-        for name, score in findings.scores.items()
-        if score.same_patients
-    ]
-    title, facts = f"Two scores for {findings.event}", {"Data": findings.data} | sections.facts(findings)
-    page = Page(title, _verdict(findings), "caution" if unfair else "neutral", unfair, facts, TERMINAL)
-    if plots and findings.notes:
-        page.section("Notes").bullets(findings.notes)
+    faults = []
+    for name, score in findings.scores.items():
+        faults += overlap(score, f"`{name}`", "the comparison flatters it, and its test does not hold")
+    for name, score in findings.scores.items():  # a poor score does not spoil the comparison, so none of these is grave
+        faults += [Concern(f"`{name}`: {fault.sentence}") for fault in faults_in_new_patients(score)]
+    facts = {"Data": findings.data} | sections.facts(findings)
+    page = Page(f"Two scores for {findings.event}", _verdict(findings), facts=facts, terminal=TERMINAL)
+    sections.judge(page, faults, "neutral")
+    if plots:
+        section = page.section("What this is").paragraph(
+            f"Two finished scores each gave a risk to every patient in {findings.data}, and those risks are held "
+            "against what happened. Neither score was changed."
+        )
+        for name, score in findings.scores.items():
+            sections.about_score(section, f"`{name}`", score)
+        section.bullets(findings.notes)
+    else:
+        page.section("Scores").bullets(f"{name}: {score.formula}" for name, score in findings.scores.items())
     rows = [
         [MEASURE_NAMES[name], *(sections.in_one_cell(each, name, 3) for each in (one, other))] for name in one.names
     ]
-    section = page.section("Performance").table(["", first, second], rows)
+    limits = f"{exact_percent(findings.level)} interval"
+    section = page.section("Performance").table(["", first, second], rows, notes=[f"In brackets is the {limits}."])
     if plots:
-        section.paragraph(sections.reading(findings))
+        section.paragraph(sections.reading(findings)).paragraph(sections.OVERALL_CALIBRATION)
     paired = {"c": findings.c_difference, "uno_c": findings.uno_c_difference, "brier": findings.brier_difference}
     rows = [
         [MEASURE_NAMES[name], fixed(gap.estimate, 4), span(fixed(gap.lower, 4), fixed(gap.upper, 4)), p_value(gap.p)]
         for name, gap in paired.items()
         if gap is not None
     ]
-    header = ["", f"{first} less {second}", f"{exact_percent(findings.level)} interval", "p"]
+    header = ["", f"{first} less {second}", limits, "p"]
     page.section("Paired tests").table(header, rows).paragraph("A higher C is better, and a lower Brier score.")
     if plots:
         sections.curves(page.section("Curves"), plots, "")

@@ -13,7 +13,7 @@ from clinfit.risk.patients.variables import PatientVariable, compute
 from clinfit.risk.performance.centres import GROUP_MEASURES, ValidationByGroup
 from clinfit.risk.performance.curves import PerformanceCurves
 from clinfit.risk.performance.measures import MEASURE_NAMES
-from clinfit.risk.plotting import grid_height, in_percent, panels
+from clinfit.risk.plotting import grid_height, in_percent, label_points, panels
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import ScoreFindings
@@ -156,12 +156,13 @@ class PerformancePlots(RiskCurvePlots):
             lower, upper = _chance_limits(expected, overall, min(_FUNNEL_LEVELS))
             is_outside = (ratios < lower) | (ratios > upper)
             axes.scatter(expected, overall * ratios, color=np.where(is_outside, style.RED, style.BLUE), zorder=3)
-            for label, x, y, named in zip(known, expected, overall * ratios, is_outside, strict=True):
-                if named or len(known) <= _MOST_NAMED:
-                    axes.annotate(label, (x, y), (4, 4), textcoords="offset points", fontsize=8)
             top = overall * max(2, 1.15 * ratios.max(initial=0))
             axes.set(xlabel="Expected events", ylabel="Risk-adjusted outcome", xlim=(0, sizes[-1]), ylim=(0, top))
             in_percent(axes.yaxis)
+            labels = {at: label for at, label in enumerate(known) if is_outside[at]}  # these have the first choice
+            if len(known) <= _MOST_NAMED:
+                labels |= enumerate(known)
+            label_points(figure, axes, np.column_stack([expected, overall * ratios]), labels)
         return figure
 
     def _validation(self) -> ValidationByGroup:
@@ -176,11 +177,8 @@ class ScorePlots(PerformancePlots):
         self._findings, self._equation = findings, equation
 
     def _add_to_calibration(self, axes: Axes) -> None:
-        corrected, scale, risk = (
-            self._findings.corrected,
-            self._equation.scale,
-            self._findings.curves.calibration.predicted,
-        )
+        corrected, scale = self._findings.corrected, self._equation.scale
+        risk = self._findings.curves.calibration.predicted
         if corrected and math.isfinite(corrected.slope):
             line = scale.risk(corrected.intercept + corrected.slope * scale.of_risk(np.array(risk)))
             axes.plot(risk, line, color=style.RED, label="Expected in new patients")

@@ -7,18 +7,27 @@ from clinfit.language import expand_terms, parse_formula
 from clinfit.pages.page import Page, Section
 from clinfit.risk.formatting import TERMINAL, exact_percent, fixed, p_value, ratio_cells
 from clinfit.risk.performance.measures import MEASURE_NAMES
-from clinfit.risk.performance.sample_size import SHRINKAGE
+from clinfit.risk.scores.centring import centring_doubt
 from clinfit.risk.scores.equation import Equation, SeenValues
-from clinfit.risk.scores.findings import ALL_TERMS, PublishedFindings, ScoreFindings, VariableTest
+from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings, VariableTest
 from clinfit.risk.scores.pages import sections
 from clinfit.risk.scores.pages.equation import equation_text
-from clinfit.support.text import listed, number, percent
+from clinfit.risk.scores.pages.faults import NOT_CONVERGED, faults_as_built
+from clinfit.support.text import number, percent
 
 if TYPE_CHECKING:
     from clinfit.risk.scores.pages.plots import ScorePlots
 
-NOT_CONVERGED = "The fit did not converge. Do not use this score."
 _UPDATES = {"intercept": "the intercept", "slope": "the intercept and the slope", "refit": "every coefficient"}
+_APPARENT_AND_CORRECTED = (
+    "Apparent figures are from the patients that built the score, and flatter it by an amount called optimism. "
+    "Corrected ones are what to expect in new patients like these. The Monte Carlo error is the noise of the "
+    "resampling alone."
+)
+_RECALIBRATIONS = {
+    "intercept": "Every patient's risk is moved the same way. The old score's coefficients stay as they were.",
+    "slope": "The coefficient of `old score` multiplies each of the old score's own. At 1 they stay as they were.",
+}
 _CRITERIA = {
     "shrinkage": "Coefficients overfitted by at most 10%",
     "optimism": "R-squared overstated by at most 0.05",
@@ -29,15 +38,18 @@ _CRITERIA = {
 def score_page(findings: ScoreFindings, equation: Equation, plots: "ScorePlots | None") -> Page:
     """The account of a score. Given `plots`, it has the figures and explanations of a report too."""
     full = plots is not None
-    cautions = concerns(findings)
     facts = sections.facts(findings) | {"Penalty": _penalty(findings), "AIC": fixed(findings.aic, 1)}
-    facts |= {"Updated": _UPDATES[findings.updated]} if findings.updated else {}
-    page = Page(
-        f"Risk score for {findings.event}", _verdict(findings), reasons=cautions, facts=facts, terminal=TERMINAL
-    )
-    page.tone = "bad" if not findings.diagnostics.converged else "caution" if cautions else "good"
-    if full and findings.notes:
-        page.section("Notes").bullets(findings.notes)
+    if findings.updated:
+        facts |= {"Old score": findings.old_score or findings.formula, "Updated": _UPDATES[findings.updated]}
+    if findings.data and (full or findings.updated):
+        facts = {"Data": findings.data} | facts
+    page = Page(f"Risk score for {findings.event}", _verdict(findings), facts=facts, terminal=TERMINAL)
+    if findings.diagnostics.converged:
+        sections.judge(page, faults_as_built(findings), "good" if findings.corrected else "neutral")
+    else:
+        page.tone = "bad"
+    if full:
+        page.section("What this is").paragraph(_introduction(findings)).bullets(findings.notes)
     kind = equation.scale.ratio.capitalize()
     section = _coefficients(page.section(f"{kind} ratios" if findings.terms else "Baseline"), findings, equation, full)
     if plots and plots.has_ratios:
@@ -61,9 +73,23 @@ def score_page(findings: ScoreFindings, equation: Equation, plots: "ScorePlots |
     return page
 
 
+def _introduction(findings: ScoreFindings) -> str:
+    kind = "logistic" if findings.horizon is None else "Fine-Gray" if findings.competing_events else "Cox"
+    made = f"A {kind} regression was fitted to these patients"
+    if findings.updated:
+        made = f"An older score was adapted to these patients, by estimating {_UPDATES[findings.updated]} again"
+    return (
+        f"{made}. The score gives a patient's risk of {findings.event}, by the equation at the end of this page. C "
+        "says how well it ranks patients, from 0.5 for a coin toss to 1. Only patients elsewhere can show how it "
+        "travels."
+    )
+
+
 def published_page(findings: PublishedFindings, equation: Equation) -> Page:
     verdict = "This score is as it was entered. Its risks have no interval. Validate it on your own patients."
     page = Page(f"Published score for {findings.event}", verdict, terminal=TERMINAL)
+    if doubt := centring_doubt(findings, equation):
+        page.tone, page.reasons = "caution", [doubt]
     page.section("The equation").code(equation_text(equation, findings.outcome, []))
     rows = [[name, _allowed(seen)] for name, seen in equation.predictors.items()]
     page.section("Variables").table(["", "Values"], rows, left=2)
@@ -85,43 +111,14 @@ def _verdict(findings: ScoreFindings) -> str:
     if not findings.diagnostics.converged:
         return NOT_CONVERGED
     apparent, corrected = fixed(findings.apparent.c, 2), findings.corrected
-    if corrected is None:
+    if corrected is None or findings.overlap:
         return f"C is {apparent} in the patients that built the score. It will be lower in new ones."
     return f"Expect a C of about {fixed(corrected.c, 2)} in new patients like these. It is {apparent} in these."
 
 
-def concerns(findings: ScoreFindings) -> list[str]:
-    """What anyone who uses the score should know."""
-    size, found = findings.sample_size, []
-    if not size.enough:
-        need = f"{size.parameters} candidate parameters need" if size.parameters > 1 else "this needs"
-        found.append(f"Too few patients: by Riley's criteria, {need} {size.needed:,}.")
-    if size.parameters and findings.corrected and (slope := findings.corrected.slope) < SHRINKAGE:
-        outlook = "its risks will be too extreme in" if slope > 0 else "it shows no sign of ranking"
-        remedy = "Use fewer candidates" + (", or a ridge penalty." if findings.strength is None else ".")
-        if findings.updated:
-            remedy = "Update it by a simpler method, or on more patients."
-        found.append(
-            f"The score is overfitted: its corrected slope is {fixed(slope, 2)}, so {outlook} new patients. " + remedy
-        )
-    if not findings.terms and not findings.apparent.c > 0.5:  # an offset alone can rank the patients
-        found.append("No variable is in the score.")
-    if (tests := findings.proportional_hazards) and tests[ALL_TERMS].p < 0.05:
-        drifting = [name for name, test in tests.items() if test.p < 0.05 and name != ALL_TERMS]
-        found.append(
-            f"Hazard ratios change with time (p {p_value(tests[ALL_TERMS].p)}){' for ' if drifting else ''}"
-            f"{listed(drifting) if drifting else ''}. Each is an average over the follow-up, so check the calibration."
-        )
-    return found
-
-
 def _coefficients(section: Section, findings: ScoreFindings, equation: Equation, full: bool) -> Section:
-    kind, limits, ratios = (
-        equation.scale.ratio,
-        f"{exact_percent(findings.level)} interval",
-        findings.single_ratios(equation.design.spline_columns),
-    )
-    heading, rows = f"{kind.capitalize()} ratio", []
+    heading, limits = f"{equation.scale.ratio.capitalize()} ratio", f"{exact_percent(findings.level)} interval"
+    ratios, rows = findings.single_ratios(equation.design.spline_columns), []
     for name, row in findings.coefficients.items():
         cells = ratio_cells(*ratios[name]) if name in ratios else ("", "")
         rows.append([name, number(row.estimate), number(row.se), *cells, p_value(row.p)])
@@ -130,6 +127,8 @@ def _coefficients(section: Section, findings: ScoreFindings, equation: Equation,
     section.table(["", "Coefficient", "SE", heading, limits, "p"], rows)
     of_splines = [[name, *ratio_cells(r.estimate, r.lower, r.upper)] for name, r in (findings.ratios or {}).items()]
     section.table(["Upper against lower quartile", heading, limits], of_splines)
+    if findings.updated in _RECALIBRATIONS:
+        section.paragraph(_RECALIBRATIONS[findings.updated])
     if findings.baseline_survival is not None:
         section.paragraph(f"The average patient's risk by the horizon is {percent(1 - findings.baseline_survival)}.")
     if findings.competing_events:
@@ -139,10 +138,8 @@ def _coefficients(section: Section, findings: ScoreFindings, equation: Equation,
     elif findings.selection.screened or findings.selection.backward:
         section.paragraph("Intervals and p values take no account of the selection, and so overstate the evidence.")
     if full and findings.penalty != "lasso":
-        text = (
-            f"Intervals are {'from the sandwich estimate' if findings.has_robust_errors else 'by profile likelihood'}."
-        )
-        text += " A ratio is for one unit more, or against the reference level."
+        method = "from the sandwich estimate" if findings.has_robust_errors else "by profile likelihood"
+        text = f"Intervals are {method}. A ratio is for one unit more, or against the reference level."
         if equation.design.spline_columns:
             text += " A spline's columns have no ratio of their own; `risk ratio` gives that between any two values."
         section.paragraph(text)
@@ -209,7 +206,9 @@ def _performance(section: Section, findings: ScoreFindings, full: bool) -> Secti
             f"Corrected for optimism by building the score afresh in each of {corrected.resamples:,} resamples "
             f"(seed {findings.seed})."
         )
-    return section.paragraph(sections.reading(findings)) if full else section
+    if full:
+        section.paragraph(_APPARENT_AND_CORRECTED if corrected else "").paragraph(sections.reading(findings))
+    return section
 
 
 def _sample_size(section: Section, findings: ScoreFindings) -> None:
@@ -220,6 +219,6 @@ def _sample_size(section: Section, findings: ScoreFindings) -> None:
     )
     share = f"each of {size.parameters} candidate parameters" if size.parameters > 1 else "the one parameter"
     section.paragraph(
-        f"There are {patients:,} patients, and {fixed(size.events_per_parameter, 1)} events for {share}. "
-        f"Cox and Snell's R-squared is {fixed(size.r2)} ({source})."
+        f"The largest of these is needed. There are {patients:,} patients, and {fixed(size.events_per_parameter, 1)} "
+        f"events for {share}. Cox and Snell's R-squared is {fixed(size.r2)} ({source})."
     )

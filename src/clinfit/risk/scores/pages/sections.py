@@ -1,13 +1,16 @@
 """The parts that the accounts of a score, a validation and a comparison share."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from clinfit.pages.page import Page, Section
+from clinfit.pages.page import Page, Section, Tone
 from clinfit.risk.formatting import exact_percent, fixed, p_value, span
 from clinfit.risk.patients.enrolment import PatientAccount
 from clinfit.risk.performance.centres import GROUP_MEASURES, ValidationByGroup
 from clinfit.risk.performance.measures import MEASURE_NAMES, Performance, PerformanceMeasures
+from clinfit.risk.scores.findings import ComparedScore, ValidationFindings
+from clinfit.risk.scores.pages.faults import Concern
 from clinfit.support.text import percent
 
 if TYPE_CHECKING:
@@ -19,6 +22,10 @@ _C_OF_EVENTS = (
 _C_OF_TIMES = (
     "C is the chance that, of two patients, the one with the earlier event was given the higher risk: 0.5 is a coin "
     "toss. The first is Harrell's, over all follow-up. Uno's does not depend on how long patients were followed."
+)
+OVERALL_CALIBRATION = (
+    "Observed / expected is the events that occurred over those that the score predicted, and should be 1. Calibration "
+    "in the large says the same on the score's own scale, and should be 0. Above those, the risks are too low."
 )
 
 
@@ -33,12 +40,28 @@ def facts(account: PatientAccount) -> dict[str, str]:
     return found | ({"Left out": f"{account.rows_left_out:,}"} if account.rows_left_out else {})
 
 
+def judge(page: Page, faults: Sequence[Concern], otherwise: Tone) -> None:
+    """Put the faults in the banner, which has the tone `otherwise` only if there are none."""
+    page.reasons = [fault.sentence for fault in faults]
+    page.tone = "bad" if any(fault.is_grave for fault in faults) else "caution" if faults else otherwise
+
+
+def about_score(section: Section, name: str, found: ValidationFindings | ComparedScore) -> None:
+    if found.overlap is None:
+        check = "clinfit cannot tell whether some of these patients helped to build it."
+    elif found.overlap:
+        check = "clinfit recognises some or all of them here."
+    else:
+        check = "clinfit recognises none of them here, though it can miss a small overlap, or coarsely recorded ones."
+    section.paragraph(f"{name} has the formula below. {found.origin} {check}").code(found.formula)
+
+
 def reading(account: PatientAccount) -> str:
     """How to read a table of measures."""
     return (
         f"{_C_OF_EVENTS if account.horizon is None else _C_OF_TIMES} The Brier score is the mean squared error of the "
-        "risks. A slope between 0 and 1 means that the risks are too extreme, high ones too high and low ones too low; "
-        "the intercept belongs to the same line."
+        "risks, so lower is better. The calibration slope should be 1: between 0 and 1 the risks are too extreme, high "
+        "ones too high and low ones too low. The intercept belongs to the same line, and should be 0."
     )
 
 
@@ -56,7 +79,7 @@ def hosmer_lemeshow(found: Performance) -> str:
     if math.isnan(found.hosmer_lemeshow):
         return ""
     statistic, p = fixed(found.hosmer_lemeshow, 2), p_value(found.hosmer_lemeshow_p)
-    return f"Hosmer-Lemeshow: {statistic} on {found.hosmer_lemeshow_df} df, p {p}."
+    return f"Hosmer-Lemeshow: {statistic} on {found.hosmer_lemeshow_df} df, p {p}. A small p means miscalibrated risks."
 
 
 def curves(section: Section, plots: "RiskCurvePlots", caveat: str) -> None:
@@ -111,7 +134,8 @@ def groups(
             plots.funnel(),
             "Each group's risk, adjusted for its patients: the overall risk times its observed over expected events. "
             "By chance alone, 1 group in 20 lies outside the inner lines, and 1 in 500 outside the outer. One that "
-            "does may differ in its care, its records, or in patients' risks that the score does not know.",
+            "does may differ in its care, its records, or in patients' risks that the score does not know. If the "
+            "score is off on the whole, all groups move together, so update it first. Crowded points may go unnamed.",
         )
 
 
