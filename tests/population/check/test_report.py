@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from browser import assert_reads_on_a_phone, open_page
 from matplotlib.figure import Figure
-from simulated_studies import BOLUS, bolus_fit, boluses, fit, lines, lines_fit
+from simulated_studies import BOLUS, LINES, bolus_fit, boluses, fit, lines, lines_fit
 
 import clinfit
 from clinfit.cli import main
@@ -100,3 +100,22 @@ def test_every_plot_has_its_place_in_the_report(tmp_path, monkeypatch):
         clinfit.fit(f"{response}\neta ~ x", other_kinds, method="ml", seed=1).report(tmp_path / "other.html")
     assert "vpc" in names
     assert drawn == names
+
+
+def test_the_banner_names_a_misfit_that_only_the_corrected_check_shows(tmp_path):
+    """The model's subjects vary too little, which the range of doses hides from the plain check."""
+    dose = 2.0 ** (pl.col("ID") / 4)
+    study = boluses(80).with_columns(pl.col("AMT") * dose, pl.col("DV") * dose)
+    values = {"CL": 4.2, "V": 30, "sigma": 0.15, "sd(CL|ID)": 0.2, "sd(V|ID)": 0.1}
+    fitted = fit(BOLUS, study, set=values, method="focei")
+    assert fitted.check(only="predictive").to_dict()["predictive"]["p"] > 0.01
+    fitted.report(tmp_path / "fit.html")
+    assert "<li>The prediction-corrected check finds a misfit" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+
+
+def test_a_comparisons_page_explains_itself_and_announces_no_winner_that_it_doubts(tmp_path):
+    short = fit(LINES, lines(), draws=60, max_draws=60, chains=2)
+    clinfit.compare({"short": short, "long": lines_fit()}, report=tmp_path / "compare.html")
+    page = (tmp_path / "compare.html").read_text(encoding="utf-8")
+    assert re.search(r'class="verdict bad">\s*<p><code>short</code> did not converge', page)
+    assert all(words in page for words in ("elpd is the log density", "Difference in elpd"))

@@ -17,6 +17,7 @@ from clinfit.population.check.findings import FEW_UNRELIABLE, CheckFindings, Pre
 from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LeftOut
 from clinfit.population.check.priors import SENSITIVE, PriorWeight
+from clinfit.population.check.vpc import RARE_P
 from clinfit.population.fitted.curves import NONE, table_bands
 from clinfit.support.text import listed, number
 
@@ -25,7 +26,6 @@ NOT_CONVERGED = "The fit did not converge, so none of these checks can be truste
 _BINS = 12
 _FEWEST_IN_A_BIN = 10
 _RARE_Z = 3.5  # about 20 bins are looked at
-_RARE_P = 0.01
 _LEAST_BIAS = 0.25  # in sds
 _LEAST_SPREAD_RATIO = 1.25
 _LEAST_CORRELATION = 0.15
@@ -67,7 +67,7 @@ def _about_replicates(model: Model, predictive: PredictiveCheck, is_prior: bool)
     if is_prior:
         if (covered := predictive.coverage["95%"]) < 0.8:
             yield f"The priors' 95% intervals hold only {covered:.0%} of the observations. Check their units."
-    elif predictive.p < _RARE_P:
+    elif predictive.p < RARE_P:
         yield (
             f"Simulated studies do not look like this one: {predictive.outside} of the predictive check's "
             f"{predictive.statistics} statistics lie outside their 95% bands."
@@ -75,9 +75,9 @@ def _about_replicates(model: Model, predictive: PredictiveCheck, is_prior: bool)
 
 
 def _about_events(events: SurvivalCheck) -> Iterator[str]:
-    if events.p_count < _RARE_P:
+    if events.p_count < RARE_P:
         yield f"`{events.response}` has {events.events:,} events, where the model expects {events.expected:,.0f}."
-    if events.p_timing < _RARE_P:
+    if events.p_timing < RARE_P:
         yield (
             f"The events of `{events.response}` come at other times than the model expects. Let its hazard change "
             "with time in another way."
@@ -182,7 +182,7 @@ def _about_effects(examination: Examination) -> Iterator[str]:
             "value, so plots of them can hide a covariate or invent one."
         )
     trends = examination.trends
-    clear = [trend for trend in trends if trend.p * len(trends) < _RARE_P and trend.explained > 0.02]
+    clear = [trend for trend in trends if trend.p * len(trends) < RARE_P and trend.explained > 0.02]
     for trend in clear[:_NAMED]:
         yield (
             f"The effects on `{trend.effect.coefficient}` follow `{trend.covariate}`, which explains "

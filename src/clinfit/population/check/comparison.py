@@ -9,7 +9,7 @@ import polars as pl
 
 from clinfit.engine.inference.summaries import PointSummary
 from clinfit.engine.model.risk_windows import windows_of
-from clinfit.pages.page import Page
+from clinfit.pages.page import Page, Tone
 from clinfit.pages.result import Result
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.findings import fixed_point
@@ -90,11 +90,23 @@ class Comparison(Result):
 
     def _page(self, full: bool) -> Page:
         verdict, *reasons = self._remarks()
-        page = Page("Comparison of fits", verdict, "neutral" if self.trusted else "bad", reasons)
+        if doubts := self.doubts:  # no winner is announced above them
+            verdict, *reasons = doubts + [each for each in reasons if each not in doubts]
+        tone: Tone = "bad" if doubts else "caution" if self._shaky() else "neutral"
+        page = Page("Comparison of fits", verdict, tone, reasons)
         caption = f"Leaving out each {self._by}; higher is better" if self._is_loo else "By AIC; lower is better"
         rows = [[fit.name, *fit.cells().values()] for fit in self._fits]
-        page.section("Ranking").table(["", *self._fits[0].cells()], rows, caption=caption, grouped=True)
+        section = page.section("Ranking").table(["", *self._fits[0].cells()], rows, caption=caption, grouped=True)
+        if full:
+            from clinfit.population.check.plots.ranking import explain_ranking  # loads Matplotlib
+
+            page.facts = {"Fits": str(len(self._fits)), "Observations": f"{self._rows:,}"}
+            leads = {fit.name: (fit.difference, fit.se_difference) for fit in self._fits}
+            explain_ranking(section, leads, self._by if self._is_loo else None)
         return page
+
+    def _shaky(self) -> list[str]:
+        return [fit.name for fit in self._fits if isinstance(fit.score, LooSummary) and fit.score.unreliable]
 
     def _are_linked_by_tests(self, first: str, second: str) -> bool:
         """Whether tests lead from one fit down to the other."""
@@ -122,7 +134,7 @@ class Comparison(Result):
         yield from (sentence for test in self._tests if not test.is_reversed for sentence in test.sentences())
         if self._untested:
             yield f"There is no likelihood-ratio test: {self._untested}."
-        if shaky := [fit.name for fit in self._fits if isinstance(fit.score, LooSummary) and fit.score.unreliable]:
+        if shaky := self._shaky():
             yield f"Some Pareto shapes of {listed(shaky)} are too large, so the elpd is too hopeful. Try --refit."
         if self._by == "observation" and self._has_subjects:
             yield "This judges further observations of the same subjects. To choose covariates, use --by subject."

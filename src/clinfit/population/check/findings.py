@@ -16,9 +16,29 @@ from clinfit.population.check.loo import LooSummary
 from clinfit.population.check.options import CHECKS
 from clinfit.population.check.priors import PriorWeight
 from clinfit.population.check.tallies import Tally, tallied_responses
+from clinfit.population.check.vpc import Misses
 from clinfit.support.text import counted, number, percent
 
 FEW_UNRELIABLE = 3  # Where subjects have effects of their own, more unreliable observations than this are usual.
+
+_ABOUT_REPLICATES = (
+    "A replicate is one simulation of the study, with new subjects. Each interval should hold about its own share of "
+    "the observations, though a small study strays by chance. Some statistics miss their bands by chance too, so the "
+    "last line is the test: under 1% is a sign of a wrong model."
+)
+_ABOUT_EVENTS = (
+    "A replicate is one simulation of the study. The number of events should lie within the replicates' range. The "
+    "last column is the share of replicates whose timing strays as far from the model's; under 1% is a sign of misfit."
+)
+_ABOUT_RESIDUALS = (
+    "NPDE is an observation's rank among its simulations, as a normal score. CWRES is its distance from the "
+    "population's prediction, and IWRES from its own subject's curve, both in sds. A positive residual means that the "
+    "model predicts too low."
+)
+_ABOUT_SHRINKAGE = (
+    "Shrinkage is how much less the subjects' estimated effects, or their residuals, spread than the model says. Over "
+    "30%, each subject's data say little about its own value, and plots of those estimates can mislead."
+)
 
 
 class Topic(StrEnum):
@@ -55,7 +75,7 @@ class PredictiveCheck:
     axis: str
     statistics: int
     outside: int  # how many statistics lie outside their bands
-    p: float  # the share of replicates with as many; neighbouring bins hold the same subjects, and so miss together
+    p: float  # the share of replicates with as many
     bins: list[BinStatistic]
 
     @classmethod
@@ -69,9 +89,8 @@ class PredictiveCheck:
             if np.isfinite(panel.observed[line, place])
         ]
         coverage = {f"{level}%": np.mean(np.abs(errors.ranks - 0.5) < level / 200) for level in (50, 90, 95)}
-        outside = np.sum([panel.outside for panel in panels], axis=0)
-        p = np.mean(outside >= outside[0])
-        return cls(examination.count, errors.failed, coverage, examination.default_axis, len(bins), outside[0], p, bins)
+        misses, axis = Misses.of(panels), examination.default_axis
+        return cls(examination.count, errors.failed, coverage, axis, misses.statistics, misses.outside, misses.p, bins)
 
     def section(self, prior_only: bool) -> Section:
         rows = [[f"observations in the {level} interval", f"{share:.0%}"] for level, share in self.coverage.items()]
@@ -164,26 +183,31 @@ class CheckFindings:
 
     def sections(self, labels: Labels, full: bool) -> Iterator[Section]:
         """One for each check. A full page has the fit's criteria already, and explains the tables."""
+
+        def explained(section: Section, explanation: str) -> Section:
+            return section.paragraph(explanation if full else "")
+
         if self.aic is not None and not full:
             criteria = f"AIC {number(self.aic, 6)}; BIC {number(self.bic, 6)}"
             yield Section("Criteria").paragraph(f"{criteria}. Leave-one-out needs a posterior, from --method nuts.")
         if self.loo or self.subject_loo:
             yield self._leaving_out_section(full)
         if self.predictive:
-            yield self.predictive.section(self.prior_only)
+            explanation = "" if self.prior_only else _ABOUT_REPLICATES
+            yield explained(self.predictive.section(self.prior_only), explanation)
         if self.survival:
-            yield _survival_section(self.survival, labels)
+            yield explained(_survival_section(self.survival, labels), _ABOUT_EVENTS)
         for tally in self.tallies:
             yield tally.section(Topic.PREDICTIVE)
         if self.residuals:
-            yield self.residuals.section()
+            yield explained(self.residuals.section(), _ABOUT_RESIDUALS)
         if self.shrinkage:
             rows = [[name, f"{round(share)}%"] for name, share in self.shrinkage.items()]
-            yield Section(Topic.EFFECTS).table(["Shrinkage", ""], rows, grouped=True)
+            yield explained(Section(Topic.EFFECTS).table(["Shrinkage", ""], rows, grouped=True), _ABOUT_SHRINKAGE)
         if self.priors:
             yield _priors_section(self.priors, labels, full)
         for note in self.notes:
-            yield Section(Topic.LEAVING_OUT).warning(note)
+            yield Section(Topic.LEAVING_OUT).paragraph(note)
 
     def _leaving_out_section(self, full: bool) -> Section:
         section, rows = Section(Topic.LEAVING_OUT), []
@@ -197,7 +221,8 @@ class CheckFindings:
         if full:
             section.paragraph(
                 "elpd says how well the model predicts what it was not shown; higher is better, and it means "
-                "something only beside another model's. p is the effective number of parameters."
+                "something only beside another model's. p is the effective number of parameters. Pareto k says how "
+                "much the fit leans on one observation or subject; above about 0.7, its elpd is unreliable."
             )
         return section
 

@@ -37,4 +37,7 @@ def compare(options: CompareOptions) -> Comparison:
     }
     if len(named) < 2:
         raise ClinfitError("Comparing needs at least two fits.")
-    return compare_fits(named, options.by)
+    comparison = compare_fits(named, options.by)
+    if options.report is not None:
+        comparison.report(options.report)
+    return comparison

@@ -56,3 +56,4 @@ class CompareOptions(Options):
     refit: Refit = False
     seed: Annotated[int | None, Option("For integrating out effects; each fit's own by default.", whole(0))] = None
     threads: Threads = None
+    report: Report = None

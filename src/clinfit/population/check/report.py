@@ -30,6 +30,7 @@ def fit_page(examination: Examination) -> Page:
         sections[Topic.EFFECTS].paragraph(remark)
     page.sections += [section for section in sections.values() if section.blocks]
     page.reasons = [*page.reasons, *(each for each in attention(examination, found) if each != NOT_CONVERGED)]
+    page.reasons += plots._concerns
     page.verdict, page.tone = _verdict(found, len(page.reasons))
     if isinstance(fitted.summary, PointSummary) and fitted.summary.evaluated:
         page.verdict = verdict(fitted)

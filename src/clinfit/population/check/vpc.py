@@ -13,6 +13,7 @@ from clinfit.population.fitted.curves import row_quantiles
 from clinfit.support.errors import ClinfitError
 
 PERCENTILES = (5.0, 50.0, 95.0)
+RARE_P = 0.01
 
 _FEWEST_FOR_A_SPREAD = 3  # a bin with fewer observations has only its middle percentile
 _MOST_STRATA = 12
@@ -38,6 +39,21 @@ class Panel:
     @property
     def is_outside(self) -> np.ndarray:
         return _is_outside(self.observed, self.simulated)
+
+
+@dataclass(frozen=True)
+class Misses:
+    """How many statistics lie outside their bands. Neighbouring bins hold the same subjects, and so miss together."""
+
+    outside: int
+    statistics: int
+    p: float  # the share of replicates with as many
+
+    @classmethod
+    def of(cls, panels: list[Panel]) -> "Misses":
+        outside = np.sum([panel.outside for panel in panels], axis=0)
+        statistics = sum(int(np.isfinite(panel.observed).sum()) for panel in panels)
+        return cls(int(outside[0]), statistics, float(np.mean(outside >= outside[0])))
 
 
 def _is_outside(values: np.ndarray, simulated: np.ndarray) -> np.ndarray:

@@ -49,12 +49,29 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
             "unless its name shows a link. "
             "A slope, and the sd of a group effect, are on the scale of their parameter's link."
         )
+        section.paragraph(" ".join(_terms_explained(fitted)))
     if fitted.nonmem is not None:
         add_nonmem_estimates(section, fitted.nonmem)
     _add_unknowns(section, summary, full)
     _add_solutions(section, fitted)
     _add_priors(section, fitted)
     return page
+
+
+def _terms_explained(fitted: Fitted) -> Iterator[str]:
+    rows = fitted.summary.parameters.values()
+    if any(row.kind == "group" for row in rows):
+        yield "A group effect's sd says how much its parameter differs between subjects, or other groups."
+    if any(getattr(row, "cv_percent", None) is not None for row in rows):
+        yield "CV% is that spread as a percentage of the parameter's mean."
+    if fitted.is_posterior:
+        yield (
+            "The column sd is each estimate's uncertainty. R-hat compares the sampler's chains, and should be close "
+            "to 1. ESS is how many independent draws they are worth, for the centre (bulk) and the interval's ends "
+            "(tail). A divergence is a step at which the sampler failed."
+        )
+    else:
+        yield "se is the standard error. Of models of the same observations, a lower AIC or BIC marks the better."
 
 
 def _response_names(fitted: Fitted) -> Iterator[str]:

@@ -34,6 +34,7 @@ class PlotGroup(Public):
     def __init__(self, examination: Examination) -> None:
         self._examination, self._fitted = examination, examination.fitted
         self._model, self._labels = examination.model, examination.fitted.labels
+        self._concerns: list[str] = []  # misfits that only a plot of the report looks for; its banner names them
 
     @property
     def _data(self) -> Measurements:

@@ -28,9 +28,7 @@ class ConditionalPlots(PlotGroup):
         """
         ConditionalOptions("", columns, at=at, level=level)  # checks the values
         found = required_conditionals(self._fitted, columns, at, level)
-        return self._conditional_panels(found if columns else found[:MOST_PANELS])
-
-    def _conditional_panels(self, shown: list[Conditional]) -> Figure:
+        shown = found if columns else found[:MOST_PANELS]
         across = 2 if len(shown) <= 4 or any(each.by for each in shown) else 3
         with canvas.panels(len(shown), across, 4.0 / across, gaps=(0.8, 0.65), narrow=True) as (figure, every):
             for axes, each in zip(every, shown, strict=True):
@@ -62,7 +60,7 @@ class ConditionalPlots(PlotGroup):
             caption += f" The others are held at {', '.join(self._labels.setting(*each) for each in held.items())}."
         if len(found) > MOST_PANELS:
             caption += f" These are the first {MOST_PANELS} of {len(found)}."
-        yield self._conditional_panels(shown), caption
+        yield self.conditional_effects(), caption
 
 
 def _draw_line(axes: Axes, found: Conditional, place: int, label: str) -> None:

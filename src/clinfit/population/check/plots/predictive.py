@@ -14,7 +14,7 @@ from clinfit.population.check.findings import Topic
 from clinfit.population.check.options import check_replicates
 from clinfit.population.check.plots import canvas
 from clinfit.population.check.plots.base import Captioned, PlotGroup, in_report
-from clinfit.population.check.vpc import PERCENTILES, Panel
+from clinfit.population.check.vpc import PERCENTILES, RARE_P, Misses, Panel
 
 _FAR_BEYOND = 10  # times the data's range; a band that wide gets an axis that is logarithmic away from the data
 
@@ -37,7 +37,9 @@ class PredictivePlots(PlotGroup):
         if replicates is not None:
             check_replicates("replicates", replicates)
             examination = Examination(self._fitted, replicates, examination.seed, examination.threads)
-        panels, axis = examination.panels(x, corrected, by, bins, percentiles, level), examination.axis(x)[0]
+        return self._vpc_of(examination.panels(x, corrected, by, bins, percentiles, level), x, corrected, log)
+
+    def _vpc_of(self, panels: list[Panel], x: str | None, corrected: bool, log: bool) -> Figure:
         shown = [
             (panel, is_share)
             for panel in panels
@@ -45,7 +47,7 @@ class PredictivePlots(PlotGroup):
             if "censored" in panel.names or not is_share
         ]
         height = 3.2 if len(shown) == 1 else 2.4
-        xlabel = str(self._axis_label(axis))
+        xlabel = str(self._axis_label(self._examination.axis(x)[0]))
         with canvas.panels(len(shown), 2, height, xlabel=xlabel, has_legend=True, gaps=(0.8, 0.6)) as (figure, every):
             for axes, (panel, is_share) in zip(every, shown, strict=True):
                 lines = [line for line, name in enumerate(panel.names) if (name == "censored") == is_share]
@@ -73,16 +75,23 @@ class PredictivePlots(PlotGroup):
             aim = "The bands should hold the data with room to spare, and little that is impossible."
         caption = (
             f"The study was simulated {examination.count:,} times from {source}. Dark lines follow the real study in "
-            f"bins, and each band holds the same statistic in 95% of the simulations. {aim}"
+            f"bins of nearby observations, and each band holds the same statistic in 95% of the simulations. {aim}"
         )
         yield self.vpc(log=log), caption
         if _predictions_differ(examination):
             span = np.ptp(examination.axis(None)[1])
             has_repeats = self._model.has_records and 2 * examination.axis(AFTER_DOSE)[1].max() < span
+            axis = AFTER_DOSE if has_repeats else None
+            corrected = examination.panels(axis, corrected=True)
+            misses = Misses.of(corrected)
+            count = f"{misses.outside} of its {misses.statistics} statistics lie outside their bands"
+            if misses.p < RARE_P <= Misses.of(examination.panels()).p:
+                self._concerns.append(f"The prediction-corrected check finds a misfit: {count}.")
             caption = (
-                "The same check, prediction-corrected: what doses and covariates explain within a bin is taken out."
+                "The same check, prediction-corrected: what doses and covariates explain within a bin is taken out. "
+                f"{count}, and {misses.p:.1%} of the simulations have as many."
             )
-            yield self.vpc(AFTER_DOSE if has_repeats else None, corrected=True, log=log), caption
+            yield self._vpc_of(corrected, axis, True, log), caption
 
 
 def _predictions_differ(examination: Examination) -> bool:
