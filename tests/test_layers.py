@@ -33,6 +33,7 @@ LAYERS = {
     "clinfit.population": [
         "build study",
         "fit table",
+        "regimens",
         "check contrast dose",
         "conditional exposure predict simulate",
         "fitted",

@@ -16,6 +16,7 @@ from .population.fit.result import Fit as Fit
 from .population.fit.result import load as load
 from .population.fit.result import summary as summary
 from .population.predict.function import predict as predict
+from .population.regimens.function import regimens as regimens
 from .population.simulate.function import simulate as simulate
 from .population.study.function import study as study
 from .population.table.function import table as table

@@ -38,6 +38,7 @@ _COMMANDS = {
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
     "study": ("study:study", "Simulate a design many times and refit: bias, precision, coverage and calibration."),
     "exposure": ("exposure:exposure", "AUC, Cmax, half-life and more from a fitted curve, and ratios of formulations."),
+    "regimens": ("regimens:regimens", "Simulate regimens for a population: exposure and the share within a target."),
     "dose": ("dose:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),

@@ -10,6 +10,7 @@ import numpy as np
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.parameters import Grouping
+from clinfit.engine.model.responses import response_name
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbols_in
 from clinfit.graph.functions import add_up
 from clinfit.language.expressions import columns_in, data_values
@@ -21,7 +22,6 @@ from clinfit.population.fitted.scenarios import (
     Cell,
     Given,
     compartment_named,
-    response_name,
 )
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.tables import Factor

@@ -1,10 +1,14 @@
 """One of a model's curves, as a function of the time."""
 
+from collections.abc import Callable
+
 from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import TIME
+from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.model import Model
 from clinfit.graph import Node, substitute, symbols_in
 from clinfit.language.expressions import column, columns_in, is_data
+from clinfit.language.units import Label
 from clinfit.population.exposure.scaling import level_of
 from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.scenarios import Covariates, choose_curve, system_for_regimens
@@ -19,7 +23,14 @@ TIME_NAMES = ("time", "t")
 class ModelCurve:
     """In `curve`, the time is always the symbol TIME. `chosen` is that curve as the model has it."""
 
-    def __init__(self, model: Model, response: str | int | None, time: str | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        response: str | int | None,
+        time: str | None,
+        on_a_level: Callable[[Node], Node] | None = None,
+    ) -> None:
+        """`on_a_level` settles what a curve reads of the kind of its row, as a control stream's does of CMT."""
         self.model = model = with_dose_clock(model)
         self.label, curve = choose_curve(model, response)
         self.name = self.label.removeprefix("exp(").removesuffix(")") if self.label.startswith("exp(") else self.label
@@ -27,6 +38,7 @@ class ModelCurve:
         if (level := level_of(model, self.name, curve)) is not None:
             note(f"`{self.label}` is the logarithm of a level, and is read as one. Every figure is of the level.")
             self.label, curve = f"exp({self.label})", level
+        curve = curve if on_a_level is None else on_a_level(curve)
         self.system = system_for_regimens(model, curve) if symbols_in([curve], "state") else None
         self.time = self._time_column(curve, time)
         self.clock = self._clock(curve)
@@ -34,6 +46,15 @@ class ModelCurve:
         self.nodes = [self.curve, *(self.system.nodes if self.system else [])]
         self.covariates = Covariates(running(self.nodes) if self.system else self.nodes, model.table)
         self.dose = self._dose_in_formula()
+
+    def titles(self, labels: Labels) -> tuple[Label, Label]:
+        """The curve's and its time's. A unit that is the logarithm's, or that `pk` rescales, is left out."""
+        response = labels.of(self.name)
+        if self.name != self.label:
+            response = Label(f"exp({response.name})")
+        if self.clock.op != "symbol":
+            return response, Label("Time")
+        return response, Label("Time", labels.column(self.time).unit)
 
     def _time_column(self, curve: Node, wanted: str | None) -> str:
         model = self.model

@@ -24,11 +24,12 @@ def set_covariates(whose: str) -> Option:
     return Option(f"NAME=VALUE sets a covariate {whose}. May be repeated.", repeated=True, parse=named_texts)
 
 
-def positive_numbers(name: str, given: Numbers) -> list[float]:
+def positive_numbers(name: str, given: Numbers, may_be_zero: bool = False) -> list[float]:
     if isinstance(given, str) and re.search(r"(^|,)0\d", given):
         raise ClinfitError(f"In `{given}`, commas part the {name}. Write a thousand as 1000.")
     values = given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
-    return list(dict.fromkeys(positive_number(name, value) for value in values))
+    numbers = (0.0 if may_be_zero and not finite_number(name, x) else positive_number(name, x) for x in values)
+    return list(dict.fromkeys(numbers))
 
 
 def window_ends(window: Window) -> tuple[float, float] | None:

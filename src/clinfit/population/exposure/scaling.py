@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 
 from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.responses import response_name
 from clinfit.graph import ONE, Node, symbol, symbols_in
 from clinfit.graph.functions import exp
 from clinfit.graph.traversal import nodes_under
 from clinfit.language.expressions import columns_in
 from clinfit.population.fitted.nonmem_curves import unlogged
-from clinfit.population.fitted.scenarios import response_name
 from clinfit.tables.roles import is_name_for
 
 _VOLUME = re.compile(r"(?i)v")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from clinfit.population.contrast.function import AverageEffect
     from clinfit.population.dose.function import Dosing
     from clinfit.population.exposure.function import Exposure
+    from clinfit.population.regimens.function import Regimens
     from clinfit.tables import Data
 
 
@@ -149,6 +150,12 @@ class Fit(Result):
         from clinfit.population.dose.function import dose
 
         return dose(self, *patient, **options)
+
+    def regimens(self, *patients: "Data", **options: Any) -> "Regimens":
+        """Regimens simulated for a population, with the options of `clinfit.regimens`."""
+        from clinfit.population.regimens.function import regimens
+
+        return regimens(self, *patients, **options)
 
     def contrast(self, compare: str, **options: Any) -> "AverageEffect":
         """The average effect of a column under this fit, with the options of `clinfit.contrast`."""

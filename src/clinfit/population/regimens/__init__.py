@@ -1,0 +1,1 @@
+"""Regimens simulated for a population: exposure, response and the share within a target."""
