@@ -122,6 +122,7 @@ def trial(number: int, samples: int, subjects: int, threads: int) -> dict[str, o
         "true": len(relations),
         "errors": [prediction_error(fit, fresh) for fit in fits],
         "candidates": len(built.candidates),
+        "unconverged": built.candidates["verdict"].str.starts_with("did not converge").sum(),
         "seconds": seconds,
     }
 

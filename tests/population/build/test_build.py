@@ -13,11 +13,13 @@ from scipy import stats
 
 import clinfit
 from clinfit.cli import main
+from clinfit.engine.density.effort import Effort
+from clinfit.engine.density.prepared import prepare
 from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.focei import method as focei
+from clinfit.engine.inference.focei.approximations import compile_focei
 from clinfit.engine.model.binding import ModelOptions
-from clinfit.population.build import fitting
-from clinfit.population.build.fitting import GIVEN_UP, CandidateFitter, Task, Trial
+from clinfit.population.build.fitting import GIVEN_UP, RAN_OUT, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
 from clinfit.population.build.search import ModelSearch
@@ -144,11 +146,26 @@ def test_a_candidate_gives_its_estimates_and_effects_as_a_full_fit_does():
 
 def test_a_candidate_stops_when_its_evaluations_are_spent(monkeypatch):
     runs, run = [], ModeSearch.run
-    monkeypatch.setattr(fitting, "_EVALUATIONS_A_PARAMETER", 20)
     monkeypatch.setattr(ModeSearch, "run", lambda *arguments: runs.append(run(*arguments)))
-    trial = fitter()(Task(BASE, None, 1))
-    assert (trial.fault, len(runs)) == ("did not converge: It had not settled after 140 evaluations.", 140)
-    assert trial.objective > fitter()(Task(BASE, None, 1, is_retry=True)).objective - 1e-6
+    trial = fitter()(Task(BASE, None, 1, patience=0.04))
+    assert (trial.fault, len(runs)) == (RAN_OUT, 0.04 * 500 * 7)
+    assert trial.objective >= fitter()(Task(BASE, None, 1)).objective
+
+
+def test_a_search_for_modes_counts_its_turns_and_stops_when_they_are_spent():
+    model = BASE.replace("cl=CL", "vmax=CL, km=1")
+    effort = Effort(1, turns=1e6)
+    models = [prepare(text, fitter().table, ModelOptions()) for text in (BASE, model)]
+    closed, solved = (ModeSearch(compile_focei(each, effort=effort)) for each in models)
+    closed.run(np.zeros(7), math.inf)  # one pass: a turn for each subject, its one step, each row and each observation
+    assert 1e6 - effort.turns_left[0] == 24 + 24 + 216 + 192
+    effort.turns_left[0] = 24 + 24 + 216 + 192 + 1
+    solved.run(np.zeros(7), math.inf)
+    assert np.isfinite(solved.laplace).all()
+    with pytest.raises(clinfit.ClinfitError, match="all the work"):
+        solved.run(np.zeros(7), math.inf)
+    solved.call()  # as a compiled climb calls it
+    assert not np.isfinite(solved.laplace).any()
 
 
 def test_the_final_fit_starts_from_the_winners_effects_and_is_by_laplace_where_levels_are_censored(monkeypatch):

@@ -16,6 +16,7 @@ from clinfit.engine.density.classes import (
 )
 from clinfit.engine.density.confinement import Confinement
 from clinfit.engine.density.delays import Delay
+from clinfit.engine.density.effort import turns_within
 from clinfit.engine.density.likelihood import Likelihood, score
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.density.whitening import log_determinant, solve_transposed
@@ -34,13 +35,18 @@ _TRUSTED_SDS = 2.0  # a step may go this far beyond the effects' present size, i
 
 
 def compile_search(
-    nodes: PositionNodes, likelihood: Likelihood, exact_curvature: bool, delays: list[Delay], turns: float
+    nodes: PositionNodes,
+    likelihood: Likelihood,
+    exact_curvature: bool,
+    delays: list[Delay],
+    turns: float,
+    counts_turns: bool,
 ) -> Kernel:
     """A kernel that finds the `modes` from `start`, and writes the density's `reference` and `noise_weights`.
 
     `by_subject` gets each subject's Laplace approximation, then its anchors. The search ends once a step promises less
     than `tolerance`, or after `iterations`. The curvature is the expected one, as in FOCEI, or with `exact_curvature`
-    the observed one.
+    the observed one. With `counts_turns`, its loops' turns come off `turns_left`, and it fails once none is left.
     """
     layout, coordinates = nodes.layout, nodes.coordinates
     start, modes = Buffer("start", coordinates.local), Buffer("modes", coordinates.local)
@@ -48,6 +54,9 @@ def compile_search(
     noise_shares, tolerance = Buffer("noise_shares", len(coordinates.noise)), Buffer("tolerance", 1)
 
     classes, first = classes_of(nodes), nodes.per_subject(start)
+    turns_left = Buffer("turns_left", 1)
+    if counts_turns:
+        first = [select(turns_left.scalar(0) > 0, value, math.nan) for value in first]
     views: Sequence[PositionNodes] = classes or [nodes]
     confinement = Confinement(nodes, delays)
     peaks = [_peak(each, likelihood, confinement, first, tolerance.scalar(0), exact_curvature) for each in views]
@@ -59,8 +68,22 @@ def compile_search(
     shares = [noise_shares.scalar(i) for i in range(noise_shares.size)]
     weights = [share / nodes.parameters[p.symbol] ** 2 for share, p in zip(shares, coordinates.noise, strict=True)]
     stores += [nodes.noise_weights.store(address(i), node) for i, node in enumerate([1 - add_up(shares), *weights])]
+    if counts_turns:
+        stores.append(
+            turns_left.store(address(0), turns_left.scalar(0) - turns_within(layout.lanes.blocks, [peak.laplace]))
+        )
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
-    own = [start, modes, by_subject, noise_shares, tolerance, _ITERATIONS, confinement.bounds, confinement.values]
+    own = [
+        start,
+        modes,
+        by_subject,
+        noise_shares,
+        tolerance,
+        _ITERATIONS,
+        turns_left,
+        confinement.bounds,
+        confinement.values,
+    ]
     return Kernel(stores, [*common, *own, *of_classes], layout.width, turns)
 
 

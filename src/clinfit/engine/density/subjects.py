@@ -68,7 +68,9 @@ class SubjectEffects:
     @cached_property
     def search_kernel(self) -> Kernel:
         nodes, turns = self.nodes(is_nudged=True), self.effort.expected * self.turns_a_pass
-        return compile_search(nodes, self.prepared.likelihood, self.exact_curvature, self.delays, turns)
+        return compile_search(
+            nodes, self.prepared.likelihood, self.exact_curvature, self.delays, turns, self.effort.counts_turns
+        )
 
     @cached_property
     def derivatives_kernel(self) -> Kernel:
@@ -206,7 +208,7 @@ class ModeSearch:
 
     def __init__(self, subjects: SubjectEffects, **memory: np.ndarray) -> None:
         self.subjects, self.coordinates = subjects, subjects.coordinates
-        self.call = subjects.search_kernel.bind(**memory)
+        self.call = subjects.search_kernel.bind(**{**memory, "turns_left": subjects.effort.turns_left})
         self.arrays = self.call.arrays
         self.start, self.modes, self.reference, by_subject = (
             self.arrays[name].reshape(-1, subjects.layout.lanes.count)

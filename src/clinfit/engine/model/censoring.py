@@ -8,7 +8,7 @@ from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate
 from clinfit.language import columns_in, data_values
 from clinfit.language.expressions import cell_reader, is_data
-from clinfit.language.spelling import spelt as spelt
+from clinfit.language.spelling import spelt
 from clinfit.records.flags import flagged_rows
 from clinfit.records.records import numbers_or_zero, refuse_rows
 from clinfit.tables import Table

@@ -21,8 +21,8 @@ from clinfit.support.text import listed
 from clinfit.tables import Table
 
 GIVEN_UP = "no better, by a rough fit"
-_EVALUATIONS_A_PARAMETER = 500
-_PATIENCE = 3  # times as many, for a second try
+RAN_OUT = "did not converge within the work that a candidate is allowed"
+_FAINT = 0.1  # a new part of the noise, as a share of its usual guess
 _FAR_ABOVE = 5.0  # a first Km, over the highest level
 _PLAIN = 5.5  # standard errors from 0. For an sd that is half as many on the scale of its variance.
 
@@ -53,7 +53,7 @@ class Task:
     starts: int
     is_close: bool = True  # to its parent. If not, the parent's noise and its subjects' effects would mislead.
     bar: float = math.inf  # the fit is given up if a rough one has a criterion above this
-    is_retry: bool = False
+    patience: float = 1  # times the usual allowance of work
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,8 @@ class CandidateFitter:
             start = _start(task, prepared)
             prepared, unfitted = start.given_to(prepared), self._scored(task.model, prepared)
             settings = FitSettings(starts=task.starts, from_=start.effects, seed=self.seed, threads=1)
-            most = _EVALUATIONS_A_PARAMETER * len(prepared.model.free) * (_PATIENCE if task.is_retry else 1)
-            return _with_fit(
-                unfitted, prepared.model, fit_candidate(prepared, settings, task.bar - unfitted.penalty, most)
-            )
+            found = fit_candidate(prepared, settings, task.bar - unfitted.penalty, task.patience)
+            return _with_fit(unfitted, prepared.model, found)
         except ClinfitError as error:
             return Trial(task.model, str(error).partition("\n")[0])
 
@@ -90,12 +88,14 @@ def _start(task: Task, prepared: PreparedModel) -> Estimates:
     if "CL" in parent.estimates and "CL" not in parameters and "Km" not in parent.estimates:
         observed = prepared.observations.by_response[0]
         parent = _barely_saturable(parent, observed.value[observed.used])
-    if task.is_close:
-        relative = parent.estimates.get("prop", parent.estimates.get("sigma"))
-        heirs = {} if relative is None else {"prop": relative, "sigma": relative}
-        return Estimates(heirs | parent.estimates, parent.effects)
-    noise = [name for name, parameter in parameters.items() if parameter.is_noise]
-    return Estimates({name: value for name, value in parent.estimates.items() if name not in noise}, None)
+    noise = {parameter.name: parameter for parameter in prepared.model.free if parameter.is_noise}
+    if not task.is_close:
+        return Estimates({name: value for name, value in parent.estimates.items() if name not in noise}, None)
+    relative = parent.estimates.get("prop", parent.estimates.get("sigma"))
+    values = ({} if relative is None else {"prop": relative, "sigma": relative}) | parent.estimates
+    if values.keys() & noise.keys():  # a part that the parent did without must not swamp the others
+        values = {name: _FAINT * prepared.guesses[p].value for name, p in noise.items()} | values
+    return Estimates(values, parent.effects)
 
 
 def _with_fit(trial: Trial, model: Model, found: CandidateFit) -> Trial:
@@ -120,7 +120,7 @@ def _with_fit(trial: Trial, model: Model, found: CandidateFit) -> Trial:
 
 def _fault(found: CandidateFit) -> str | None:
     if (diagnostics := found.diagnostics) is None:
-        return GIVEN_UP if found.ran_out is None else f"did not converge: {found.ran_out}"
+        return RAN_OUT if found.ran_out else GIVEN_UP
     if diagnostics.unidentified:
         return f"not identified: {listed(diagnostics.unidentified)}"
     return None if diagnostics.converged else f"did not converge: {' '.join(diagnostics.problems)}"

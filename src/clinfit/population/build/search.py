@@ -20,6 +20,7 @@ MOST_SCREENED = 4  # fitted in one step
 _MOST_ROUNDS = 4
 _DROPS = {"proportional": "add", "additive": "prop"}
 _NEW_CURVE_STARTS, _THOROUGH_STARTS = 3, 7
+_PATIENCE = 3  # times the usual work, for a second try
 _ROUGH_NEW_CURVE = 6.0  # how far a rough fit may fall short, where the parent gives no close start
 _WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a candidate that lost
 _FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
@@ -125,7 +126,7 @@ class ModelSearch:
         rivals = [trial for trial in trials if not trial.fault] + ([parent.trial] if parent else [])
         bar = min((trial.criterion for trial in rivals), default=math.inf)
         again = [k for k, trial in enumerate(trials) if trial.fault and trial.criterion < bar]
-        thorough = [replace(tasks[k], starts=_THOROUGH_STARTS, bar=math.inf, is_retry=True) for k in again]
+        thorough = [replace(tasks[k], starts=_THOROUGH_STARTS, bar=math.inf, patience=_PATIENCE) for k in again]
         for k, trial in zip(again, self.run(thorough), strict=True):
             trials[k] = trial
         for design, trial in zip(new, trials, strict=True):
@@ -156,9 +157,6 @@ class ModelSearch:
             self._barren |= {each.design.structure for each in found if self._adds_nothing(each.trial)}
         for candidate in found if stage == "structure" else ():
             self._remember_if_hopeless(candidate)
-        for candidate in found if stage == "error" else ():
-            if candidate.design.structure and candidate.trial.criterion > self.present.trial.criterion + _FAR_BEHIND:
-                self._hopeless.add((candidate.design.structure.error,))
         return is_better
 
     def _move_to_best(self, candidates: Iterable[Candidate]) -> bool:
@@ -227,7 +225,7 @@ class ModelSearch:
             if choice in _DROPS and "combined" in choices:  # a part of the noise can go only if it is hardly there
                 is_worth_trying = now == "combined" and _DROPS[choice] in self.present.trial.weak
             else:
-                is_worth_trying = choice != now and (choice,) not in self._hopeless
+                is_worth_trying = choice != now
             if is_worth_trying:
                 yield f"error: {choice}", self._with(self._structure.with_part("error", choice))
 

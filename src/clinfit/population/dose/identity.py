@@ -5,8 +5,8 @@ import unicodedata
 
 import numpy as np
 
-from clinfit.engine.model.censoring import spelt
 from clinfit.language import parse_expression
+from clinfit.language.spelling import spelt
 from clinfit.records.records import numbers_or_zero
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed

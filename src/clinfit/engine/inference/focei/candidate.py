@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from clinfit.engine.density.effort import Effort, EffortSpentError
+from clinfit.engine.density.effort import Effort
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.estimation import effects_by_name
 from clinfit.engine.inference.focei.approximations import FOCEI, compile_focei, is_plainly_normal
@@ -24,8 +24,11 @@ from clinfit.engine.inference.point.uncertainty import parameter_slopes, standar
 from clinfit.engine.inference.point.verdict import verdict
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointDiagnostics
+from clinfit.support.errors import ClinfitError
 
-_USUAL_EVALUATIONS = 500
+_USUAL_EVALUATIONS, _EVALUATIONS_A_PARAMETER = 500, 500
+_TURNS_A_ROW = 40  # allowed for each of those evaluations
+_FEWEST_ROWS = 500  # a smaller table is allowed as many turns
 _ROUGHLY_FLAT = 0.2  # a slope by standard error, which leaves about 0.04 of the objective for each parameter
 _VAGUE = 0.16  # the information of a vague prior on a coordinate
 _HOPE = 4.0  # times the gain that the scores predict
@@ -41,13 +44,18 @@ class CandidateFit:
     estimates: dict[str, float] = field(default_factory=dict)  # as results print them
     z_values: dict[str, float] = field(default_factory=dict)  # each held value over its standard error, or NaN
     effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by effect and level
-    ran_out: str | None = None  # says so, if it stopped for want of evaluations
+    ran_out: bool = False  # of the work that it was allowed
 
 
 @np.errstate(all="ignore")
-def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, most_evaluations: int) -> CandidateFit:
-    """It is given up if a rough climb shows that its objective will not get below `bar`."""
-    effort, constant = Effort(_USUAL_EVALUATIONS, most_evaluations), left_out_constant(prepared)
+def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, patience: float) -> CandidateFit:
+    """It is given up if a rough climb shows that its objective will not get below `bar`.
+
+    `patience` is the work that it may do, as a multiple of the usual allowance.
+    """
+    evaluations = patience * _EVALUATIONS_A_PARAMETER * len(prepared.model.free)
+    turns = evaluations * _TURNS_A_ROW * max(len(prepared.model.table), _FEWEST_ROWS)
+    effort, constant = Effort(_USUAL_EVALUATIONS, evaluations, turns), left_out_constant(prepared)
     # Laplace's objective has a spike wherever a subject's peak flattens, and a richer model has more ways to find one.
     approximation = replace(FOCEI, gives_way=not is_plainly_normal(prepared))
     marginal = compile_focei(prepared, approximation, climbs=1, effort=effort)
@@ -62,8 +70,10 @@ def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, mo
         height = best.log_likelihood
         maximum, optimum = examined_maximum(finished(best))
         return _described(maximum, optimum, -2 * maximum.log_likelihood - constant)
-    except EffortSpentError as error:
-        return CandidateFit(-2 * height - constant, ran_out=str(error))
+    except ClinfitError:
+        if not effort.is_spent:
+            raise
+        return CandidateFit(-2 * height - constant, ran_out=True)
 
 
 def _starts(marginal: Marginal, settings: FitSettings) -> list[Mode]:
@@ -80,7 +90,8 @@ def _starts(marginal: Marginal, settings: FitSettings) -> list[Mode]:
 def _climbed_roughly(mode: Mode, goal: float) -> tuple[Mode, float]:
     """Climb until the log-likelihood is above the goal, or a score test says that it will not be."""
     objective, point = Objective(mode, climbs=0), mode.point
-    height = objective.near(point)
+    has_kinks = bool(objective.search.subjects.delays)
+    height = objective(point) if has_kinks else objective.near(point)  # a climb needs each subject in a smooth piece
     for _ in range(_ROUGH_ROUNDS):
         if height > goal:
             break
@@ -94,7 +105,7 @@ def _climbed_roughly(mode: Mode, goal: float) -> tuple[Mode, float]:
         before, height = height, objective.near(point)
         if not height > before + _STILL_RISING:
             break
-    if height < goal and objective.search.subjects.delays:  # a subject may be stuck at a kink
+    if height < goal and has_kinks:  # a subject may be stuck at a kink
         height = max(height, objective(point))
     objective.search.start[:] = objective.search.modes
     return replace(mode, point=point, climber=objective.climber), height
