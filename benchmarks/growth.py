@@ -21,6 +21,7 @@ Job = tuple[str, list[Any], dict[str, Any]]  # a function of clinfit, its argume
 SEED = {"seed": 1}
 REGIMENS = {"target": "trough=2:3", "doses": "50,100,150", "intervals": "12,24"}
 COLUMNS = {"dose": "Dose", "route": "extravascular"}
+COX = "Surv(days, death) ~ a + b + c + d"
 
 ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
     "no-groups": ("`fit`, no groups: 200 rows", lambda n: ("fit", inputs.no_groups(n), SEED)),
@@ -33,11 +34,34 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         "Least squares: 200 rows",
         lambda n: ("fit", inputs.no_groups(n), SEED | {"method": "least-squares"}),
     ),
+    "ml": ("`--method ml`, counts: 200 rows", lambda n: ("fit", inputs.counts(n), SEED | {"method": "ml"})),
+    "importance": (
+        "`--method importance`: 10 sparse subjects",
+        lambda n: ("fit", inputs.sparse(n), SEED | {"method": "importance"}),
+    ),
+    "stream": ("A control stream with a table, those subjects", lambda n: ("fit", [inputs.stream(n)], SEED)),
+    "translate": ("`translate`, with 3 conditions", lambda n: ("translate", [inputs.stream(n, 3 * n)], {})),
+    "build": (
+        "`build`: 16 subjects, then 51 and 160",
+        lambda n: ("build", [inputs.to_build(n)], SEED | {"route": "extravascular"}),
+    ),
+    "ordinal": ("`fit`, ordinal: 20 subjects", lambda n: ("fit", inputs.ratings(n), SEED)),
+    "contrast": (
+        "`contrast` of that fit",
+        lambda n: ("contrast", [inputs.saved(inputs.ratings, n)], {"compare": "arm=1/0"}),
+    ),
+    "events": ("`fit`, a written hazard: 100 patients", lambda n: ("fit", inputs.follow_up(n), SEED)),
+    "check-events": ("`check` of that fit", lambda n: ("check", [inputs.saved(inputs.follow_up, n)], SEED)),
+    "risks": (
+        "`contrast` of its risks",
+        lambda n: ("contrast", [inputs.saved(inputs.follow_up, n)], {"compare": "arm=1/0", "time": 2}),
+    ),
     "summary": ("`summary` of the unequal subjects", lambda n: ("summary", [inputs.saved_fit(n)], {})),
     "simulate": ("`simulate`, the same", lambda n: ("simulate", [inputs.saved_fit(n)], SEED | {"replicates": 20})),
     "predict": ("`predict`, the same", lambda n: ("predict", [inputs.saved_fit(n)], SEED)),
     "check": ("`check`, the same", lambda n: ("check", [inputs.saved_fit(n)], SEED)),
     "compare": ("`compare`, the same", lambda n: ("compare", [inputs.saved_fit(n), inputs.saved_copy(n)], SEED)),
+    "table": ("`table`, the same", lambda n: ("table", [inputs.saved_fit(n), inputs.saved_copy(n)], {})),
     "report": ("The report, the same", lambda n: ("summary", [inputs.saved_fit(n)], {"report": "report.html"})),
     "exposure": ("`exposure`, the same", lambda n: ("exposure", [inputs.saved_fit(n)], {"dose": 100})),
     "dose": ("`dose` after 10 doses", lambda n: ("dose", [inputs.saved_fit(1), inputs.long_patient(n)], REGIMENS)),
@@ -56,10 +80,31 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         "`network query --missing`: 1,000 rows",
         lambda n: ("network.query", [inputs.saved_network()], {"missing": inputs.signs(n)}),
     ),
+    "effect": (
+        "`network query --do`: 1,000 rows",
+        lambda n: ("network.query", [inputs.saved_network(n), "death"], {"do": "b", "data": inputs.signs(n)}),
+    ),
     "screen": ("`risk screen`: 1,000 rows", lambda n: ("risk.screen", [inputs.registry(n)], {"outcome": "death"})),
     "score": (
         "`risk fit`, imputing: 1,000 rows",
         lambda n: ("risk.fit", [inputs.registry(n), "death ~ a + b + c + d"], SEED),
+    ),
+    "cox": (
+        "`risk fit`, Cox, imputing: 1,000 rows",
+        lambda n: (
+            "risk.fit",
+            [inputs.timed_registry(n), COX],
+            SEED | {"horizon": 730},
+        ),
+    ),
+    "define": ("`risk define`: 3 terms", lambda n: ("risk.define", [inputs.long_equation(n)], {})),
+    "update": (
+        "`risk update`, imputing: 1,000 rows",
+        lambda n: ("risk.update", [inputs.published_score(), inputs.registry(n)], SEED | {"method": "slope"}),
+    ),
+    "scores": (
+        "`risk compare`, imputing: 1,000 rows",
+        lambda n: ("risk.compare", [inputs.published_score(), inputs.saved_score(), inputs.registry(n)], SEED),
     ),
     "risk": ("`risk predict`: 1,000 rows", lambda n: ("risk.predict", [inputs.saved_score(), inputs.registry(n)], {})),
     "validate": (
