@@ -43,7 +43,7 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
     "translate": ("`translate`, with 3 conditions", lambda n: ("translate", [inputs.stream(n, 3 * n)], {})),
     "build": (
         "`build`: 16 subjects, then 51 and 160",
-        lambda n: ("build", [inputs.to_build(n)], SEED | {"route": "extravascular"}),
+        lambda n: ("build", [inputs.to_build(n)], SEED | {"route": "extravascular", "threads": 1}),
     ),
     "ordinal": ("`fit`, ordinal: 20 subjects", lambda n: ("fit", inputs.ratings(n), SEED)),
     "contrast": (

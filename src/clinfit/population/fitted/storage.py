@@ -6,6 +6,7 @@ sampler's own; `clinfit` has the kept columns and a point fit's optimum; the roo
 
 import io
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -179,8 +180,14 @@ def _read(file: h5netcdf.File, version: int) -> Fitted:
     shape = tuple(posterior.dimensions[dimension].size for dimension in _DIMENSIONS)
 
     def joined(names: list[str], dtype: type) -> np.ndarray:
-        parts = [posterior[_stored_name(name)][...].reshape(*shape, -1) for name in names]
-        return np.concatenate([np.empty((*shape, 0), dtype), *parts], axis=-1)
+        """The variables side by side. A grouping's effects are most of a large file, so they come a chain at a time."""
+        stored = [posterior[_stored_name(name)] for name in names]
+        edges = np.cumsum([0, *(math.prod(variable.shape[2:]) for variable in stored)])
+        draws: np.ndarray = np.empty((*shape, edges[-1]), dtype)
+        for variable, start, stop in zip(stored, edges, edges[1:], strict=False):
+            for chains in range(shape[0]) if stop - start > 1 else [slice(None)]:
+                draws[chains, :, start:stop] = variable[chains].reshape(draws[chains, :, start:stop].shape)
+        return draws
 
     variables = file["sample_stats"].variables if "sample_stats" in file.groups else {}
     statistics = {
