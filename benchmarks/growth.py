@@ -50,6 +50,7 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         "`contrast` of that fit",
         lambda n: ("contrast", [inputs.saved(inputs.ratings, n)], {"compare": "arm=1/0"}),
     ),
+    "chances": ("`predict` of its chances", lambda n: ("predict", [inputs.saved(inputs.ratings, n)], SEED)),
     "events": ("`fit`, a written hazard: 100 patients", lambda n: ("fit", inputs.follow_up(n), SEED)),
     "check-events": ("`check` of that fit", lambda n: ("check", [inputs.saved(inputs.follow_up, n)], SEED)),
     "risks": (
@@ -64,6 +65,7 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
     "table": ("`table`, the same", lambda n: ("table", [inputs.saved_fit(n), inputs.saved_copy(n)], {})),
     "report": ("The report, the same", lambda n: ("summary", [inputs.saved_fit(n)], {"report": "report.html"})),
     "exposure": ("`exposure`, the same", lambda n: ("exposure", [inputs.saved_fit(n)], {"dose": 100})),
+    "regimens": ("`regimens`, the same", lambda n: ("regimens", [inputs.saved_fit(n)], SEED | REGIMENS)),
     "dose": ("`dose` after 10 doses", lambda n: ("dose", [inputs.saved_fit(1), inputs.long_patient(n)], REGIMENS)),
     "study": (
         "`study` by FOCEI: 2 replicates",

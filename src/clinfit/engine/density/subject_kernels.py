@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from clinfit.engine.compiler import Kernel
 from clinfit.engine.density.classes import (
     InClass,
@@ -29,6 +31,7 @@ from clinfit.graph.node import Loop
 
 MOST_ITERATIONS = 100
 MOST_SAMPLES = 64
+MOST_SHIFTS = 1024  # subjects read the normals from different places, so that their errors do not add up
 NO_WEIGHT = -1e300  # a log weight of 0 that can still be subtracted
 _ITERATIONS = Buffer("iterations", 1)
 _TRUSTED_SDS = 2.0  # a step may go this far beyond the effects' present size, in units of their prior
@@ -243,7 +246,8 @@ def compile_integral(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
     """
     lanes, coordinates, count = nodes.layout.lanes, nodes.coordinates, len(nodes.coordinates.entries)
     drawn, integral = Buffer("drawn", coordinates.local), Buffer("integral", lanes.count)
-    samples, normals = Buffer("samples", 2), Buffer("normals", MOST_SAMPLES * count)
+    samples, normals = Buffer("samples", 2), Buffer("normals", MOST_SAMPLES * count + MOST_SHIFTS)
+    shift = lanes.of_subject(np.arange(lanes.count) % MOST_SHIFTS)
     prior, given = nodes.local_prior, finite_or_zero(nodes.per_subject(drawn))
 
     def proposal(each: PositionNodes) -> tuple[Vector, Matrix]:
@@ -262,7 +266,7 @@ def compile_integral(nodes: PositionNodes, likelihood: Likelihood) -> Kernel:
     loop = Loop(MOST_SAMPLES if count else 1, lanes.blocks)
     loop.condition = loop.index < samples.scalar(0)
     z = [
-        select(loop.index < samples.scalar(1), value, normals.gather(loop.index * count + i, loop))
+        select(loop.index < samples.scalar(1), value, normals.gather(loop.index * count + i + shift, loop))
         for i, value in enumerate(given_z)
     ]
 

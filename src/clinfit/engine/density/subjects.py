@@ -16,6 +16,7 @@ from clinfit.engine.density.position import Coordinates, PositionNodes
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subject_kernels import (
     MOST_ITERATIONS,
+    MOST_SHIFTS,
     NO_WEIGHT,
     compile_derivatives,
     compile_integral,
@@ -163,7 +164,7 @@ class SubjectEffects:
         """
         points, count = self._points(parameters, effects), len(self.coordinates.entries)
         found, firsts = np.empty((len(points), len(self._lane_of))), range(0, len(points), _DRAWS_A_JOB)
-        kernel = self._integral_kernel
+        kernel, shifts = self._integral_kernel, min(len(self._lane_of), MOST_SHIFTS)
         if count:
             _ = self.search_kernel  # compiled before the threads ask for it
 
@@ -175,7 +176,7 @@ class SubjectEffects:
                 if search is not None:
                     search.run(point, _FOR_A_PROPOSAL)
                     call.arrays["drawn"][:] = self._own(effects[draw])
-                    rng.standard_normal(out=call.arrays["normals"][: samples * count])
+                    rng.standard_normal(out=call.arrays["normals"][: samples * count + shifts])
                 found[draw] = call()["integral"][self._lane_of]
 
         run_all(integrate, firsts, threads)

@@ -22,7 +22,7 @@ _SUBJECT_WORK = 1_000_000  # draws times rows
 _FEWEST_SUBJECT_DRAWS = 1000
 _FEWEST_SAMPLES = 12
 _MANY_SUBJECTS = 500
-_QUICK_DRAWS, _QUICK_SAMPLES = 400, 4  # among so many, tried first
+_QUICK_DRAWS, _QUICK_SAMPLES = 400, 6  # among so many, tried first
 
 # In a large study, an observation whose likelihood hardly varies over a few of the draws needs no more of them.
 _LARGE_STUDY = 10_000_000  # draws times observations
