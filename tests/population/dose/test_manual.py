@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from browser import assert_reads_on_a_phone
 from pytest import approx
 from repository import ROOT
 
@@ -36,7 +37,7 @@ def run_page(tmp_path, monkeypatch, capsys):
 
 def test_the_tutorial(run_page):
     (_, good_kidneys, poor_kidneys, before, after), names = run_page("tutorial-dosing.md")
-    troughs = [float(re.search(r"^trough +(\S+)", text, re.MULTILINE)[1]) for text in (good_kidneys, poor_kidneys)]
+    troughs = [float(re.search(r"^trough \(mg/L\) +(\S+)", text, re.MULTILINE)[1]) for text in (good_kidneys, poor_kidneys)]
     assert troughs == approx([11, 24], abs=1)
     for text, regimen, percent in ((before, "750 mg every 12 h", 50), (after, "500 mg every 12 h", 95)):
         assert int(re.match(rf"Best candidate: {regimen}, with a chance of (\d+)%", text)[1]) == approx(percent, abs=3)
@@ -51,3 +52,11 @@ def test_the_manual(run_page):
     (_, exposure, dose), names = run_page("exposure-and-dosing.md")
     assert "auc_window" in exposure and dose.startswith("Best candidate: 500 mg every 12 h")
     assert names["found"].subjects["subject"].n_unique() == 40
+
+
+def test_the_manual_of_regimens(run_page):
+    (_, printed), names = run_page("regimens.md")
+    assert re.search(r"highest at 4\d% \(3\d% to 4\d%\) on 10 mg/kg every 12 h", printed)
+    plain, loaded = names["found"].summary.filter(measure="time_above", statistic="median")["estimate"]
+    assert plain < loaded < 48
+    assert_reads_on_a_phone(Path("regimens.html"))

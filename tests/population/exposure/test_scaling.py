@@ -1,5 +1,7 @@
 """Clearance and volumes are in the model's units, however its curve is scaled."""
 
+import re
+
 import pytest
 from made_fits import made_fit
 from pytest import approx
@@ -55,3 +57,10 @@ def test_a_control_streams_scale(tmp_path, trans, code, error):
     )
     found = clinfit.exposure(tmp_path / "run.mod", draws=2).to_dict()["typical"]
     assert [found[name]["estimate"] for name in ("cl", "vz", "cmax")] == approx([27, 50, 2000], rel=1e-4)
+
+
+@pytest.mark.parametrize(("curve", "level"), [(PK, "[mg/L]"), (f"1000*{PK}", "[ng/mL]\nlabel V = [L]")])
+def test_the_page_has_each_metrics_unit(curve, level):
+    text = f"DV ~ {curve}\nCL + V ~ 1\nlabel time = [h]\nlabel dose = [mg]\nlabel DV = {level}"
+    page = str(made_fit(text, RECORDS, CL=27, V=50).exposure())
+    assert re.search(r"^cl \(L/h\) +27\.00", page, re.MULTILINE) and "half_life (h)" in page and "100 mg into" in page

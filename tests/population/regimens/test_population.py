@@ -133,6 +133,7 @@ def test_a_control_stream_with_its_own_subjects_or_others(tmp_path):
         ("\nlabel time = [d]", {}, {"target": "auc24=1:2"}, "needs times in hours"),
         ("", {"DUR": [1, 0, 2, 0]}, {}, "several ways"),
         ("\nf(central) = 1/DOSE", {"DOSE": [2] * 4}, {}, "not the amount of each dose"),
+        ("\nd/dt(gut) = 0\nf(central) = 1 + IV", {"IV": [1, 1, 0, 0], "CMT": [1, 1, 2, 1]}, {"into": "1"}, "the route"),
         ("\nf(central) = 1 + TIME", {}, {}, "from row to row"),
         ("\nf(central) = 1 + FED", {"FED": [0, 1, 0, 0], "AMT": [9] * 4, "DV": [None] * 4}, {}, "does not settle"),
     ],

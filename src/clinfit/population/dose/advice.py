@@ -14,16 +14,17 @@ from clinfit.language.expressions import cell_reader, columns_in
 from clinfit.language.units import HOURS, units_differ
 from clinfit.population.dose.forecast import ForecastCurve, Forecaster, Regimen
 from clinfit.population.dose.history import RecordedDose, recorded_doses
-from clinfit.population.dose.options import DoseOptions, TargetRange
+from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.outcomes import outcomes_of
 from clinfit.population.dose.patient import Patient
 from clinfit.population.dose.plausibility import LevelCheck, MeasuredLevel
 from clinfit.population.dose.ranking import RankedRegimen, rank
-from clinfit.population.dose.route import choose_route
 from clinfit.population.dose.units import Units
+from clinfit.population.exposure.options import TargetRange
+from clinfit.population.exposure.routes import choose_route, doses_in, split_dose
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.random_draws import draw_effects
-from clinfit.population.fitted.scenarios import Cell, table_of
+from clinfit.population.fitted.scenarios import Cell, Given, table_of
 from clinfit.population.fitted.updating import FEWEST_EFFECTIVE_DRAWS, PatientDraws, update
 from clinfit.support.errors import ClinfitError
 from clinfit.support.parallel import choose_seed
@@ -68,7 +69,7 @@ class Advice:
 
     def __init__(self, patient: Patient, options: DoseOptions) -> None:
         self.patient, self.options, self.seed = patient, options, choose_seed(options.seed)
-        self.route = choose_route(patient, options.into, options.infusion)
+        self.route = self._route()
         self._last_dose = max(patient.past_dose_times(), default=-math.inf)
         self._check_schedule()
         rng, population = np.random.default_rng(self.seed), patient.population_draws
@@ -88,6 +89,15 @@ class Advice:
         self.ranked = rank(regimens, outcomes, options.targets, options.level)
         self.doubts = self._doubts()
         self.warnings = patient.warnings + ([] if self.doubts else self._warnings())
+
+    def _route(self) -> Given:
+        patient, study = self.patient, self.patient.study
+        if split_dose(patient.model) or (study is not None and split_dose(study)):
+            raise ClinfitError("Each dose here is split between two records. `dose` gives a candidate as one record.")
+        own, studied = doses_in(patient.model), None if study is None else doses_in(study)
+        route, warnings = choose_route(patient.system, own, studied, self.options.into, self.options.infusion)
+        patient.warnings += warnings
+        return route
 
     def _check_schedule(self) -> None:
         patient, start, now = self.patient, self.options.start, self.patient.history.time[-1]

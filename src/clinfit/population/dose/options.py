@@ -1,45 +1,20 @@
 """The options of `dose`."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated
 
 from clinfit.nmtran.options import RunValues
-from clinfit.population.exposure.options import Curve, Settings, set_covariates
+from clinfit.population.exposure.options import Curve, Numbers, Settings, TargetRange, positive_numbers, set_covariates
 from clinfit.population.fitted.options import Covariates, HoldsFit, Values, held_values
-from clinfit.support.errors import ClinfitError, did_you_mean, finite_number, positive_number
+from clinfit.support.errors import ClinfitError, finite_number
 from clinfit.support.files import PathLike
 from clinfit.support.options import Level, Names, Option, Report, Seed, Threads, whole
 from clinfit.tables.options import Data, Reading
 
 MEASURES = ("trough", "peak", "auc24")
 MOST_REGIMENS = 400
-
-Numbers = str | float | Iterable[float]
-
-
-@dataclass(frozen=True)
-class TargetRange:
-    measure: str
-    low: float
-    high: float
-
-    @classmethod
-    def parse(cls, text: str) -> "TargetRange":
-        name, _, limits = (part.strip() for part in text.partition("="))
-        if name.casefold() not in MEASURES:
-            raise ClinfitError(f"A target is for trough, peak or auc24, not `{name}`.{did_you_mean(name, MEASURES)}")
-        ends = [end.strip() for end in limits.split(":")]
-        if len(ends) != 2 or not all(ends):
-            raise ClinfitError(
-                f"A target has two sides, as in trough=10:20, since with one the most extreme dose wins; not `{text}`."
-            )
-        low, high = (finite_number("target", end) for end in ends)
-        if not low < high:
-            raise ClinfitError(f"A target's lower side comes first, and is below the upper; not `{text}`.")
-        return cls(name.casefold(), low, high)
 
 
 @dataclass(frozen=True)
@@ -97,17 +72,11 @@ class DoseOptions(Reading):
 
     @cached_property
     def targets(self) -> list[TargetRange]:
-        return [TargetRange.parse(text) for text in ([self.target] if isinstance(self.target, str) else self.target)]
+        texts = [self.target] if isinstance(self.target, str) else self.target
+        return [TargetRange.parse(text, MEASURES) for text in texts]
 
     @cached_property
     def candidates(self) -> list[tuple[float, float]]:
         """Each amount with each interval."""
-        amounts, intervals = _numbers("doses", self.doses), _numbers("intervals", self.intervals)
+        amounts, intervals = positive_numbers("doses", self.doses), positive_numbers("intervals", self.intervals)
         return [(amount, interval) for interval in intervals for amount in amounts]
-
-
-def _numbers(name: str, given: Numbers) -> list[float]:
-    if isinstance(given, str) and re.search(r"(^|,)0\d", given):
-        raise ClinfitError(f"In `{given}`, commas part the {name}. Write a thousand as 1000.")
-    values = given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
-    return list(dict.fromkeys(positive_number(name, value) for value in values))

@@ -1,7 +1,5 @@
 """A ranking of regimens, as a page."""
 
-import re
-
 from clinfit.engine.inference.summaries import DrawSummary
 from clinfit.engine.model.labels import Labels
 from clinfit.language.units import Label, unit_times
@@ -11,6 +9,7 @@ from clinfit.population.dose.history import RecordedDose
 from clinfit.population.dose.options import MEASURES
 from clinfit.population.dose.plausibility import MeasuredLevel, PredictedRange
 from clinfit.population.dose.ranking import chance
+from clinfit.population.exposure.routes import route_with_unit
 from clinfit.population.fitted.scenarios import describe_values
 from clinfit.support.text import counted, listed, number
 from clinfit.tables import write_csv
@@ -73,7 +72,7 @@ def _facts(found: DoseFindings, labels: Labels) -> dict[str, str]:
         "Patient": describe_values(found.identity) or "the table has no ID",
         "Units": _units(found, labels),
         "Target": f"{ranges}, for {labels.of(found.response).name} {when}",
-        "Doses": _route(found.route, labels.time),
+        "Doses": route_with_unit(found.route, labels.time),
         "Covariates": ", ".join(labels.setting(*each) for each in found.covariates.items()),
         "Fresh effects": ", ".join(found.fresh_effects),
         "Not read": ", ".join(found.unread_columns),
@@ -141,11 +140,7 @@ def _dose_row(dose: RecordedDose, time: Label) -> list[str]:
     if dose.repeats:
         last = dose.time + dose.repeats * dose.interval
         remarks.append(f"and {dose.repeats:,} more, every {interval}, the last at {time.amount(last)}")
-    return [_route(dose.route, time), str(dose.row), _time(dose), f"{dose.amount:g}", "; ".join(remarks)]
-
-
-def _route(route: str, time: Label) -> str:
-    return re.sub(r"(?<=infused over )[\d.e+-]+", lambda length: time.amount(length[0]), route)
+    return [route_with_unit(dose.route, time), str(dose.row), _time(dose), f"{dose.amount:g}", "; ".join(remarks)]
 
 
 def _time(entry: RecordedDose | MeasuredLevel) -> str:

@@ -12,8 +12,8 @@ from clinfit.language.units import Label
 from clinfit.pages import style
 from clinfit.population.dose.advice import Advice
 from clinfit.population.dose.forecast import ForecastCurve, Regimen
-from clinfit.population.dose.options import TargetRange
 from clinfit.population.dose.ranking import RankedRegimen, chance
+from clinfit.population.exposure.options import TargetRange
 
 _MARKERS = {0: "o", 1: "v", -1: "^"}  # measured, below a limit, above one
 _TARGET_COLOURS = {"trough": style.GREEN, "peak": style.PURPLE}

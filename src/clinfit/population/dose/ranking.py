@@ -8,8 +8,8 @@ import numpy as np
 from clinfit.engine.inference.quantities import summarise_draws
 from clinfit.engine.inference.summaries import DrawSummary
 from clinfit.population.dose.forecast import Regimen
-from clinfit.population.dose.options import TargetRange
 from clinfit.population.dose.outcomes import Outcomes
+from clinfit.population.exposure.options import TargetRange
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,11 @@ class ModelCurve:
         self.covariates = Covariates(running(self.nodes) if self.system else self.nodes, model.table)
         self.dose = self._dose_in_formula()
 
+    @property
+    def is_dose_as_written(self) -> bool:
+        """Whether the dose is a column, and so in that column's unit, as `dose=Dose*Wt` is not."""
+        return self.dose is None or self.dose.op == "symbol"
+
     def titles(self, labels: Labels) -> tuple[Label, Label]:
         """The curve's and its time's. A unit that is the logarithm's, or that `pk` rescales, is left out."""
         response = labels.of(self.name)

@@ -1,9 +1,12 @@
 """How the doses of a regimen are given."""
 
+import re
+
 import numpy as np
 
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
+from clinfit.language.units import Label
 from clinfit.population.fitted.scenarios import Cell, Given, compartment_named
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
@@ -36,6 +39,10 @@ def choose_route(
     if not alike and compartment == "central" and not route.rate:
         warnings.append("Nothing says how long a dose takes, so each is a bolus. If not, give --infusion.")
     return route.over(route.infusion) if route.infusion else route, warnings
+
+
+def route_with_unit(route: str, time: Label) -> str:
+    return re.sub(r"(?<=infused over )[\d.e+-]+", lambda length: time.amount(length[0]), route)
 
 
 def doses_in(model: Model) -> list[Given]:

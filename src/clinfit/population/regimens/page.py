@@ -7,6 +7,7 @@ import numpy as np
 
 from clinfit.pages.page import Page, Section, Terminal, Tone
 from clinfit.population.dose.ranking import chance
+from clinfit.population.exposure.routes import route_with_unit
 from clinfit.population.fitted.curves import slices
 from clinfit.population.regimens.simulation import GroupSummary, Simulation
 from clinfit.population.regimens.summaries import ALL_TARGETS, UncertainValue, percentile_name
@@ -52,15 +53,13 @@ class RegimensPage:
         if not found.targets:
             return f"{words.response.name} under {counted(len(regimens), 'regimen')}, {words.span}."
         shares = [rows[0].targets[ALL_TARGETS]["within"] for rows in self._simulation.summaries]
-        best = max(range(len(shares)), key=lambda place: shares[place].estimate)
+        worst, *_, best = sorted([*range(len(shares))] * 2, key=lambda place: shares[place].estimate)
         if shares[best].estimate < 0.005:
             return "No regimen puts even 1% of patients within the target."
-        text = f"{words.regimen(regimens[best])} puts {self._share(shares[best])} of patients within the target"
-        return (
-            text[0].upper()
-            + text[1:]
-            + (f". None of the {len(regimens)} regimens puts more." if len(regimens) > 1 else ".")
-        )
+        most, fewest = (f"{self._share(shares[place])} on {words.regimen(regimens[place])}" for place in (best, worst))
+        if best == worst:
+            return f"The share of patients within the target is {most}."
+        return f"The share of patients within the target is highest at {most}, and lowest at {fewest}."
 
     def _facts(self) -> dict[str, str]:
         found, words, simulation = self._found, self._words, self._simulation
@@ -73,7 +72,12 @@ class RegimensPage:
         facts = {
             "Response": f"{words.response}, {words.span}",
             "Target": " and ".join(map(words.target, found.targets)),
-            "Doses": ", ".join(filter(None, [found.route, found.per and f"for each unit of {found.per}"])),
+            "Doses": ", ".join(
+                filter(
+                    None,
+                    [route_with_unit(found.route or "", words.time), found.per and f"for each unit of {found.per}"],
+                )
+            ),
             "Patients": patients + (f", with the covariates of {source}{subjects}" if has_covariates else ""),
             "Covariates": "; ".join(self._covariate(name, cells) for name, cells in simulation.patients.cells.items()),
             "Set": ", ".join(f"{name} = {value:g}" for name, value in simulation.population.values.items()),
@@ -109,13 +113,15 @@ class RegimensPage:
         if not targets:
             return
         each = [target.measure for target in targets] if len(targets) > 1 else []
+        ends = {"below": [target.low for target in targets], "above": [target.high for target in targets]}
+        sides = [side for side, own in ends.items() if np.isfinite(own).any()]
 
         def cells(row: GroupSummary) -> list[str]:
             shares = row.targets[ALL_TARGETS]
-            misses = [chance(shares[side].estimate) for side in ("below", "above")]
+            misses = [chance(shares[side].estimate) for side in sides]
             return [self._share(shares["within"]), *misses, *(chance(row.targets[x]["within"].estimate) for x in each)]
 
-        header = ["Within", "Below", "Above", *(f"{self._words.measure(name).name} within" for name in each)]
+        header = ["Within", *map(str.capitalize, sides), *(f"{self._words.measure(name).name} within" for name in each)]
         interval = f" ({self._interval})" if self._found.draws else ""
         self._table(section, header, cells, f"Share of patients within the target{interval}")
 
@@ -182,7 +188,7 @@ class RegimensPage:
             section = page.section("Patients within the target")
             bars = f" Bars are {self._interval}s for the parameters' uncertainty." if found.draws else ""
             for by in splits[1:] or splits:
-                section.figure(plots.attainment(by), f"The share of patients with {self._facts()['Target']}.{bars}")
+                section.figure(plots.attainment(by), f"The share within the target: {self._facts()['Target']}.{bars}")
             self._add_shares(section)
         section = page.section("Each regimen's measures")
         green = " The target is shaded green." if found.targets else ""

@@ -57,6 +57,7 @@ class Patients:
         self._at = self._settings([*covariates, *of_per])
         self.table = self._one_row_each(covariates, of_per, [name for name, _ in self._splits])
         self.cells = {name: self._cells(name) for name in covariates}
+        self._check_ties_to_doses()
         self.sizes = self._sizes()
         self.groups = [Subgroup(None, "all", "All patients", np.arange(len(self.table)))]
         self.groups += [group for name, cuts in self._splits for group in self._subgroups(name, cuts)]
@@ -203,6 +204,24 @@ class Patients:
                 f"{min(seen):g} to {max(seen):g} that the model was fitted on."
             )
 
+    def _check_ties_to_doses(self) -> None:
+        """A code that only told the study's routes or dose groups apart belongs to a regimen, and not to a patient."""
+        model = self._curve.model
+        if not model.has_records or not (is_dose := model.records.is_dose & (model.records.amount > 0)).any():
+            return
+        doses = model.records.take(np.flatnonzero(is_dose))
+        for name in (name for name, cells in self.cells.items() if 1 < len(set(cells)) <= _MOST_CODES):
+            codes = model.table.factor(name).codes[doses.row]
+            if _go_together(codes, doses.compartment):
+                raise ClinfitError(
+                    f"`{name}` goes with the route in the study, so it must suit this one. Give --at {name}=VALUE."
+                )
+            if _go_together(codes, doses.amount) and len(set(codes)) * 2 <= len(set(doses.subject)):
+                self.warnings.append(
+                    f"`{name}` goes with the dose in the study, but here each patient keeps theirs under every "
+                    f"regimen. If it stands for the dose, give one dose at a time, with --at {name}=VALUE."
+                )
+
     def _sizes(self) -> np.ndarray:
         """What each patient's amounts are multiplied by."""
         if self._per is None:
@@ -236,3 +255,8 @@ class Patients:
             elif cuts:
                 self.warnings.append(f"No subject has {words}. To simulate such patients, give a table or --at.")
         return groups
+
+
+def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether both vary, and each value of one comes with just one value of the other."""
+    return 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ class RegimenPlots:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._options, self._words = simulation, simulation.options, Wording(simulation)
 
-    def _groups(self, by: str | None) -> list[tuple[int, str, dict[str, str]]]:
+    def _groups(self, by: str | None, with_all: bool = False) -> list[tuple[int, str, dict[str, Any]]]:
         """Each subgroup's place, words and look."""
         groups = self._simulation.patients.groups
         places = [place for place, group in enumerate(groups) if fold(group.by or "") == fold(by or "")]
@@ -36,7 +37,8 @@ class RegimenPlots:
             known = listed(dict.fromkeys(group.by for group in groups if group.by)) or "none"
             raise ClinfitError(f"There are no subgroups by `{by}`. Those simulated are by {known}.")
         looks = cycle({"color": colour, "linestyle": line} for line in ("-", "--") for colour in _COLOURS)
-        return [(place, groups[place].words, next(looks)) for place in places]
+        everyone = [(0, groups[0].words, {"color": style.INK})] if by and with_all else []
+        return [*everyone, *((place, groups[place].words, next(looks)) for place in places)]
 
     def bands(self, by: str | None = None) -> Figure:
         """The median curve and the outer percentiles, in a panel for each regimen."""
@@ -73,7 +75,7 @@ class RegimenPlots:
 
     def measures(self, by: str | None = None) -> Figure:
         """Each regimen's median and outer percentiles, in a panel for each measure."""
-        words, regimens, groups = self._words, self._options.regimens, self._groups(by)
+        words, regimens, groups = self._words, self._options.regimens, self._groups(by, with_all=True)
         shown, names = words.shown, list(map(percentile_name, self._options.shown_percentiles))
         columns, targets = _columns(len(shown)), {target.measure: target for target in self._options.targets}
         height = math.ceil(len(shown) / columns) * (0.7 + len(regimens) * (0.16 + 0.09 * len(groups)))
@@ -97,7 +99,7 @@ class RegimenPlots:
         """The share within the target by dose, in a panel for each interval and loading dose."""
         if not self._options.targets:
             raise ClinfitError("There is no target to attain. Give one, as in target='trough=10:20'.")
-        words, regimens, groups = self._words, self._options.regimens, self._groups(by)
+        words, regimens, groups = self._words, self._options.regimens, self._groups(by, with_all=True)
         schedules = list(dict.fromkeys((each.interval, each.loading) for each in regimens))
         with style.figure(height=max(_height(len(schedules)), 3.2)) as figure:
             for (interval, loading), axes in zip(schedules, _panels(figure, len(schedules)), strict=True):

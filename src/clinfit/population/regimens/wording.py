@@ -75,8 +75,8 @@ class Wording:
         """When the measures are taken."""
         options = self._options
         if options.span is not None:
-            course = "" if options.after in (None, 1) else f" of {options.after}"
-            dose = "the dose" if options.dose_count == 1 else f"the first dose{course}"
+            dose = "the first dose" if options.after is None else f"the first of {options.after} doses"
+            dose = "the dose" if options.dose_count == 1 else dose
             return f"from {options.span[0]:g} to {self.time.amount(options.span[1])} after {dose}"
         return (
             "over one interval at steady state"
