@@ -1,6 +1,7 @@
 """The graphs that describe the same distributions as a given one, and respect the user's knowledge."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, product
 from typing import NamedTuple
@@ -93,11 +94,11 @@ class GraphLink(NamedTuple):
 def links_of(classes: Sequence[EquivalenceClass]) -> list[GraphLink]:
     """What the graphs of these classes agree on, for each pair of variables that any of them joins."""
     directions: dict[Edge, set[Edge]] = {}
-    occurrences: dict[Edge, int] = {}
+    occurrences: Counter[Edge] = Counter()
     for members in classes:
         for a, b in (*members.directed, *members.undecided):
             pair = (min(a, b), max(a, b))
-            occurrences[pair] = occurrences.get(pair, 0) + 1
+            occurrences[pair] += 1
             directions.setdefault(pair, set()).add((a, b))
         for a, b in members.undecided:
             directions[a, b].add((b, a))

@@ -13,7 +13,7 @@ from clinfit.network.graphs import Graph, parameter_count, split_tables
 from clinfit.network.knowledge import Knowledge
 from clinfit.network.learning.fitting import CLOSE, penalty_of
 from clinfit.network.learning.identification import NOBODY, TiedModel
-from clinfit.network.learning.stability import Stability
+from clinfit.network.learning.stability import STABLE, Stability
 from clinfit.network.learning.strata import Stratum
 from clinfit.network.options import Criterion
 from clinfit.network.variables import Variable
@@ -122,6 +122,11 @@ class Findings:
             or (link.directed and link.in_all and any(link not in links for links in rivals))
         }
 
+    @cached_property
+    def stable_pairs(self) -> set[frozenset[int]]:
+        """The pairs of variables that half the resamples or more join."""
+        return {edge.pair for edge in self.stability if edge.joined >= STABLE}
+
     def written(self, codes: Iterable[tuple[int, int]]) -> str:
         """Variables and their levels by name, as in `A=1, Z=0`."""
         return ", ".join(f"{self.names[node]}={self.variables[node].levels[level]}" for node, level in codes)
@@ -140,14 +145,12 @@ class Findings:
         """The tables of one of the tied graphs."""
         model = self.models[place]
         flats = (model.solutions[0], np.min(model.solutions, axis=0), np.max(model.solutions, axis=0), model.counts)
-        for node, tables in enumerate(
-            zip(*(split_tables(model.graph, self.levels, flat) for flat in flats), strict=True)
-        ):
+        by_node = zip(*(split_tables(model.graph, self.levels, flat) for flat in flats), strict=True)
+        for node, tables in enumerate(by_node):
             combinations = np.ndindex(*(self.levels[parent] for parent in model.graph[node]))
             for given, *rows, counts in zip(combinations, *(table.tolist() for table in tables), strict=True):
                 for level, (value, lower, upper) in enumerate(zip(*rows, strict=True)):
                     if sum(counts) < NOBODY:
                         lower, upper = 0.0, 1.0
-                    yield TableCell(
-                        node, given, level, lower, upper, value if upper - lower < AGREEMENT else math.nan, sum(counts)
-                    )
+                    probability = value if upper - lower < AGREEMENT else math.nan
+                    yield TableCell(node, given, level, lower, upper, probability, sum(counts))

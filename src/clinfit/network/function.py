@@ -8,7 +8,8 @@ from clinfit.loading import load_table
 from clinfit.network.learning.analysis import analyse
 from clinfit.network.options import LearnOptions, QueryOptions
 from clinfit.network.output import storage
-from clinfit.network.queries.answers import Probabilities, Relation
+from clinfit.network.queries.answers import Probabilities
+from clinfit.network.queries.relations import Relation
 from clinfit.network.result import Network
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
@@ -50,14 +51,8 @@ def query(options: QueryOptions) -> Network | Probabilities | Relation | pl.Data
     if options.target is not None:
         if options.data is not None:
             network = network.with_patients(load_table(options.data, options), options.count)
-        return network.probability(
-            options.target,
-            options.given,
-            options.do,
-            reference=options.reference,
-            level=options.level,
-            seed=options.seed,
-        )
+        question = options.target, options.given, options.do
+        return network.probability(*question, reference=options.reference, level=options.level, seed=options.seed)
     if options.missing is not None:
         return network.missing_cells(load_table(options.missing, options))
     return network.tables() if options.tables else network

@@ -7,13 +7,14 @@ from clinfit.network.equivalence import GraphLink, links_of
 from clinfit.network.findings import AGREEMENT, Findings
 from clinfit.network.learning.fitting import CLOSE
 from clinfit.network.learning.identification import NOBODY
-from clinfit.network.learning.stability import STABLE
+from clinfit.pages.page import Tone
 from clinfit.support.text import counted, listed
 
 ASSUMPTIONS = (
     "An arrow is a cause only if no unmeasured variable acts on two of these, "
     "and whether a value is missing depends only on values that were seen."
 )
+WEAK_EDGES = "Selection drops weak edges, so a path that a graph lacks is no proof of no effect."
 WIDTH = 100  # of prose in a terminal
 _MOST_NAMED = 6  # things in a sentence
 
@@ -22,6 +23,12 @@ def span(lower: float, upper: float, signed: bool = False) -> str:
     """One probability, or a range if its ends differ."""
     form = "+z.3f" if signed else "z.3f"
     return f"{lower:{form}}" if upper - lower < AGREEMENT else f"{lower:{form}} to {upper:{form}}"
+
+
+def tone_of_answer(findings: Findings, is_in_doubt: bool) -> Tone:
+    if findings.doubts:
+        return "bad"
+    return "caution" if is_in_doubt or findings.strata else "neutral"
 
 
 def verdict(findings: Findings) -> str:
@@ -59,7 +66,7 @@ def _unstable(findings: Findings) -> list[str]:
     """Where the resamples do not bear the selection out."""
     if not findings.resamples:
         return []
-    stable = {edge.pair for edge in findings.stability if edge.joined >= STABLE}
+    stable = findings.stable_pairs
     lost = [link for link in findings.links if link.in_all and link.pair not in stable]
     gained = [GraphLink(min(pair), max(pair), False, False) for pair in stable - {link.pair for link in findings.links}]
     changes = {"Over half the resamples lose": lost, "Half the resamples or more add": sorted(gained)}

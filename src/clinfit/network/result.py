@@ -14,6 +14,8 @@ from clinfit.network.output import document, export, storage
 from clinfit.network.output.page import network_page
 from clinfit.network.queries import answers
 from clinfit.network.queries.margins import MarginCounter, cases_in, margins_to_save, saved_margin
+from clinfit.network.queries.missing_cells import missing_cells
+from clinfit.network.queries.relations import Relation, relation
 from clinfit.pages.page import Page
 from clinfit.pages.result import Result
 from clinfit.support.errors import ClinfitError
@@ -98,9 +100,9 @@ class Network(Result):
         """A saved network, with the table that it was learned from."""
         return Network(self._findings, cases_in(table, self._findings, count))
 
-    def relation(self, cause: str, target: str) -> answers.Relation:
+    def relation(self, cause: str, target: str) -> Relation:
         """Whether one variable acts on another directly, indirectly or not at all."""
-        return answers.relation(self._findings, cause, target)
+        return relation(self._findings, cause, target)
 
     def missing_cells(self, data: Data | Table | None = None, **reading: Any) -> pl.DataFrame:
         """The posterior of each missing cell given the rest of its row; by default, in the table that was learned."""
@@ -108,7 +110,7 @@ class Network(Result):
         table = self._table if data is None else load_table(data, Reading(**reading))
         if table is None:
             raise ClinfitError("A saved network holds no patient's row. Pass the table.")
-        return answers.missing_cells(self._findings, table)
+        return missing_cells(self._findings, table)
 
     def save(self, path: PathLike) -> None:
         findings, cases = self._findings, self._cases

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.noncompartmental.doses import Doses
-from clinfit.noncompartmental.profiles import NEEDS_GROUPS, Administration, Obstacle, Profile, split
+from clinfit.noncompartmental.profiles import NEEDS_GROUPS, Administration, Obstacle, Profile, split_by
 from clinfit.noncompartmental.samples import Samples
 from clinfit.records.route_words import Route
 from clinfit.support.errors import ClinfitError
@@ -26,7 +26,7 @@ def plain_profiles(samples: Samples, doses: Doses) -> Iterator[Profile]:
             f"`{samples.time_column}` holds dates or times of day, but nothing says when the dose was given. "
             f"{_NEEDS_DOSE_TIMES}"
         )
-    for rows in split(np.arange(len(table)), samples.group):
+    for rows in split_by(np.arange(len(table)), samples.group):
         measured = rows[samples.is_measured[rows]]
         before, after = measured[time[measured] < 0], measured[time[measured] >= 0]
         predose = samples.level[before[time[before].argmax()]] if len(before) else math.nan
@@ -64,10 +64,9 @@ def _several_doses(samples: Samples, doses: Doses, rows: np.ndarray) -> Obstacle
     """An amount on only a few rows, or only on rows with no level, marks the times at which it was given."""
     marked = rows[doses.has_amount[rows] & ~np.isnan(samples.time[rows])]
     times = np.unique(samples.time[marked])
-    is_sparse = 2 * len(marked) <= len(rows) or (
-        samples.is_measured[rows].any() and not samples.is_measured[marked].any()
-    )
-    if len(times) < 2 or not is_sparse:
+    is_sparse = 2 * len(marked) <= len(rows)
+    is_apart_from_levels = samples.is_measured[rows].any() and not samples.is_measured[marked].any()
+    if len(times) < 2 or not (is_sparse or is_apart_from_levels):
         return None
     advice = (
         "If each is a dose, make the column AMT, as with --rename Dose=AMT. If there was one, give it on every row."

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.noncompartmental.doses import Doses
-from clinfit.noncompartmental.profiles import Administration, Profile, split
+from clinfit.noncompartmental.profiles import Administration, Profile, split_by
 from clinfit.noncompartmental.samples import Samples, refuse
 from clinfit.records.records import Records
 from clinfit.records.route_words import Route
@@ -58,7 +58,9 @@ class _Stretch:
         if not (follows >= 0).any() and (len(self.observed) or records.is_dose.any()):
             yield Profile.of(self.samples, records.row[:0], Administration("extravascular"), math.nan, records.row[0])
         dosed = np.flatnonzero(follows >= 0)
-        profiled = [each for each in split(dosed, follows[dosed]) if not self._are_only_troughs(each, follows[each[0]])]
+        profiled = [
+            each for each in split_by(dosed, follows[dosed]) if not self._are_only_troughs(each, follows[each[0]])
+        ]
         for members in profiled:
             moment = follows[members[0]]
             dose, time, row = self._dose(moment), self.moments[moment], records.row[self.sources[self.firsts[moment]]]

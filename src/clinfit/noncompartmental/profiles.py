@@ -69,7 +69,7 @@ class Profile:
         return cls(elapsed, samples.level[rows], *marks, dose, predose, obstacle, row, dose_time)
 
 
-def split(positions: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
+def split_by(positions: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     """The positions that share each key, in the order of the keys."""
     order = np.argsort(keys, kind="stable")
     return np.split(positions[order], np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

@@ -1,7 +1,6 @@
 """Clinical risk scores.
 
-`screening`, `scores` and `simulation` hold the commands. They share `patients`, which turns a table into rows to fit,
-and `logistic`, the mathematics of a binary outcome.
+`screening`, `scores` and `simulation` hold the commands. They share the other folders.
 """
 
 import lazy_loader

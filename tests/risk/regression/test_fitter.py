@@ -21,7 +21,7 @@ from clinfit.risk.regression.fitter import (
     maximise,
 )
 from clinfit.risk.regression.intervals import likelihood_ratio, profile_limit
-from clinfit.risk.scores.selection import backward, best_penalty
+from clinfit.risk.scores.selection import BackwardSearch, best_penalty
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
 seeds = st.integers(0, 10**6)
@@ -145,6 +145,6 @@ def test_backward_selection_takes_the_steps_of_an_exhaustive_search(seed, rows):
     expected = []
     while spans and aic(best := min(([s for s in spans if s != gone] for gone in spans), key=aic)) < aic(spans):
         expected, spans = [*expected, *(set(spans) - set(best))], best
-    exact, rough = (backward(sample, terms, [], np.ones(6), None, tolerance)[0] for tolerance in (EXACT, ROUGH))
+    exact, rough = (BackwardSearch(sample, terms, [], np.ones(6), None, each).run() for each in (EXACT, ROUGH))
     assert [term.columns for term, _ in exact] == expected
     assert {term.columns for term, _ in rough} == set(expected)

@@ -65,7 +65,7 @@ def test_counts_stand_for_repeated_rows(name):
         PatientVariable(name, values, tuple("abc") if name == "urgency" else None),
         PatientVariable("y", frame["death"].to_numpy() * 1.0),
     )
-    repeated = [variable.holding(np.repeat(variable.values, counts)) for variable in pair]
+    repeated = [variable.take(np.repeat(np.arange(len(counts)), counts)) for variable in pair]
     expected = association.associate(*repeated, np.ones(counts.sum()), rng)
     assert association.associate(*pair, counts * 1.0, rng).p == pytest.approx(expected.p)
 

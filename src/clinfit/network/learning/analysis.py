@@ -34,13 +34,12 @@ def analyse(table: Table, options: LearnOptions) -> tuple[Findings, Cases]:
     rules = SelectionRules(knowledge, options.criterion, options.starts, hidden, candidates)
     rng = np.random.default_rng(seed)
     with progress("Fitting graphs", 1) as advance_to:
-        # A search cannot know its length, so its bar slows down as it fills.
-        ranking = select(
-            cases,
-            rules,
-            rng,
-            lambda done: advance_to(done / (len(candidates) if candidates else done + _TYPICAL_FITS)),
-        )
+
+        def on_fit(done: int) -> None:
+            """A search cannot know its length, so its bar slows down as it fills."""
+            advance_to(done / (len(candidates) if candidates else done + _TYPICAL_FITS))
+
+        ranking = select(cases, rules, rng, on_fit)
         models = tied_models(ranking, hidden, rng)
     fits = ranking.within(math.inf if graphs else CLOSE)
     findings = Findings(

@@ -15,7 +15,6 @@ from rich.cells import cell_len
 
 from clinfit.network.equivalence import GraphLink
 from clinfit.network.findings import Findings
-from clinfit.network.learning.stability import STABLE
 from clinfit.pages import style
 
 _POINTS = 72  # to an inch
@@ -36,7 +35,7 @@ _FRAGILE = _Look("Doubted by a close rival, or by half the resamples", style.GRE
 
 
 def draw_graph(findings: Findings) -> Figure:
-    looks = _looks(findings)
+    looks = {link: _look(findings, link) for link in findings.links}
     layout = min((_layout(findings, direction) for direction in ("TB", "LR")), key=_awkwardness)
     width, height = _size(layout)
     legend = [look for look in (_SETTLED, _UNDECIDED, _DISPUTED, _FRAGILE) if look in looks.values()]
@@ -54,17 +53,12 @@ def draw_graph(findings: Findings) -> Figure:
     return figure
 
 
-def _looks(findings: Findings) -> dict[GraphLink, _Look]:
-    stable = {edge.pair for edge in findings.stability if edge.joined >= STABLE}
-
-    def look(link: GraphLink) -> _Look:
-        if not link.in_all:
-            return _DISPUTED
-        if link in findings.contested or (findings.resamples and link.pair not in stable):
-            return _FRAGILE
-        return _SETTLED if link.directed else _UNDECIDED
-
-    return {link: look(link) for link in findings.links}
+def _look(findings: Findings, link: GraphLink) -> _Look:
+    if not link.in_all:
+        return _DISPUTED
+    if link in findings.contested or (findings.resamples and link.pair not in findings.stable_pairs):
+        return _FRAGILE
+    return _SETTLED if link.directed else _UNDECIDED
 
 
 def _layout(findings: Findings, direction: str) -> pygraphviz.AGraph:

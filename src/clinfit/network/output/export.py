@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import product
 
 from clinfit.network.findings import Findings
@@ -51,18 +51,14 @@ def bif(findings: Findings) -> str:
 
 def dot(findings: Findings) -> str:
     """What the tied graphs agree on: an undecided direction has no arrowhead, and an edge in only some is dashed."""
-    return "\n".join(["digraph network {", *(f"  {line};" for line in _dot_statements(findings)), "}\n"])
-
-
-def _dot_statements(findings: Findings) -> Iterator[str]:
     names = ['"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in findings.names]
-    yield "node [shape=box, style=rounded]"
-    yield from names
+    statements = ["node [shape=box, style=rounded]", *names]
     for link in findings.links:
         looks = [] if link.directed else ["dir=none"]
         if not link.in_all:
             looks.append("style=dashed")
-        yield f"{names[link.first]} -> {names[link.second]}" + (f" [{', '.join(looks)}]" if looks else "")
+        statements.append(f"{names[link.first]} -> {names[link.second]}" + (f" [{', '.join(looks)}]" if looks else ""))
+    return "\n".join(["digraph network {", *(f"  {line};" for line in statements), "}\n"])
 
 
 def _bif_words(texts: Iterable[str], stand_in: str, numbers: bool) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from clinfit.network.equivalence import GraphLink
 from clinfit.network.findings import Findings, TableCell
+from clinfit.network.graphs import edges_of
 from clinfit.network.learning.fitting import CLOSE
 from clinfit.network.learning.identification import NOBODY
 from clinfit.network.learning.stability import STABLE, Stability
@@ -185,10 +186,9 @@ def _stratum_rows(findings: Findings, stratum: Stratum) -> Iterator[list[str]]:
 
 def _knowledge(findings: Findings) -> list[str]:
     knowledge, names = findings.knowledge, findings.names
-    required = [(parent, child) for child, parents in enumerate(knowledge.required) for parent in parents]
     given = {
         "Order": "; then ".join(", ".join(names[node] for node in tier) for tier in knowledge.tiers),
-        "Required": ", ".join(f"{names[a]} → {names[b]}" for a, b in required),
+        "Required": ", ".join(f"{names[a]} → {names[b]}" for a, b in edges_of(knowledge.required)),
         "Forbidden": ", ".join(f"{names[a]} → {names[b]}" for a, b in knowledge.forbidden),
         "Most parents": str(knowledge.max_parents) if knowledge.max_parents < knowledge.size else "",
     }

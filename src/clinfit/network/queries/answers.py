@@ -1,4 +1,4 @@
-"""Answers to questions about a network. They are trusted if the network is."""
+"""A variable's distribution in some patients, or under an intervention. It is trusted if the network is."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,19 +10,15 @@ import polars as pl
 
 from clinfit.network.findings import Findings, Margin
 from clinfit.network.inference.probabilities import coded_rows
-from clinfit.network.phrases import ASSUMPTIONS, WIDTH, never_seen, span
-from clinfit.network.queries.distributions import distributions, may_act, missing_posteriors, ranges, relations
+from clinfit.network.phrases import ASSUMPTIONS, WEAK_EDGES, WIDTH, never_seen, span, tone_of_answer
+from clinfit.network.queries.distributions import distributions, ranges
 from clinfit.network.queries.effects import CausalEffect, Contrast, causal_effects
+from clinfit.network.queries.relations import may_act
 from clinfit.network.variables import Variable, position_of
-from clinfit.pages.page import Page, Terminal, Tone
+from clinfit.pages.page import Page, Terminal
 from clinfit.pages.result import Result
 from clinfit.support.errors import ClinfitError
-from clinfit.support.messages import note, progress
-from clinfit.support.text import counted
-from clinfit.tables import Table
 
-_ENDS = ("probability", "lower", "upper")
-_WEAK_EDGES = "Selection drops weak edges, so a path that a graph lacks is no proof of no effect."
 _RANGE = (
     "A range of probabilities spans the graphs and tables that fit the data equally well. "
     "It may be wider still, and it leaves out sampling error."
@@ -103,7 +99,7 @@ class Probabilities(Result):
     def _page(self, full: bool) -> Page:
         is_open = any(math.isnan(row.value) for row in (*self._rows, *self._differences))
         has_open_effect = any(math.isnan(each.estimate) for each in self._effects.values())
-        tone = _tone(self._findings, is_open or has_open_effect or bool(self._remarks))
+        tone = tone_of_answer(self._findings, is_open or has_open_effect or bool(self._remarks))
         title = f"Distribution of {self.target}"
         page = Page(title, "", tone, self.cautions, terminal=Terminal(bullet="- ", width=WIDTH))
         effects = [
@@ -119,51 +115,6 @@ class Probabilities(Result):
         if self._rows[0].do:
             page.sections[-1].paragraph("do(...) means that the level is imposed on every patient, as in a trial.")
         return page
-
-
-@dataclass(frozen=True, repr=False)
-class Relation(Result):
-    """How `cause` acts on `target`: "directly", "indirectly", "directly and indirectly" or "not at all"."""
-
-    _findings: Findings
-    cause: str
-    target: str
-    in_tied: tuple[str, ...]
-    in_rivals: tuple[str, ...]  # the further answers that close rivals give
-
-    @property
-    def doubts(self) -> list[str]:
-        return self._findings.doubts
-
-    @property
-    def answer(self) -> str:
-        return self.in_tied[0] if len(self.in_tied) == 1 else "undecided"
-
-    def _document(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("cause", "target", "in_tied", "in_rivals", "answer")}
-
-    def _page(self, full: bool) -> Page:
-        if self.answer == "undecided":
-            verdict = f"Undecided. In graphs that tie, {self.cause} acts on {self.target} {_ways(self.in_tied)}."
-        elif self.answer == "not at all":
-            verdict = f"No best graph has a path from {self.cause} to {self.target}."
-        else:
-            verdict = f"{self.cause} acts on {self.target} {_ways(self.in_tied)} in every best graph."
-        rivals = [f"In a close rival it acts {_ways(self.in_rivals)}."] if self.in_rivals else []
-        cause, target = (position_of(name, self._findings.names) for name in (self.cause, self.target))
-        if self._findings.knowledge.precedes[target, cause]:
-            rivals.append(f"The order that was given puts {self.target} first.")
-        elif self.answer != "directly and indirectly":
-            rivals.append(f"{_WEAK_EDGES} --do {self.cause} estimates the whole effect, with an interval.")
-        tone = _tone(self._findings, self.answer == "undecided" or bool(self.in_rivals))
-        reasons = [*self.doubts, *rivals, ASSUMPTIONS]
-        return Page(f"How {self.cause} acts on {self.target}", verdict, tone, reasons, terminal=Terminal(width=WIDTH))
-
-
-def _tone(findings: Findings, is_in_doubt: bool) -> Tone:
-    if findings.doubts:
-        return "bad"
-    return "caution" if is_in_doubt or findings.strata else "neutral"
 
 
 def probabilities(
@@ -193,7 +144,7 @@ def probabilities(
     )
     remarks = [
         f"No best graph has a path from {findings.names[cause]} to {variable.name}, so in their tables it changes "
-        f"nothing. {_WEAK_EDGES}"
+        f"nothing. {WEAK_EDGES}"
         for cause in (*fixed, *varied)
         if not findings.knowledge.precedes[node, cause] and not any(may_act(findings, cause, node))
     ]
@@ -227,39 +178,6 @@ def _answers(target: Variable, answers: np.ndarray, actions: list[str], evidence
         for label, numbers in zip(target.levels, ends, strict=True):
             event = f"P({target.name}={label} | {condition})" if condition else f"P({target.name}={label})"
             yield _Answer(event, action, label, *numbers)
-
-
-def relation(findings: Findings, cause: str, target: str) -> Relation:
-    first, second = position_of(cause, findings.names), position_of(target, findings.names)
-    if first == second:
-        raise ClinfitError(f"The cause and the target are both `{findings.names[first]}`.")
-    tied = {way for members in findings.tied for way in relations(members, first, second)}
-    rivals = {way for place in findings.rivals for way in relations(findings.classes[place], first, second)}
-    names = findings.names
-    return Relation(findings, names[first], names[second], tuple(sorted(tied)), tuple(sorted(rivals - tied)))
-
-
-def missing_cells(findings: Findings, table: Table) -> pl.DataFrame:
-    codes = np.column_stack([variable.codes_in(table) for variable in findings.variables])
-    schema = {"row": pl.Int64, "variable": pl.String, "level": pl.String, **dict.fromkeys(_ENDS, pl.Float64)}
-    frames = [pl.DataFrame(schema=schema)]
-    with progress("Missing cells", len(findings.variables)) as advance_to:
-        for node, variable in enumerate(findings.variables):
-            if (lacking := codes[:, node] < 0).any():
-                ends = missing_posteriors(findings, codes[lacking], node).reshape(3, -1)
-                rows = np.repeat(table.row_numbers[lacking], len(variable.levels))
-                labels = pl.Series(variable.levels).gather(np.arange(len(rows)) % len(variable.levels))
-                columns = [rows, pl.repeat(variable.name, len(rows), eager=True), labels, *ends]
-                frames.append(pl.DataFrame(dict(zip(schema, columns, strict=True)), schema).fill_nan(None))
-            advance_to(node + 1)
-    frame = pl.concat(frames).sort("row", maintain_order=True)
-    if impossible := frame.filter(pl.col("lower").is_null())["row"].n_unique():
-        note(f"The network gives no probability to {counted(impossible, 'row')}, whose posteriors are left empty.")
-    return frame
-
-
-def _ways(answers: tuple[str, ...]) -> str:
-    return ", or ".join(f"only {answer}" if answer in ("directly", "indirectly") else answer for answer in answers)
 
 
 def _coded(findings: Findings, labels: Mapping[str, object]) -> dict[int, int]:

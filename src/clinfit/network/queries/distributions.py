@@ -6,20 +6,11 @@ import numpy as np
 
 from clinfit.network.equivalence import MAX_MEMBERS, EquivalenceClass
 from clinfit.network.findings import AGREEMENT, Findings
-from clinfit.network.graphs import Graph, ancestors, changed, graph_of, split_tables
-from clinfit.network.inference.cases import distinct_rows
+from clinfit.network.graphs import Graph, changed, split_tables
 from clinfit.network.inference.probabilities import coded_rows, log_probabilities
 from clinfit.network.learning.identification import NOBODY, TiedModel
 from clinfit.network.learning.strata import Stratum
 from clinfit.support.errors import ClinfitError
-
-_ROWS_AT_ONCE = 20_000
-_RELATIONS = {
-    (True, True): "directly and indirectly",
-    (True, False): "directly",
-    (False, True): "indirectly",
-    (False, False): "not at all",
-}
 
 
 def distributions(findings: Findings, target: int, rows: np.ndarray, intervened: Collection[int] = ()) -> np.ndarray:
@@ -47,31 +38,6 @@ def _in_class(findings: Findings, place: int, target: int, rows: np.ndarray, int
         cut = changed(graph, dict.fromkeys(intervened, ()))
         answers.append(_conditionals(cut, findings.levels, target, rows, tables))
     return np.concatenate(answers)
-
-
-def relations(members: EquivalenceClass, cause: int, effect: int) -> set[str]:
-    """How the cause acts on the effect, in the graphs of one class."""
-    size = len(members.graph)
-    edges = [*members.directed, *members.undecided, *((b, a) for a, b in members.undecided)]
-    upstream = ancestors(graph_of(size, edges), effect) | {effect}
-    downstream = ancestors(graph_of(size, ((b, a) for a, b in edges)), cause) | {cause}
-    return {
-        _RELATIONS[cause in graph[effect], any(cause in ancestors(graph, parent) for parent in graph[effect])]
-        for graph in members_near(members, upstream & downstream)
-    }
-
-
-def may_act(findings: Findings, cause: int, effect: int) -> set[bool]:
-    """Whether a path leads from the cause to the effect: one answer, or both if the best graphs differ."""
-    return {way != _RELATIONS[False, False] for members in findings.tied for way in relations(members, cause, effect)}
-
-
-def missing_posteriors(findings: Findings, codes: np.ndarray, node: int) -> np.ndarray:
-    """For rows that lack this variable, the `ranges` of its posterior by row and level."""
-    rows, positions = distinct_rows(codes)
-    step = max(1, _ROWS_AT_ONCE // findings.levels[node])
-    parts = [ranges(distributions(findings, node, rows[start : start + step])) for start in range(0, len(rows), step)]
-    return np.concatenate(parts, axis=1)[:, positions]
 
 
 def ranges(answers: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ import numpy as np
 
 from clinfit.network.findings import AGREEMENT, Findings, Margin
 from clinfit.network.graphs import Parents
-from clinfit.network.queries.distributions import may_act
 from clinfit.network.queries.margins import parent_sets
+from clinfit.network.queries.relations import may_act
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 
@@ -51,7 +51,7 @@ class Contrast:
 def causal_effects(
     findings: Findings, contrast: Contrast, margin_of: Callable[[Sequence[int]], Margin]
 ) -> tuple[list[CausalEffect], list[str]]:
-    """One for each level of the cause, and remarks. A `ClinfitError` holds the clause that says why there are none."""
+    """Each level's effect, and remarks. If there are none, a `ClinfitError` holds the clause that says why."""
     cause, target, precedes = contrast.cause, contrast.target, findings.knowledge.precedes
     if later := [node for node in contrast.given if any(may_act(findings, cause, node))]:
         raise ClinfitError(f"it may act on {findings.names[later[0]]}, which is given")

@@ -33,7 +33,7 @@ def parent_sets(findings: Findings, cause: int) -> dict[Parents, bool]:
 
 @dataclass(frozen=True)
 class MarginCounter:
-    """Makes margins from the patients."""
+    """Counts the patients by a few variables, with a place for each one's blanks."""
 
     cases: Cases
 
@@ -97,7 +97,7 @@ def saved_margin(findings: Findings, nodes: Sequence[int]) -> Margin:
 
 
 def margins_to_save(findings: Findings, cases: Cases) -> list[Margin]:
-    """Those for every effect of one variable on another, or none if that is too many."""
+    """The margins for every effect of one variable on another, or none if that is too many."""
     if len(findings.variables) > _MOST_SAVED_VARIABLES:
         return []
     counter = MarginCounter(cases)

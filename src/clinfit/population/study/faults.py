@@ -33,7 +33,7 @@ def problems_and_warnings(
 
 
 def undercovered(parameters: dict[str, Behaviour], fits: int, level: float) -> dict[str, Behaviour]:
-    """Those whose intervals miss the truth half as often again as they should (Bradley 1978), beyond chance."""
+    """The parameters whose intervals miss half as often again as they should (Bradley 1978), beyond chance."""
     from scipy.special import bdtr
 
     least = level - min((1 - level) / 2, SHORT_COVERAGE)

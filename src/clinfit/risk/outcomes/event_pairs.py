@@ -77,7 +77,7 @@ def lower_among_earlier(sweep: Sweep, rank: np.ndarray, weights: np.ndarray) -> 
 
 @dataclass(frozen=True)
 class EventPairs:
-    """Each field is by row."""
+    """The pairs that a C statistic of event times compares. Each field has an entry for each row."""
 
     stage: np.ndarray  # its place in time, with an event before a censoring at the same time
     is_event: np.ndarray
@@ -94,13 +94,13 @@ class EventPairs:
         return Sweep.of(self.stage, self.is_event)
 
     @cached_property
-    def _of_events(self) -> np.ndarray:
+    def _event_weights(self) -> np.ndarray:
         """Harrell counts every event. Uno counts those within the horizon, and makes up for censoring."""
         return self.is_event * np.array([np.ones(len(self.stage)), self.is_early / self.followed**2])
 
     @cached_property
-    def _of_asking(self) -> np.ndarray:
-        return self._of_events.take(self._backwards.asking, axis=1)
+    def _swept_event_weights(self) -> np.ndarray:
+        return self._event_weights.take(self._backwards.asking, axis=1)
 
     def _as_event(self, rank: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """For each event, in the order of the sweep backwards: the rows at risk with a lower risk, and all of them."""
@@ -112,19 +112,21 @@ class EventPairs:
     def _as_other(self, rank: np.ndarray) -> np.ndarray:
         """For each kind of C and each row: the events while it was at risk that had a higher risk, and all of them."""
         turned = rank.max() - rank
-        pairs = _by_row(Sweep.of(self.stage, np.ones(len(rank), bool)), turned, self._of_events)
+        pairs = _by_row(Sweep.of(self.stage, np.ones(len(rank), bool)), turned, self._event_weights)
         if len(self.carry):
             pairs += self.carry * _by_row(
-                Sweep.of(-self.stage, self.carry > 0), turned, self._of_events * self.followed
+                Sweep.of(-self.stage, self.carry > 0), turned, self._event_weights * self.followed
             )
         return pairs
 
     @np.errstate(invalid="ignore", divide="ignore")
     def concordances(self, predictor: np.ndarray) -> dict[str, Concordance]:
-        """The variance is the infinitesimal jackknife's."""
+        """Harrell's and Uno's C, with each row's influence by the infinitesimal jackknife."""
         rank, found = ranks(predictor, np.argsort(predictor)), {}
         pairs = self._as_other(rank)
-        pairs[..., self._backwards.asking] += self._of_asking[:, None] * self._as_event(rank, np.ones((2, len(rank))))
+        pairs[..., self._backwards.asking] += self._swept_event_weights[:, None] * self._as_event(
+            rank, np.ones((2, len(rank)))
+        )
         for name, (agreeing, compared) in zip(_NAMES, pairs, strict=True):
             value = agreeing.sum() / compared.sum()
             found[name] = Concordance(float(value), 2 * (agreeing - value * compared) / compared.sum())
@@ -133,7 +135,7 @@ class EventPairs:
     def weighted_concordances(self, predictor: np.ndarray, weights: np.ndarray) -> list[dict[str, float]]:
         pairs = self._as_event(ranks(predictor, np.argsort(predictor)), weights)
         pairs *= weights.take(self._backwards.asking, axis=1)[:, None]
-        totals = np.einsum("wse,ke->wks", pairs, self._of_asking).tolist()
+        totals = np.einsum("wse,ke->wks", pairs, self._swept_event_weights).tolist()
         return [
             {name: lower / (every or math.nan) for name, (lower, every) in zip(_NAMES, each, strict=True)}
             for each in totals

@@ -13,27 +13,27 @@ from clinfit.risk.outcomes.outcome import ObservedRisk, Outcome
 from clinfit.risk.regression.fitter import WeightedRows
 from clinfit.risk.regression.risk_sets import CENSORED, COMPETING, EVENT, KINDS, RiskSets
 
-_WHOLE = 1e-9  # what rounding leaves of a weight that has all been taken away
+_ROUNDING = 1e-9  # what rounding leaves of a weight that has all been taken away
 
 
 class LifeTable(NamedTuple):
-    """By distinct time."""
+    """Those at risk at each distinct time, and how their follow-up ends there."""
 
     at_risk: np.ndarray
     endings: np.ndarray  # the weight that ends there, by kind
 
     def share(self, *kinds: int) -> np.ndarray:
-        return self.endings[:, kinds].sum(axis=1) / np.maximum(self.at_risk, _WHOLE)
+        return self.endings[:, kinds].sum(axis=1) / np.maximum(self.at_risk, _ROUNDING)
 
     @property
-    def untouched(self) -> np.ndarray:
+    def event_free(self) -> np.ndarray:
         """The chance of having had no event of any kind, just before each time."""
         return _before(1 - self.share(EVENT, COMPETING))
 
     @property
     def incidence(self) -> np.ndarray:
         """Aalen and Johansen's estimate, which without competing events is 1 less Kaplan and Meier's."""
-        return np.cumsum(self.untouched * self.share(EVENT))
+        return np.cumsum(self.event_free * self.share(EVENT))
 
 
 def _before(factors: np.ndarray) -> np.ndarray:
@@ -82,22 +82,22 @@ class EventTimes(Outcome):
         return LifeTable(np.cumsum(endings.sum(axis=1)[::-1])[::-1], endings)
 
     @cached_property
-    def _everyone(self) -> LifeTable:
+    def _whole_life_table(self) -> LifeTable:
         return self.life_table()
 
     @cached_property
     def _followed(self) -> np.ndarray:
         """The chance of not being censored before each distinct time. At a tie, events come first."""
-        table = self._everyone
+        table = self._whole_life_table
         exposed = table.at_risk - table.endings[:, EVENT] - table.endings[:, COMPETING]
-        return _before(1 - table.endings[:, CENSORED] / np.maximum(exposed, _WHOLE))
+        return _before(1 - table.endings[:, CENSORED] / np.maximum(exposed, _ROUNDING))
 
     @cached_property
     def _is_event_time(self) -> np.ndarray:
-        return self._everyone.endings[:, EVENT] > 0
+        return self._whole_life_table.endings[:, EVENT] > 0
 
     @cached_property
-    def _early(self) -> int:
+    def _times_within_horizon(self) -> int:
         """The number of distinct times within the horizon."""
         return int(np.searchsorted(self.times, self.horizon, "right"))
 
@@ -106,12 +106,14 @@ class EventTimes(Outcome):
         place, is_event_time = self._grid[1], self._is_event_time
         cell = (KINDS * np.cumsum(is_event_time)[place] + self._endings).astype(np.uint32)
         carry = self.competing / self._followed[place] if self.competing_events else np.zeros(0)
-        return RiskSets(cell, carry, self._followed[is_event_time], int(is_event_time[: self._early].sum()))
+        return RiskSets(
+            cell, carry, self._followed[is_event_time], int(is_event_time[: self._times_within_horizon].sum())
+        )
 
     @property
     def clock(self) -> np.ndarray:
         """The incidence just before each event time: a scale of time that no outlier stretches."""
-        return np.append(0, self._everyone.incidence[:-1])[self._is_event_time]
+        return np.append(0, self._whole_life_table.incidence[:-1])[self._is_event_time]
 
     def sample(
         self,
@@ -125,12 +127,12 @@ class EventTimes(Outcome):
     def for_imputing(self) -> np.ndarray:
         """Each kind of event, and Nelson and Aalen's cumulative hazard of it (White and Royston, 2009)."""
         kinds = (EVENT, COMPETING) if self.competing_events else (EVENT,)
-        hazards = [np.cumsum(self._everyone.share(kind))[self._grid[1]] for kind in kinds]
+        hazards = [np.cumsum(self._whole_life_table.share(kind))[self._grid[1]] for kind in kinds]
         return np.column_stack([*(self._endings == kind for kind in kinds), *hazards])
 
     @cached_property
     def at_horizon(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those censored earlier pass their weight on to those still followed."""
+        """Each row's event by the horizon, and its weight. Those censored earlier pass theirs on to the rest."""
         is_known = (self._endings != CENSORED) | (self.time >= self.horizon)
         reached = np.minimum(self._grid[1], np.searchsorted(self.times, self.horizon))
         is_followed = not math.isnan(self.observed_risk(np.ones(len(self))).risk)
@@ -138,25 +140,25 @@ class EventTimes(Outcome):
         return self.events * (self.time <= self.horizon), weight
 
     def observed_risk(self, weight: np.ndarray) -> ObservedRisk:
-        """The variance is Greenwood's, as Marubini and Valsecchi extend it to competing events."""
+        """The risk by the horizon, with Greenwood's variance, which Marubini and Valsecchi extend to two causes."""
         whole = self.life_table(weight)
-        table = LifeTable(whole.at_risk[: self._early], whole.endings[: self._early])
+        table = LifeTable(whole.at_risk[: self._times_within_horizon], whole.endings[: self._times_within_horizon])
         is_followed = whole.at_risk[self.times >= self.horizon].any()
-        if not (is_followed or (table.share(EVENT, COMPETING) > 1 - _WHOLE).any()):
+        if not (is_followed or (table.share(EVENT, COMPETING) > 1 - _ROUNDING).any()):
             return ObservedRisk(math.nan, math.nan)
-        if not self._early:
+        if not self._times_within_horizon:
             return ObservedRisk(0.0, 0.0)
-        incidence, before = table.incidence, table.untouched
+        incidence, before = table.incidence, table.event_free
         own, either, rest = table.share(EVENT), table.share(EVENT, COMPETING), incidence[-1] - incidence
-        terms = rest**2 * either / np.maximum(1 - either, _WHOLE) + before * own * (before * (1 - own) - 2 * rest)
-        return ObservedRisk(min(float(incidence[-1]), 1.0), float((terms / np.maximum(table.at_risk, _WHOLE)).sum()))
+        terms = rest**2 * either / np.maximum(1 - either, _ROUNDING) + before * own * (before * (1 - own) - 2 * rest)
+        return ObservedRisk(min(float(incidence[-1]), 1.0), float((terms / np.maximum(table.at_risk, _ROUNDING)).sum()))
 
     def risks_above(self, risk: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         chosen = (risk >= threshold for threshold in thresholds)
         return np.array([self.observed_risk(rows.astype(float)).risk if rows.any() else 0 for rows in chosen])
 
     def greatest_r2(self) -> float:
-        """As Riley and others (2019) take it, from an exponential model."""
+        """Cox and Snell's R-squared for a perfect score, under an exponential model (Riley and others 2019)."""
         share = self.events.mean()
         return -math.expm1(2 * share * (math.log(share) - 1))
 

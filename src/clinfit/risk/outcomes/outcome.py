@@ -70,7 +70,7 @@ class Outcome:
 
     @cached_property
     def at_horizon(self) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each row had the event by then, and how many rows it stands for."""
+        """Whether each row had the event by the horizon, and how many rows it stands for."""
         return self.events, np.ones(len(self))
 
     def observed_risk(self, weight: np.ndarray) -> ObservedRisk:
@@ -96,6 +96,6 @@ class Outcome:
         return {"c": delong(predictor, self.events)}
 
     def weighted_concordances(self, predictor: np.ndarray, weights: np.ndarray) -> list[dict[str, float]]:
-        """Their values alone, under each of two sets of weights."""
+        """Each kind of C statistic without its variance, under each of two sets of weights."""
         order = np.argsort(predictor)
         return [{"c": binary_concordance(predictor, order, self.events, weight)} for weight in weights]

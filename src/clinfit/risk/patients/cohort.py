@@ -23,7 +23,7 @@ LARGEST_VALUE = 1e100  # so that sums of squares stay finite
 
 
 @dataclass(frozen=True)
-class Completed:
+class CompletedSample:
     """The complete rows, then each imputed copy of the others. The copies share their patient's weight."""
 
     sample: WeightedRows
@@ -32,7 +32,7 @@ class Completed:
     imputed: int = 0  # rows in each copy
 
     def predictors(self, beta: np.ndarray, scale: RiskScale) -> np.ndarray:
-        """One for each patient of the cohort, in its order. A patient with blanks gets the mean risk of the copies."""
+        """Each patient's linear predictor, in the cohort's order. One with blanks gets the mean risk of the copies."""
         stacked, whole = self.sample.predictor(beta), len(self.patients) - self.copies * self.imputed
         if not self.imputed:
             return stacked
@@ -62,7 +62,7 @@ class Cohort:
         rows = np.flatnonzero(~self.incomplete)
         if len(rows) < len(outcome):
             columns, offset = columns.take(rows, axis=1), offset[rows]
-        self._complete = Completed(outcome.sample(self._standardise(columns), None, offset, rows), rows)
+        self._complete = CompletedSample(outcome.sample(self._standardise(columns), None, offset, rows), rows)
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -81,13 +81,13 @@ class Cohort:
 
     def completed(
         self, counts: np.ndarray, rng: np.random.Generator, copies: int = 1, threads: int | None = 1
-    ) -> Completed:
+    ) -> CompletedSample:
         """The sample in which each patient stands `counts` times. Only the patients counted inform the imputation."""
         if not self.has_blanks:
-            return Completed(self._complete.sample.weighted(counts), self._complete.patients)
+            return CompletedSample(self._complete.sample.weighted(counts), self._complete.patients)
         return self._imputed(self._imputer, counts, rng, copies, threads)
 
-    def for_judging(self, rng: np.random.Generator, copies: int, threads: int | None = 1) -> Completed:
+    def for_judging(self, rng: np.random.Generator, copies: int, threads: int | None = 1) -> CompletedSample:
         """Every patient, with blanks filled in from the other predictors alone.
 
         Values imputed from the outcome, as a fit needs them, would then predict it.
@@ -99,7 +99,7 @@ class Cohort:
 
     def _imputed(
         self, imputer: Imputer, counts: np.ndarray, rng: np.random.Generator, copies: int, threads: int | None
-    ) -> Completed:
+    ) -> CompletedSample:
         sample, patients = self._complete.sample, self._complete.patients
         drawn = np.repeat(np.arange(len(self)), counts.astype(int))
         complete, incomplete = drawn[~self.incomplete[drawn]], drawn[self.incomplete[drawn]]
@@ -129,7 +129,7 @@ class Cohort:
                     f"`{name}` cannot be computed from some imputed values. Give it a column of its own in the table, "
                     "or use --missing complete."
                 )
-        return Completed(stacked, everyone, copies, len(incomplete))
+        return CompletedSample(stacked, everyone, copies, len(incomplete))
 
     @cached_property
     def _imputer(self) -> Imputer:

@@ -30,6 +30,10 @@ class Term:
         return len(self.parts) > 1
 
 
+def variables_of(terms: Collection[Term]) -> list[str]:
+    return list(dict.fromkeys(name for term in terms for name in term.variables))
+
+
 @dataclass(frozen=True)
 class Design:
     """Column 0 is the intercept, which has no node; column k is `nodes[k - 1]`."""

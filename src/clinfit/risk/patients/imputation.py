@@ -52,7 +52,7 @@ class Imputer:
         products = _products(self.matrix, complete) + _products(matrix, np.arange(len(incomplete)))
         for gap in [gap for gap in gaps if len(gap.known)] * (cycles if len(gaps) > 1 else 1):
             sources[gap.variable] = rows[gap.refill(matrix, products, rng)]
-        filled = {variable.name: variable.holding(variable.values[incomplete]) for variable in self.variables}
+        filled = {variable.name: variable.take(incomplete) for variable in self.variables}
         for variable, source in sources.items():
             filled[variable.name].values[blanks[variable]] = variable.values[source]
         return filled

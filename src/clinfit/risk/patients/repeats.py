@@ -35,9 +35,6 @@ class Repeats:
         drawn = np.bincount(rng.integers(count, size=count), minlength=count).astype(float)
         return drawn if self.clusters is None else drawn[self.clusters]
 
-    def patients_in(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.patients is None else self.patients[rows]
-
     def apart_from(self, rows: np.ndarray) -> np.ndarray:
         """The rows of the patients who have none of these."""
         return ~rows if self.patients is None else ~np.isin(self.patients, self.patients[rows])
@@ -77,7 +74,7 @@ def find_repeats(
 
 
 def _numbered(table: Table, columns: list[str]) -> np.ndarray | None:
-    """A row with a blank label stands alone."""
+    """Each row's group by these columns, or None if no two share one. A row with a blank label stands alone."""
     if not columns:
         return None
     numbers = np.zeros(len(table), np.int64)

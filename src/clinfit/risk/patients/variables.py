@@ -51,8 +51,8 @@ class PatientVariable:
     def labels(self) -> tuple[str, ...]:
         return tuple(f"{value:.15g}" for value in self.distinct) if self.levels is None else self.levels
 
-    def holding(self, values: np.ndarray) -> "PatientVariable":
-        return replace(self, values=values)
+    def take(self, rows: np.ndarray) -> "PatientVariable":
+        return replace(self, values=self.values[rows])
 
     def numbers(self) -> np.ndarray:
         """For a numeric column that also serves as a factor, the numbers that its levels spell."""
@@ -71,6 +71,10 @@ class PatientVariable:
 
 
 Variables = Mapping[str, PatientVariable]  # by name
+
+
+def on_rows(variables: Variables, rows: np.ndarray) -> dict[str, PatientVariable]:
+    return {name: variable.take(rows) for name, variable in variables.items()}
 
 
 def compute(node: Node, variables: Variables) -> np.ndarray:

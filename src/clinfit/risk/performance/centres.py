@@ -1,7 +1,7 @@
 """A score's performance centre by centre, pooled by a random-effects meta-analysis (Debray and others, 2017)."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from scipy.special import stdtrit
 
 from clinfit.risk.notes import Notes
 from clinfit.risk.outcomes.outcome import Outcome
+from clinfit.risk.patients.repeats import Repeats
+from clinfit.risk.patients.variables import Variables
 from clinfit.risk.performance.measures import (
     UNKNOWN,
     Measured,
@@ -80,12 +82,14 @@ def groups_in(table: Table, column: str) -> Factor:
 
 
 def judge_group(
-    predictor: np.ndarray, outcome: Outcome, patients: np.ndarray | None, blanks: Mapping[str, np.ndarray], level: float
+    members: np.ndarray, predictor: np.ndarray, outcome: Outcome, repeats: Repeats, used: Variables, level: float
 ) -> JudgedGroup:
-    """`blanks` marks the empty cells, in this group, of each variable that the score uses."""
+    """The performance in the rows that `members` marks. `used` are the score's variables."""
+    predictor, outcome = predictor[members], outcome.take(members)
+    patients = None if repeats.patients is None else repeats.patients[members]
     found, rows = measure(predictor, outcome, patients), len(outcome)
-    unmeasured = [name for name, blank in blanks.items() if blank.all()]
-    if blanks and len(unmeasured) == len(blanks):  # only the imputation's noise would rank these patients
+    unmeasured = [name for name, variable in used.items() if variable.missing[members].all()]
+    if used and len(unmeasured) == len(used):  # only the imputation's noise would rank these patients
         found |= {name: UNKNOWN for name in found if name in ("c", "uno_c", "slope", "intercept")}
     risk, (had_event, weight) = outcome.scale.risk(predictor), outcome.at_horizon
     effective = outcome.observed_risk(np.ones(rows)).effective_rows(rows)
@@ -93,14 +97,12 @@ def judge_group(
     measures, events = vars(with_limits(found, normal_quantile(level))), int(outcome.events.sum())
     shown = GroupPerformance(**measures, rows=rows, events=events, expected_risk=risk.mean(), effective_rows=effective)
     c, ratio = found["c"], found["observed_over_expected"]
-    odds = (
-        Measured(math.log(c.value / (1 - c.value)), c.variance / (c.value * (1 - c.value)) ** 2)
-        if 0 < c.value < 1
-        else UNKNOWN
-    )
+    logit_of_c = UNKNOWN
+    if 0 < c.value < 1:
+        logit_of_c = Measured(math.log(c.value / (1 - c.value)), c.variance / (c.value * (1 - c.value)) ** 2)
     if ratio.value == -math.inf:  # leaving out the centres with no event would raise the pooled ratio
         ratio = Measured(math.log(_HALF_AN_EVENT / (risk.sum() + _HALF_AN_EVENT)), 1 / _HALF_AN_EVENT)
-    return JudgedGroup(shown, found | {"c": odds, "observed_over_expected": ratio}, unmeasured)
+    return JudgedGroup(shown, found | {"c": logit_of_c, "observed_over_expected": ratio}, unmeasured)
 
 
 def by_group(

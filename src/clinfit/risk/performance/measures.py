@@ -76,7 +76,7 @@ UNKNOWN = Measured(math.nan, math.nan)
 def performance(
     predictor: np.ndarray, outcome: Outcome, z: float, fitted_here: bool, clusters: np.ndarray | None
 ) -> Performance:
-    """Hosmer and Lemeshow's test needs every outcome known, and independent rows."""
+    """Every measure with its limits. Hosmer and Lemeshow's test needs every outcome known, and independent rows."""
     statistic, freedom, p = math.nan, 0, math.nan
     if outcome.horizon is None and clusters is None:
         statistic, freedom, p = hosmer_lemeshow(outcome.scale.risk(predictor), outcome.events, fitted_here)
@@ -99,7 +99,7 @@ def design_effect(values: np.ndarray, clusters: np.ndarray | None) -> float:
 
 
 def squared_errors(predictor: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """Their mean is the Brier score."""
+    """Each row's weighted squared error of risk. The mean is the Brier score."""
     had_event, weight = outcome.at_horizon
     return weight * (had_event - outcome.scale.risk(predictor)) ** 2
 
@@ -119,7 +119,7 @@ def calibration_line(sample: WeightedRows, tolerance: float = EXACT) -> Regressi
 def covariance_of(
     sample: WeightedRows, fit: RegressionFit, outcome: Outcome, clusters: np.ndarray | None
 ) -> np.ndarray:
-    """With clusters, or with Fine and Gray's weights, the information is not the variance."""
+    """The fit's covariance: the sandwich where there are clusters or Fine and Gray's weights."""
     if clusters is None and not outcome.competing_events:
         return fit.covariance
     clusters = np.arange(len(outcome)) if clusters is None else clusters

@@ -135,12 +135,10 @@ class RegressionFit:
         """This fit's information, where a fit of those columns to much the same rows will have much the same."""
         if not self.converged or self.penalty != NO_PENALTY or penalty not in (NO_PENALTY, FINITE):
             return None
-        if (
-            not np.array_equal(used, self.used)
-            or not (sample.reach[used] ** 2 < SLIGHT_LEVERAGE * self.information.diagonal()).all()
-        ):
+        if not np.array_equal(used, self.used):
             return None
-        return self.information
+        is_slight = sample.reach[used] ** 2 < SLIGHT_LEVERAGE * self.information.diagonal()
+        return self.information if is_slight.all() else None
 
 
 def maximise(
@@ -181,13 +179,9 @@ def estimate(
     if fit.converged:
         return fit
     if fit.status != UNBOUNDED:
-        used = independent_columns(sample, used)
+        used = used[~np.isin(used, list(collinear_columns(sample, used)))]
         fit = maximise(sample, used, penalty, None, tolerance)
     return fit if fit.converged else maximise(sample, used, FIRTH, None, tolerance)
-
-
-def independent_columns(sample: WeightedRows, used: np.ndarray) -> np.ndarray:
-    return used[~np.isin(used, list(collinear_columns(sample, used)))]
 
 
 def collinear_columns(sample: WeightedRows, used: np.ndarray) -> dict[int, list[int]]:

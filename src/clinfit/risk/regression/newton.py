@@ -80,7 +80,7 @@ def add_likelihood(
     gradient: np.ndarray,
     information: np.ndarray,
 ) -> float:
-    """Numba compiles only the branch that the type of `sets` takes."""
+    """The logistic log-likelihood or Cox's. Numba compiles only the branch that the type of `sets` takes."""
     if sets is None:
         return log_likelihood(columns, outcome, weight, offset, used, beta, whitener, gradient, information)
     return partial_log_likelihood(columns, outcome, weight, offset, sets, used, beta, whitener, gradient, information)

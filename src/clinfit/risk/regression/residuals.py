@@ -84,6 +84,5 @@ def log_rank(sample: WeightedRows) -> tuple[float, int]:
 
 def _steps(sample: WeightedRows, used: np.ndarray, beta: np.ndarray) -> Steps:
     assert sample.risk_sets is not None
-    return steps_at(
-        sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets, used, beta[used], True
-    )
+    rows = sample.columns, sample.outcome, sample.weight, sample.offset, sample.risk_sets
+    return steps_at(*rows, used, beta[used], True)

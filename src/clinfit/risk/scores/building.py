@@ -7,7 +7,8 @@ import numpy as np
 
 from clinfit.risk.notes import Notes
 from clinfit.risk.outcomes.reading import OutcomeDefinition
-from clinfit.risk.patients.cohort import Cohort, Completed
+from clinfit.risk.patients.cohort import Cohort, CompletedSample
+from clinfit.risk.patients.design import variables_of
 from clinfit.risk.patients.enrolment import Enrolment
 from clinfit.risk.performance.centres import by_group, groups_in
 from clinfit.risk.performance.curves import performance_curves
@@ -81,7 +82,7 @@ def build_score(
         penalty=fitted.penalty.name,
         strength=fitted.penalty.ridge or fitted.penalty.lasso or None,
         diagnostics=ScoreDiagnostics(fitted.converged),
-        kept=list(dict.fromkeys(name for term in development.terms for name in term.variables)),
+        kept=variables_of(development.terms),
         terms=[term.label for term in development.terms],
         selection=development.selection,
         coefficients=coefficients,
@@ -100,14 +101,13 @@ def build_score(
     )
     if options.validate_by is not None and centres is not None:
         left_out = validator.leave_groups_out(centres, options.level)
-        findings = replace(
-            findings, validated_by=by_group(options.validate_by, centres, left_out, outcome, options.level, notes)
-        )
+        validation = by_group(options.validate_by, centres, left_out, outcome, options.level, notes)
+        findings = replace(findings, validated_by=validation)
     return findings, equation
 
 
 def _check_collinearity(
-    cohort: Cohort, completed: Completed, procedure: Procedure, is_update: bool, notes: Notes
+    cohort: Cohort, completed: CompletedSample, procedure: Procedure, is_update: bool, notes: Notes
 ) -> None:
     """Which of two collinear variables to keep is the user's choice. An empty cell of an interaction is not."""
     names, sample = cohort.design.names, completed.sample
@@ -135,7 +135,7 @@ def _too_wide(subject: str, columns: int, rows: int) -> ClinfitError:
     )
 
 
-def _tell_of_separation(completed: Completed, development: Development, notes: Notes) -> None:
+def _tell_of_separation(completed: CompletedSample, development: Development, notes: Notes) -> None:
     terms = separating_terms(completed.sample, development.terms, development.fit.used)
     notes.tell(
         f"Separation by {listed([term.label for term in terms])}: some patients' outcomes are predicted perfectly, so "

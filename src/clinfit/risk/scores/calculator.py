@@ -13,11 +13,12 @@ from clinfit.pages.page import Page
 from clinfit.risk.formatting import exact_percent, fixed
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.centring import centring_doubt
-from clinfit.risk.scores.equation import Equation, SeenValues
+from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import PublishedFindings
 from clinfit.risk.scores.naming import names_of
 from clinfit.risk.scores.options import CalculatorOptions, HoldsScore, ScoreSource
 from clinfit.risk.scores.pages.faults import faults_as_built
+from clinfit.risk.scores.seen_values import SeenValues
 from clinfit.risk.scores.storage import as_score
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import items, takes
@@ -27,6 +28,7 @@ _ANY_OTHER = "(any other)"
 _NOT_IN_THE_SCRIPT = {"normal_cdf", "log_normal_cdf", "probit"}
 _AGE = re.compile(r"age(?![a-z])[\W_]*(y|yrs?|years)?\W*", re.IGNORECASE)
 _OLDEST = 125
+_NOT_YES_OR_NO = ("sex", "gender")  # though they are coded 0 and 1
 
 
 class _FormField(NamedTuple):
@@ -118,27 +120,21 @@ def _field(name: str, labels: Mapping[str, str], predictors: list[SeenValues]) -
         raise ClinfitError(f"`{name}` is a number in one score and text in another, so they cannot share a page.")
     if all(predictor.has_others for predictor in predictors):
         levels.append(_ANY_OTHER)
-    if (
-        not levels
-        and ends in ([0, 1], [1, 2])
-        and all(predictor.two_valued for predictor in predictors if predictor.is_stated)
-    ):
+    is_two_valued = all(predictor.two_valued for predictor in predictors if predictor.is_stated)
+    if not levels and is_two_valued and ends in ([0, 1], [1, 2]):
         levels = [f"{end:g}" for end in ends]
     if levels:
-        words = {"0": "No", "1": "Yes"} if sorted(levels) == ["0", "1"] and not _is_sex(name) else {}
+        words = (
+            {"0": "No", "1": "Yes"} if sorted(levels) == ["0", "1"] and name.casefold() not in _NOT_YES_OR_NO else {}
+        )
         choices = {level: labels.get(f"{name}:{level}", words.get(level, level)) for level in levels}
         return _FormField(name, labels.get(name, name), choices)
     shown = f"{ends[0]:g} to {ends[-1]:g}" if ends else ""
-    return _FormField(name, labels.get(name, name), {}, shown, *_possible(name, ends))
+    return _FormField(name, labels.get(name, name), {}, shown, *_believable(name, ends))
 
 
-def _is_sex(name: str) -> bool:
-    """Its 0 and 1 are not no and yes."""
-    return name.casefold() in ("sex", "gender")
-
-
-def _possible(name: str, ends: list[float]) -> tuple[float, float]:
-    """Within the data's own width of their ends, and not below 0 unless they are. An age has its own limits."""
+def _believable(name: str, ends: list[float]) -> tuple[float, float]:
+    """The limits of a believable value: the data's range widened by its own width, and as positive as they are."""
     least, most = (2 * ends[0] - ends[-1], 2 * ends[-1] - ends[0]) if ends else (-math.inf, math.inf)
     if ends and ends[0] >= 0:
         least = max(least, 0)

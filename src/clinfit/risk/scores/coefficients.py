@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from clinfit.risk.outcomes.event_times import EventTimes
-from clinfit.risk.patients.cohort import Cohort, Completed
+from clinfit.risk.patients.cohort import Cohort, CompletedSample
 from clinfit.risk.patients.design import Term
 from clinfit.risk.patients.repeats import Repeats
 from clinfit.risk.regression.fitter import RegressionFit, WeightedRows, maximise, unstandardiser
@@ -20,8 +20,9 @@ from clinfit.risk.regression.intervals import (
     wald_reduction,
 )
 from clinfit.risk.regression.residuals import robust_covariance, row_scores, trends_in_time
-from clinfit.risk.scores.equation import Equation, SeenValues
+from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import ALL_TERMS, ScoreCoefficient, VariableTest
+from clinfit.risk.scores.seen_values import SeenValues
 from clinfit.support.parallel import run_all
 
 _UNLIMITED = 1e9  # degrees of freedom
@@ -32,7 +33,7 @@ class Inference:
     """A fit's intervals and tests. Imputed copies are fitted at once; Rubin's rules add the variance between them."""
 
     cohort: Cohort
-    completed: Completed
+    completed: CompletedSample
     fit: RegressionFit
     repeats: Repeats
     threads: int | None
@@ -49,7 +50,7 @@ class Inference:
 
     @cached_property
     def inverse_information(self) -> np.ndarray:
-        """The lasso takes that of an unpenalised fit of its columns."""
+        """The inverse information. A lasso takes that of an unpenalised fit of its columns."""
         if self.fit.penalty.lasso:
             return np.linalg.pinv(self.completed.sample.derivatives(self.used, self.fit.beta)[2], hermitian=True)
         return self.fit.covariance
@@ -83,12 +84,11 @@ class Inference:
         return unstandardiser(self.cohort.centre[self.used], self.cohort.scale[self.used])
 
     def coefficients(self, level: float) -> dict[str, ScoreCoefficient]:
-        """A Cox score's intercept is its baseline, and no coefficient."""
+        """The coefficients by name. A Cox score's intercept is its baseline, and is left out."""
         positions = range(0 if self.cohort.outcome.horizon is None else 1, len(self.used))
         rows = run_all(lambda position: self._coefficient(position, level), positions, self.threads)
-        return {
-            self.cohort.design.names[self.used[position]]: row for position, row in zip(positions, rows, strict=True)
-        }
+        names = [self.cohort.design.names[self.used[position]] for position in positions]
+        return dict(zip(names, rows, strict=True))
 
     def proportional_hazards(self, terms: list[Term]) -> dict[str, VariableTest] | None:
         """For each term, and for all at once, a test that its hazard ratio does not change with time."""
@@ -97,14 +97,12 @@ class Inference:
         if not isinstance(outcome, EventTimes) or not marks or outcome.clock.size < 2:
             return None
         marks[ALL_TERMS], tests = self.used > 0, {}
-        for name, statistic in trends_in_time(
-            self.completed.sample, self.used, self.fit.beta, outcome.clock, marks
-        ).items():
+        statistics = trends_in_time(self.completed.sample, self.used, self.fit.beta, outcome.clock, marks)
+        for name, statistic in statistics.items():
             freedom, block = int(marks[name].sum()), np.ix_(marks[name], marks[name])
             if self.repeats.clusters is not None:
-                statistic /= max(
-                    1, np.trace(np.linalg.solve(self.inverse_information[block], self.within[block])) / freedom
-                )
+                design_effect = np.trace(np.linalg.solve(self.inverse_information[block], self.within[block])) / freedom
+                statistic /= max(1, design_effect)
             tests[name] = VariableTest(statistic, freedom, float(chdtrc(freedom, statistic)))
         return tests
 
@@ -123,13 +121,10 @@ class Inference:
         """A likelihood ratio, deflated by the share of the variance that imputation adds."""
         freedom, block = int(marked.sum()), np.ix_(marked, marked)
         if self.is_robust:
-            statistic, left = (
-                wald_reduction(self.fit.beta[self.used], self.covariance, marked)[0],
-                self._freedom - freedom + 1,
-            )
-            return VariableTest(
-                statistic, freedom, float(fdtrc(freedom, left, statistic / freedom * left / self._freedom))
-            )
+            statistic = wald_reduction(self.fit.beta[self.used], self.covariance, marked)[0]
+            left = self._freedom - freedom + 1
+            p = float(fdtrc(freedom, left, statistic / freedom * left / self._freedom))
+            return VariableTest(statistic, freedom, p)
         statistic, p = likelihood_ratio(self.completed.sample, self.fit, marked)
         if self.completed.copies > 1:
             excess = np.trace(np.linalg.solve(self.within[block], self.between[block])) / freedom
@@ -188,13 +183,5 @@ class Inference:
         widest = float(standard_errors(self.completed.sample.columns, padded).max())
         beta, covariance = self.fit.beta[self.used] / scale, self.covariance / np.outer(scale, scale)
         offset = float(np.average(self.completed.sample.offset, weights=self.completed.sample.weight))
-        return Equation(
-            design,
-            predictors,
-            self.cohort.centre[self.used],
-            beta,
-            covariance,
-            offset,
-            widest,
-            self.cohort.outcome.horizon,
-        )
+        means, horizon = self.cohort.centre[self.used], self.cohort.outcome.horizon
+        return Equation(design, predictors, means, beta, covariance, offset, widest, horizon)

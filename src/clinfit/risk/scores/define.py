@@ -13,10 +13,11 @@ from clinfit.language import Expr, Scope, columns_in, parse_formula
 from clinfit.language.expressions import column, level
 from clinfit.risk.outcomes.reading import OutcomeDefinition, time_and_event
 from clinfit.risk.patients.design import INTERCEPT, Design, Term
-from clinfit.risk.scores.equation import Equation, SeenValues
+from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import PublishedFindings
 from clinfit.risk.scores.options import DefineOptions
 from clinfit.risk.scores.result import Score
+from clinfit.risk.scores.seen_values import SeenValues
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number
 from clinfit.support.options import items, takes
 from clinfit.support.text import listed

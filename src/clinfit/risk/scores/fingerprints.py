@@ -23,7 +23,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Only unique rows vote, because a new patient may well repeat a common one."""
+    """The votes of one table's rows. Only unique rows vote, because a new patient may well repeat a common one."""
 
     has_other_columns: bool
     rows: int

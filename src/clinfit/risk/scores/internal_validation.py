@@ -7,7 +7,8 @@ import numpy as np
 
 from clinfit.risk.notes import Notes
 from clinfit.risk.outcomes.outcome import Outcome
-from clinfit.risk.patients.cohort import Cohort, Completed
+from clinfit.risk.patients.cohort import Cohort, CompletedSample
+from clinfit.risk.patients.design import variables_of
 from clinfit.risk.patients.repeats import Repeats
 from clinfit.risk.performance.centres import JudgedGroup, judge_group
 from clinfit.risk.performance.measures import Performance, calibration_line, line_sample, squared_errors
@@ -31,7 +32,7 @@ class Validator:
     cohort: Cohort
     repeats: Repeats
     procedure: Procedure
-    judged: Completed  # the patients, with no value imputed from an outcome
+    judged: CompletedSample  # the patients, with no value imputed from an outcome
     original: RegressionFit
     seed: int
     threads: int | None
@@ -105,12 +106,9 @@ class Validator:
                     "If each centre numbers its own patients, name both columns, as in --patient centre,ID."
                 )
             development = self._repeat(others.astype(float), np.random.default_rng([self.seed, _GROUPS, code]))
-            predictor = self.judged.predictors(development.fit.beta, cohort.outcome.scale)[held_out]
-            used = dict.fromkeys(name for term in development.terms for name in term.variables)
-            blanks = {name: cohort.variables[name].missing[held_out] for name in used}
-            return judge_group(
-                predictor, cohort.outcome.take(held_out), self.repeats.patients_in(held_out), blanks, level
-            )
+            predictor = self.judged.predictors(development.fit.beta, cohort.outcome.scale)
+            used = {name: cohort.variables[name] for name in variables_of(development.terms)}
+            return judge_group(held_out, predictor, cohort.outcome, self.repeats, used, level)
 
         return Workers(self.threads).run("Validating", leave_out, len(groups.levels))
 
@@ -122,9 +120,8 @@ class Validator:
         counts = self.repeats.resample(rng, len(outcome))
         development = self._repeat(counts, rng)
         fit = development.fit
-        judged = _judge(
-            self.judged.predictors(fit.beta, outcome.scale), outcome, np.stack([counts, np.ones(len(outcome))])
-        )
+        predictor = self.judged.predictors(fit.beta, outcome.scale)
+        judged = _judge(predictor, outcome, np.stack([counts, np.ones(len(outcome))]))
         separated = fit.penalty.firth and self.procedure.penalty != "firth"
         return judged, separated, {term.label for term in development.terms}
 

@@ -12,7 +12,7 @@ from clinfit.risk.outcomes.reading import OutcomeDefinition, in_new_table
 from clinfit.risk.patients.cohort import Cohort
 from clinfit.risk.patients.design import Design
 from clinfit.risk.patients.enrolment import Enrolment, enrol
-from clinfit.risk.patients.variables import Variables
+from clinfit.risk.patients.variables import Variables, on_rows
 from clinfit.risk.scores.centring import centring_doubt_in
 from clinfit.risk.scores.findings import ScoreFindings
 from clinfit.risk.scores.fingerprints import share_recognised
@@ -36,7 +36,7 @@ class ScoredPatients:
         return Cohort(design, self.variables, self.enrolment.outcome, self.enrolment.table)
 
     def predictor(self, seed: int) -> np.ndarray:
-        """Each patient's, with blanks filled in from the other predictors alone."""
+        """Each patient's linear predictor, with blanks filled in from the other predictors alone."""
         cohort, equation = self.cohort(), self.score.equation
         judged = cohort.for_judging(np.random.default_rng(seed), self.enrolment.copies)
         return judged.predictors(equation.standardised(cohort.centre, cohort.scale), equation.scale)
@@ -50,7 +50,7 @@ class ScoredPatients:
 
     @cached_property
     def built_the_score(self) -> bool:
-        """A score holds no patient, but no other table has the same counts and the same means."""
+        """Whether these are all the score's patients and no others: no other table has the same counts and means."""
         then, now = self.score.details, self.enrolment.account
         if not isinstance(then, ScoreFindings) or (then.rows, then.events) != (now.rows, now.events):
             return False
@@ -93,16 +93,8 @@ def read_patients(
     read = [score.equation.read(table) for score in scores]
     together = {name: variable for variables in read for name, variable in variables.items()}
     enrolment = enrol(table, outcome, {name: variable.missing for name, variable in together.items()}, options, notes)
-    rows = enrolment.rows
-    return [
-        ScoredPatients(
-            score,
-            outcome.definition,
-            enrolment,
-            {name: v.holding(v.values[rows]) for name, v in (together | variables).items()},
-        )
-        for score, variables in zip(scores, read, strict=True)
-    ]
+    enrolled = [on_rows(together | variables, enrolment.rows) for variables in read]
+    return [ScoredPatients(score, outcome.definition, enrolment, enrolled[k]) for k, score in enumerate(scores)]
 
 
 def _check_unit(own: OutcomeDefinition, new: OutcomeDefinition) -> None:

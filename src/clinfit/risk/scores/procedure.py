@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.risk.patients.association import SAMPLED_TABLES, associate
-from clinfit.risk.patients.cohort import Cohort, Completed
-from clinfit.risk.patients.design import Term
+from clinfit.risk.patients.cohort import Cohort, CompletedSample
+from clinfit.risk.patients.design import Term, variables_of
 from clinfit.risk.patients.variables import any_missing
 from clinfit.risk.regression.fitter import (
     EXACT,
@@ -20,7 +20,7 @@ from clinfit.risk.regression.fitter import (
     maximise,
 )
 from clinfit.risk.scores.findings import ScreenedVariable, TermSelection
-from clinfit.risk.scores.selection import backward, best_penalty
+from clinfit.risk.scores.selection import BackwardSearch, best_penalty
 
 _TABLES_IN_A_RESAMPLE = 2000
 
@@ -53,7 +53,7 @@ def develop(
     cohort: Cohort,
     procedure: Procedure,
     counts: np.ndarray,
-    completed: Completed,
+    completed: CompletedSample,
     rng: np.random.Generator,
     original: RegressionFit | None = None,
 ) -> Development:
@@ -64,7 +64,7 @@ def develop(
     dropped: list[tuple[Term, float]] = []
     if procedure.screen_p is not None:
         tables = SAMPLED_TABLES if start is None else _TABLES_IN_A_RESAMPLE
-        for name in dict.fromkeys(name for term in terms for name in term.variables):
+        for name in variables_of(terms):
             test, p, _ = associate(cohort.variables[name], cohort.screened_against, counts, rng, tables)
             screened[name] = ScreenedVariable(test, p, passed=p < procedure.screen_p)
         passed = {name for name, variable in screened.items() if variable.passed} | procedure.forced
@@ -72,7 +72,9 @@ def develop(
     if procedure.backward:
         forced = [term for term in terms if not term.is_interaction and procedure.forced.issuperset(term.variables)]
         inflation = np.array([_inflation(cohort, term, counts, completed.copies) for term in terms])
-        dropped, start = backward(sample, terms, forced, inflation, start, tolerance)
+        search = BackwardSearch(sample, terms, forced, inflation, start, tolerance)
+        dropped = search.run()
+        start = search.beta
         gone = {term.columns for term, _ in dropped}
         terms = [term for term in terms if term.columns not in gone]
     used = design.columns_of(terms)

@@ -7,6 +7,7 @@ import polars as pl
 
 from clinfit.graph import Node
 from clinfit.language import columns_in
+from clinfit.risk.patients.design import variables_of
 from clinfit.risk.patients.variables import PatientVariable, Variables, compute
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.scores.equation import Equation
@@ -30,9 +31,8 @@ def ratio(options: RatioOptions) -> pl.DataFrame:
         raise ClinfitError(f"The score has no variable `{name}`.{did_you_mean(name, equation.predictors)}")
     if lacking := _partners(equation, compared.name) - held.keys():
         raise ClinfitError(f"The effect of `{compared.name}` depends on {listed(sorted(lacking))}. Set that with --at.")
-    cells = {name: [label_of(value)] * 2 for name, value in held.items()} | {
-        compared.name: [compared.test, compared.reference]
-    }
+    cells = {name: [label_of(value)] * 2 for name, value in held.items()}
+    cells[compared.name] = [compared.test, compared.reference]
     table = Table(pl.DataFrame({" row": [1, 2]}), np.arange(1, 3)).with_columns(cells)
     variables = {name: equation.predictors[name].read(table, name) for name in cells}
     for name, variable in variables.items():
@@ -50,7 +50,7 @@ def between_quartiles(equation: Equation, variables: Variables, z: float) -> dic
     """For each variable with a spline and no interaction: its upper quartile against its lower."""
     design, ratios = equation.design, {}
     splines = [term for term in design.terms if term.parts & design.knots.keys()]
-    for name in dict.fromkeys(name for term in splines for name in term.variables):
+    for name in variables_of(splines):
         if variables[name].levels is None and not _partners(equation, name):
             high, low = (float(f"{value:.4g}") for value in np.nanquantile(variables[name].values, (0.75, 0.25)))
             if high > low:
@@ -59,20 +59,20 @@ def between_quartiles(equation: Equation, variables: Variables, z: float) -> dic
     return ratios
 
 
-def _reading(equation: Equation, name: str) -> Mapping[int, Node]:
+def _columns_with(equation: Equation, name: str) -> Mapping[int, Node]:
     """The columns that read a variable, by position. The offset stands at 0."""
     nodes = [equation.design.offset, *equation.design.nodes]
     return {position: node for position, node in enumerate(nodes) if name in columns_in([node])}
 
 
 def _partners(equation: Equation, name: str) -> set[str]:
-    return set(columns_in(_reading(equation, name).values())) - {name}
+    return set(columns_in(_columns_with(equation, name).values())) - {name}
 
 
 @np.errstate(all="ignore")
 def _between(equation: Equation, name: str, pair: Variables, z: float) -> Ratio:
     change = np.zeros(len(equation.beta))
-    for position, node in _reading(equation, name).items():
+    for position, node in _columns_with(equation, name).items():
         change[position] = np.subtract(*compute(node, pair))
     offset, change[0] = change[0], 0
     middle, margin = offset + equation.beta @ change, z * equation.standard_errors(change[:, None])[0]

@@ -17,28 +17,13 @@ _PLAIN = 0.8  # a term is plainly useless if its statistic is below this share o
 STRENGTHS = 31
 
 
-def backward(
-    sample: WeightedRows,
-    terms: Sequence[Term],
-    forced: Collection[Term],
-    inflation: np.ndarray,
-    start: np.ndarray | None,
-    tolerance: float,
-) -> tuple[list[tuple[Term, float]], np.ndarray]:
-    """Drop terms while AIC falls. Returns those dropped, each with its change in AIC, and the last coefficients.
+class BackwardSearch:
+    """Drops terms while AIC falls. It holds the last true fit, and estimates that may have moved on from it.
 
     A term's likelihood ratio is divided by its `inflation`, which allows for imputed values. Wald's statistic rules
     out most terms at each step, and only those that could be the best are refitted. At a rough tolerance, a term that
     is plainly useless goes on Wald's word, for as long as the coefficients stay close to the last true fit.
     """
-    search, dropped = _BackwardSearch(sample, terms, forced, inflation, start, tolerance), []
-    while (found := search.drop_one()) is not None:
-        dropped.append(found)
-    return dropped, search.beta
-
-
-class _BackwardSearch:
-    """The model so far: the last true fit, and coefficients and a covariance that may have moved on from it."""
 
     fit: RegressionFit
     beta: np.ndarray
@@ -65,7 +50,11 @@ class _BackwardSearch:
         self.is_in = np.ones(len(terms), bool)
         self._adopt(self._refit(self.is_in, start))
 
-    def drop_one(self) -> tuple[Term, float] | None:
+    def run(self) -> list[tuple[Term, float]]:
+        """The terms dropped, each with its change in AIC."""
+        return list(iter(self._drop_one, None))
+
+    def _drop_one(self) -> tuple[Term, float] | None:
         free = np.flatnonzero(self.is_in & self.is_optional & ~(self.is_within @ self.is_in))
         if not len(free):
             return None
@@ -78,7 +67,7 @@ class _BackwardSearch:
             return self.terms[free[best]], wald[best] / inflation[best] - costs[best]
         if self.beta is not self.fit.beta:
             self._adopt(self._refit(self.is_in, self.beta))
-            return self.drop_one()
+            return self._drop_one()
         # Over a step that changes no logit by more than d, the likelihood's curvature falls by at most exp(-d).
         floors = wald * 2 * (np.expm1(-distance) + distance) / distance**2 / inflation - costs
         winner, change = None, 0.0

@@ -58,15 +58,12 @@ def _recalibrated(patients: ScoredPatients, line: Equation) -> Equation:
     The variance is the line's, and that of the old slopes. A published score has neither, so it still gets no interval.
     """
     old = patients.score.equation
-    design, slopes, extra = old.design, np.append(0, old.beta[1:]), 0
+    design, slopes = old.design, np.append(0, old.beta[1:])
     if design.offset is not ZERO:
         term = Term(_OFFSET, frozenset([_OFFSET]), tuple(columns_in([design.offset])), (len(design.names),))
         names, nodes, terms = [*design.names, _OFFSET], [*design.nodes, design.offset], [*design.terms, term]
-        design, slopes, extra = (
-            replace(design, names=names, nodes=nodes, terms=terms, offset=ZERO),
-            np.append(slopes, 1),
-            1,
-        )
+        design = replace(design, names=names, nodes=nodes, terms=terms, offset=ZERO)
+        slopes = np.append(slopes, 1)
     cohort = patients.cohort(design)
     average, has_slope = old.intercept + slopes @ cohort.centre, len(line.beta) > 1
     by_line = np.array([np.eye(len(slopes))[0], slopes][: len(line.beta)])  # how each coefficient follows the line's
@@ -77,8 +74,8 @@ def _recalibrated(patients: ScoredPatients, line: Equation) -> Equation:
     equation = Equation(design, seen, cohort.centre, beta, None, 0.0, None, line.horizon)
     if old.covariance is None or line.covariance is None:
         return equation
-    of_slopes = np.pad(old.covariance[1:, 1:], (1, extra)) * (line.beta[1] ** 2 if has_slope else 1)
+    padding = 1, len(slopes) - len(old.beta)  # for the intercept, and for an offset
+    of_slopes = np.pad(old.covariance[1:, 1:], padding) * (line.beta[1] ** 2 if has_slope else 1)
     equation = replace(equation, covariance=of_slopes + by_line.T @ line.covariance @ by_line)
-    return replace(
-        equation, widest_se=float(np.fmax.reduce(equation.predictor(cohort.variables, len(cohort))[1], initial=0))
-    )
+    _, se = equation.predictor(cohort.variables, len(cohort))
+    return replace(equation, widest_se=float(np.fmax.reduce(se, initial=0)))

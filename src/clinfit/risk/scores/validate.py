@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from clinfit.pages.page import Page
 from clinfit.risk.notes import Notes
-from clinfit.risk.performance.centres import JudgedGroup, by_group, groups_in, judge_group
+from clinfit.risk.performance.centres import by_group, groups_in, judge_group
 from clinfit.risk.performance.curves import performance_curves
 from clinfit.risk.performance.measures import performance
 from clinfit.risk.regression.fitter import one_blas_thread
@@ -15,7 +13,7 @@ from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.findings import ValidationFindings
 from clinfit.risk.scores.naming import name_of_data, name_of_score, origin_of
-from clinfit.risk.scores.new_patients import ScoredPatients, read_patients, tell_of_few_events
+from clinfit.risk.scores.new_patients import read_patients, tell_of_few_events
 from clinfit.risk.scores.options import ValidateOptions
 from clinfit.risk.scores.pages.validation import validation_page
 from clinfit.risk.scores.storage import as_score
@@ -69,18 +67,11 @@ def validate(options: ValidateOptions) -> Validation:
     )
     if (column := options.validate_by) is not None:
         groups = groups_in(enrolment.table, column)
-        judged = [
-            _judge(patients, predictor, groups.codes == code, options.level) for code in range(len(groups.levels))
-        ]
+        members = (groups.codes == code for code in range(len(groups.levels)))
+        repeats, used = enrolment.repeats, patients.variables
+        judged = [judge_group(rows, predictor, outcome, repeats, used, options.level) for rows in members]
         findings = replace(findings, validated_by=by_group(column, groups, judged, outcome, options.level, notes))
     result = Validation(findings)
     if options.report is not None:
         result.report(options.report)
     return result
-
-
-def _judge(patients: ScoredPatients, predictor: np.ndarray, rows: np.ndarray, level: float) -> JudgedGroup:
-    enrolment, blanks = patients.enrolment, {name: each.missing[rows] for name, each in patients.variables.items()}
-    return judge_group(
-        predictor[rows], enrolment.outcome.take(rows), enrolment.repeats.patients_in(rows), blanks, level
-    )

@@ -86,10 +86,7 @@ class Baseline:
 def baseline_row(
     variable: PatientVariable, outcome: PatientVariable, rng: np.random.Generator, z: float
 ) -> BaselineRow:
-    overall = _describe(variable, ~outcome.missing)
-    row = BaselineRow(
-        _kind(variable), *associate(variable, outcome, np.ones(len(outcome.values)), rng), overall.missing, overall
-    )
+    row = _tested(variable, outcome, ~outcome.missing, rng)
     if not outcome.is_categorical:
         return row
     groups = {label: _describe(variable, outcome.codes == code) for code, label in enumerate(outcome.labels)}
@@ -100,10 +97,7 @@ def baseline_row(
 
 
 def row_for_times(variable: PatientVariable, outcome: EventTimes, rng: np.random.Generator, z: float) -> BaselineRow:
-    overall, known = _describe(variable, np.ones(len(outcome), bool)), ~variable.missing
-    row = BaselineRow(
-        _kind(variable), *associate(variable, outcome, np.ones(len(outcome)), rng), overall.missing, overall
-    )
+    row, known = _tested(variable, outcome, np.ones(len(outcome), bool), rng), ~variable.missing
     if variable.is_categorical:
         tallies = np.bincount(variable.codes[known], outcome.events[known], len(variable.labels)).astype(int)
         row = replace(row, events=dict(zip(variable.labels, tallies.tolist(), strict=True)))
@@ -120,8 +114,12 @@ def row_for_times(variable: PatientVariable, outcome: EventTimes, rng: np.random
     return replace(row, hazard_ratios=ratios)
 
 
-def _kind(variable: PatientVariable) -> str:
-    return "ordered" if variable.ordered else "categorical" if variable.is_categorical else "continuous"
+def _tested(
+    variable: PatientVariable, outcome: PatientVariable | EventTimes, has_outcome: np.ndarray, rng: np.random.Generator
+) -> BaselineRow:
+    kind = "ordered" if variable.ordered else "categorical" if variable.is_categorical else "continuous"
+    overall = _describe(variable, has_outcome)
+    return BaselineRow(kind, *associate(variable, outcome, np.ones(len(has_outcome)), rng), overall.missing, overall)
 
 
 def _describe(variable: PatientVariable, rows: np.ndarray) -> Description:

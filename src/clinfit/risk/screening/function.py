@@ -1,7 +1,6 @@
 """`clinfit.risk.screen`: each variable against the outcome."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,24 +16,20 @@ from clinfit.risk.outcomes.events import event_levels, read_event
 from clinfit.risk.outcomes.reading import OutcomeDefinition, is_event_time, parse_outcome, read_outcome
 from clinfit.risk.patients.missing import known_outcomes
 from clinfit.risk.patients.repeats import subject_column
-from clinfit.risk.patients.variables import PatientVariable, Variables, positions_in
+from clinfit.risk.patients.variables import PatientVariable, Variables, on_rows
 from clinfit.risk.regression.intervals import normal_quantile
 from clinfit.risk.result import RiskResult
 from clinfit.risk.screening.baseline import Baseline, baseline_row, row_for_times
+from clinfit.risk.screening.columns import ColumnTypes
 from clinfit.risk.screening.options import ScreenOptions
 from clinfit.risk.screening.page import screening_page
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
 from clinfit.support.options import items, takes
 from clinfit.support.parallel import choose_seed
-from clinfit.support.text import listed
-from clinfit.tables import Factor, Table
 
 if TYPE_CHECKING:
     from clinfit.risk.screening.plots import ScreeningPlots
-
-MOST_LEVELS = 100
-_ROMAN = ("0", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,7 +60,7 @@ class Screening(RiskResult[Baseline]):
 @takes(ScreenOptions)
 def screen(options: ScreenOptions) -> Screening:
     seed, notes = choose_seed(options.seed), Notes()
-    types = _ColumnTypes(load_table(options.data, options), options)
+    types = ColumnTypes(load_table(options.data, options), options)
     written = parse_outcome(options.outcome, types.table)
     if name := subject_column(types.table):
         notes.tell(
@@ -81,24 +76,7 @@ def screen(options: ScreenOptions) -> Screening:
     return result
 
 
-class _ColumnTypes:
-    """Reads a table's columns as numbers, categories or ordered categories, as the options say."""
-
-    def __init__(self, table: Table, options: ScreenOptions) -> None:
-        self.table, self.categorical = table, {table.require(name) for name in items(options.categorical)}
-        parts = [entry.partition("=") for entry in items(options.ordered)]
-        self.orders = {table.require(name): list(dict.fromkeys(items(order, "<"))) for name, _, order in parts}
-
-    def variable(self, name: str) -> PatientVariable:
-        variable = PatientVariable.of(self.table, name, name in self.categorical or name in self.orders)
-        if variable.levels is not None and len(variable.levels) > MOST_LEVELS:
-            raise ClinfitError(f"`{name}` has {len(variable.levels):,} categories, and the limit is {MOST_LEVELS}.")
-        if name not in self.orders:
-            return variable
-        return _in_order(variable, self.orders[name] or _evident_order(variable, self.table))
-
-
-def _against_values(types: _ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
+def _against_values(types: ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
     outcome, meaning, parts = _outcome(options.outcome, options.event, types)
     if len(np.unique(outcome.values[~outcome.missing])) < 2:
         raise ClinfitError(f"The outcome `{options.outcome}` does not vary, so nothing can be tested against it.")
@@ -111,7 +89,7 @@ def _against_values(types: _ColumnTypes, options: ScreenOptions, seed: int, note
     return Screening(table, outcome, variables)
 
 
-def _against_times(written: Expr, types: _ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
+def _against_times(written: Expr, types: ColumnTypes, options: ScreenOptions, seed: int, notes: Notes) -> Screening:
     definition = OutcomeDefinition(options.outcome, options.event, horizon=math.inf, competing=options.competing)
     read = read_outcome(written, definition, types.table, notes)
     known = known_outcomes(read.whole.events, notes)
@@ -119,48 +97,14 @@ def _against_times(written: Expr, types: _ColumnTypes, options: ScreenOptions, s
     assert isinstance(outcome, EventTimes)
     if not outcome.events.any():
         raise ClinfitError(f"No patient has the event ({read.event.meaning}), so nothing can be tested against it.")
-    everyone = _predictors(items(options.predictors), read.columns, types, notes)
-    variables = {name: variable.holding(variable.values[known]) for name, variable in everyone.items()}
-    rows = {
-        name: row_for_times(variable, outcome, np.random.default_rng(seed), z) for name, variable in variables.items()
-    }
-    counts = len(outcome), len(known) - len(outcome)
-    table = Baseline(
-        options.outcome,
-        read.event.meaning,
-        *counts,
-        {},
-        rows,
-        options.level,
-        seed,
-        notes,
-        events=int(outcome.events.sum()),
-    )
+    variables = on_rows(_predictors(items(options.predictors), read.columns, types, notes), known)
+    rows = {name: row_for_times(each, outcome, np.random.default_rng(seed), z) for name, each in variables.items()}
+    counts, events = (len(outcome), len(known) - len(outcome)), int(outcome.events.sum())
+    table = Baseline(options.outcome, read.event.meaning, *counts, {}, rows, options.level, seed, notes, events=events)
     return Screening(table, outcome, variables)
 
 
-def _evident_order(variable: PatientVariable, table: Table) -> list[str]:
-    labels = variable.labels
-    if not table.is_text(variable.name) or table.has_order(variable.name):
-        return list(labels)
-    if all(label.upper() in _ROMAN for label in labels):
-        return sorted(labels, key=lambda label: _ROMAN.index(label.upper()))
-    if all(re.fullmatch(r"\D*\d", label) for label in labels) and len({label[:-1] for label in labels}) == 1:
-        return sorted(labels)
-    raise ClinfitError(
-        f"The labels of `{variable.name}` do not show their order. "
-        f'Give it, lowest first, in the form --ordered "{variable.name}={"<".join(labels)}".'
-    )
-
-
-def _in_order(variable: PatientVariable, order: list[str]) -> PatientVariable:
-    positions = positions_in(order, Factor(variable.codes, variable.labels, variable.aliases))
-    if left_out := [label for label, position in zip(variable.labels, positions, strict=False) if position < 0]:
-        raise ClinfitError(f"The order given for `{variable.name}` leaves out {listed(left_out)}.")
-    return PatientVariable(variable.name, positions[variable.codes], tuple(order), ordered=True)
-
-
-def _outcome(text: str, event: str | None, types: _ColumnTypes) -> tuple[PatientVariable, str | None, list[str]]:
+def _outcome(text: str, event: str | None, types: ColumnTypes) -> tuple[PatientVariable, str | None, list[str]]:
     """The outcome, with the event last if it has two values; what the event is; and the columns that it reads."""
     if (name := types.table.find(text)) is None:
         read = read_event(parse_expression(text), types.table, event)
@@ -176,7 +120,7 @@ def _outcome(text: str, event: str | None, types: _ColumnTypes) -> tuple[Patient
     return PatientVariable(name, read.values, labels if is_event else labels[::-1]), read.meaning, [name]
 
 
-def _predictors(names: list[str], outcome: list[str], types: _ColumnTypes, notes: Notes) -> Variables:
+def _predictors(names: list[str], outcome: list[str], types: ColumnTypes, notes: Notes) -> Variables:
     """A column that the user named must be usable. Of the rest, identifiers and the like are passed over."""
     if names:
         return {name: types.variable(name) for name in map(types.table.require, names)}

@@ -90,13 +90,8 @@ def _rows_for_times(name: str, found: BaselineRow) -> Iterator[list[str]]:
     yield [name, "", f"{found.missing:,}"]
     for label, events in found.events.items():
         is_reference = bool(ratios) and isinstance(found.overall, CategoryCounts) and found.overall.counts[label] > 0
-        yield [
-            _INDENT + label,
-            _cell(found.overall, label),
-            "",
-            f"{events:,}",
-            ratios.get(label, "reference" if is_reference else ""),
-        ]
+        ratio = ratios.get(label, "reference" if is_reference else "")
+        yield [_INDENT + label, _cell(found.overall, label), "", f"{events:,}", ratio]
 
 
 def _rows(name: str, found: BaselineRow) -> Iterator[list[str]]:

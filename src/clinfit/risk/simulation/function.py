@@ -12,7 +12,7 @@ from clinfit.pages.page import Page
 from clinfit.risk.notes import Notes
 from clinfit.risk.outcomes.outcome import Outcome
 from clinfit.risk.patients.cohort import Cohort
-from clinfit.risk.patients.variables import any_missing
+from clinfit.risk.patients.variables import any_missing, on_rows
 from clinfit.risk.regression.fitter import collinear_columns, one_blas_thread
 from clinfit.risk.result import RiskResult
 from clinfit.risk.scores.equation import Equation
@@ -122,8 +122,7 @@ def _case_mix(equation: Equation, table: Table, notes: Notes) -> SourcePopulatio
         raise ClinfitError("No row of data has every variable of the score.")
     if not rows.all():
         notes.tell(f"Left out {counted(int((~rows).sum()), 'row')} with a missing predictor.")
-    chosen = {name: variable.holding(variable.values[rows]) for name, variable in variables.items()}
-    cohort = Cohort(equation.design, chosen, Outcome(np.zeros(rows.sum())), table.take(rows))
+    cohort = Cohort(equation.design, on_rows(variables, rows), Outcome(np.zeros(rows.sum())), table.take(rows))
     pool = cohort.completed(np.ones(len(cohort)), np.random.default_rng(0)).sample
     if fixed := [names[column] for column in collinear_columns(pool, pool.all_columns)]:
         raise ClinfitError(f"In data, {listed(fixed)} is constant or collinear, so no refit could estimate it.")

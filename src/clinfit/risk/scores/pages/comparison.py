@@ -39,7 +39,7 @@ def comparison_page(findings: ComparisonFindings, plots: "RiskCurvePlots | None"
     limits = f"{exact_percent(findings.level)} interval"
     section = page.section("Performance").table(["", first, second], rows, notes=[f"In brackets is the {limits}."])
     if plots:
-        section.paragraph(sections.reading(findings)).paragraph(sections.OVERALL_CALIBRATION)
+        section.paragraph(sections.how_to_read(findings)).paragraph(sections.OVERALL_CALIBRATION)
     paired = {"c": findings.c_difference, "uno_c": findings.uno_c_difference, "brier": findings.brier_difference}
     rows = [
         [MEASURE_NAMES[name], fixed(gap.estimate, 4), span(fixed(gap.lower, 4), fixed(gap.upper, 4)), p_value(gap.p)]

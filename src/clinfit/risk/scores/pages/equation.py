@@ -13,10 +13,7 @@ def equation_text(equation: Equation, outcome: OutcomeDefinition, offsets: Seque
     lines += [f"      {'-' if slope < 0 else '+'} {abs(slope):.8g} × {name}" for name, slope in slopes]
     lines += [f"      + {label}" for label in offsets]
     if equation.horizon is not None:
-        lines += [
-            "",
-            f"The risk is by {outcome.deadline}. The index's constant is log(-log(baseline survival)).",
-        ]
+        lines += ["", f"The risk is by {outcome.deadline}. The index's constant is log(-log(baseline survival))."]
     if any("=" in name and "==" not in name for name in equation.design.names) and equation.design.factors:
         lines += ["", "name=level is 1 for a patient with that level, and otherwise 0."]
     if any(term.is_interaction for term in equation.design.terms):

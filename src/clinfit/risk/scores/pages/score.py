@@ -8,11 +8,12 @@ from clinfit.pages.page import Page, Section
 from clinfit.risk.formatting import TERMINAL, exact_percent, fixed, p_value, ratio_cells
 from clinfit.risk.performance.measures import MEASURE_NAMES
 from clinfit.risk.scores.centring import centring_doubt
-from clinfit.risk.scores.equation import Equation, SeenValues
+from clinfit.risk.scores.equation import Equation
 from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings, VariableTest
 from clinfit.risk.scores.pages import sections
 from clinfit.risk.scores.pages.equation import equation_text
 from clinfit.risk.scores.pages.faults import NOT_CONVERGED, faults_as_built
+from clinfit.risk.scores.seen_values import SeenValues
 from clinfit.support.text import number, percent
 
 if TYPE_CHECKING:
@@ -195,7 +196,7 @@ def _performance(section: Section, findings: ScoreFindings, full: bool) -> Secti
     apparent, corrected = findings.apparent, findings.corrected
     header, rows = ["", "Apparent", f"{exact_percent(findings.level)} interval"], []
     for name in [name for name in apparent.names if name in ("c", "uno_c", "brier", "slope", "intercept")]:
-        estimate, limits = sections.with_limits(apparent, name)
+        estimate, limits = sections.estimate_and_interval(apparent, name)
         rows.append([MEASURE_NAMES[name], estimate, limits if name in ("c", "uno_c") else ""])
         if corrected:
             rows[-1] += [fixed(getattr(corrected, name)), fixed(getattr(corrected.monte_carlo_error, name), 4)]
@@ -207,7 +208,7 @@ def _performance(section: Section, findings: ScoreFindings, full: bool) -> Secti
             f"(seed {findings.seed})."
         )
     if full:
-        section.paragraph(_APPARENT_AND_CORRECTED if corrected else "").paragraph(sections.reading(findings))
+        section.paragraph(_APPARENT_AND_CORRECTED if corrected else "").paragraph(sections.how_to_read(findings))
     return section
 
 

@@ -56,8 +56,7 @@ def about_score(section: Section, name: str, found: ValidationFindings | Compare
     section.paragraph(f"{name} has the formula below. {found.origin} {check}").code(found.formula)
 
 
-def reading(account: PatientAccount) -> str:
-    """How to read a table of measures."""
+def how_to_read(account: PatientAccount) -> str:
     return (
         f"{_C_OF_EVENTS if account.horizon is None else _C_OF_TIMES} The Brier score is the mean squared error of the "
         "risks, so lower is better. The calibration slope should be 1: between 0 and 1 the risks are too extreme, high "
@@ -65,13 +64,13 @@ def reading(account: PatientAccount) -> str:
     )
 
 
-def with_limits(measures: PerformanceMeasures, name: str, decimals: int = 3) -> tuple[str, str]:
+def estimate_and_interval(measures: PerformanceMeasures, name: str, decimals: int = 3) -> tuple[str, str]:
     estimate, lower, upper = (fixed(value, decimals) for value in measures.with_limits(name))
     return estimate, span(lower, upper)
 
 
 def in_one_cell(measures: PerformanceMeasures, name: str, decimals: int) -> str:
-    estimate, limits = with_limits(measures, name, decimals)
+    estimate, limits = estimate_and_interval(measures, name, decimals)
     return estimate if limits == "-" else f"{estimate} ({limits})"
 
 
@@ -88,8 +87,8 @@ def curves(section: Section, plots: "RiskCurvePlots", caveat: str) -> None:
     )
     section.figure(
         plots.usefulness(),
-        "Left: the events found against the false alarms, over all thresholds. Right: the gain from acting on patients "
-        "whose risk is above a threshold; the score helps where its line is the highest.",
+        "ROC curve: the events found against the false alarms, over all thresholds. Decision curve: the gain from "
+        "acting on patients whose risk is above a threshold; the score helps where its line is the highest.",
     )
 
 

@@ -31,11 +31,11 @@ def validation_page(findings: ValidationFindings, plots: "PerformancePlots | Non
             "happened. The score was not changed."
         )
         sections.about_score(section, "The score", findings)
-    rows = [[MEASURE_NAMES[name], *sections.with_limits(findings, name)] for name in findings.names]
+    rows = [[MEASURE_NAMES[name], *sections.estimate_and_interval(findings, name)] for name in findings.names]
     section = page.section("Performance").table(["", "Estimate", f"{exact_percent(findings.level)} interval"], rows)
     section.paragraph(sections.hosmer_lemeshow(findings))
     if plots:
-        section.paragraph(sections.reading(findings)).paragraph(sections.OVERALL_CALIBRATION)
+        section.paragraph(sections.how_to_read(findings)).paragraph(sections.OVERALL_CALIBRATION)
         sections.curves(section, plots, "")
     if findings.validated_by:
         method = "Each group is judged by the same score."
