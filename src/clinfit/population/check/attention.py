@@ -108,13 +108,11 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
     for axis in dict.fromkeys([examination.default_axis, PREDICTION]):
         x = examination.axis(axis)[1][is_own]
         numbers = bin_numbers(np.nan_to_num(x), _BINS, examination.since_dose(axis)[is_own], least=_FEWEST_IN_A_BIN)
-        along = predicted if axis == PREDICTION else labels.column(axis)
+        name, along = ("the prediction", predicted) if axis == PREDICTION else (f"`{axis}`", labels.column(axis))
         for each in np.unique(numbers) if numbers.any() else []:
             low, high = (number(end(x[numbers == each])) for end in (np.min, np.max))
             span = along.amount(low if low == high else f"{low} to {high}")
-            regions.append(
-                (f"where {'the prediction' if axis == PREDICTION else f'`{axis}`'} is {span}", npde[numbers == each])
-            )
+            regions.append((f"where {name} is {span}", npde[numbers == each]))
     regions = [(where, values) for where, values in regions if len(values) >= 5]
     biases = [
         (abs(v.mean()) * math.sqrt(len(v)), where, v.mean()) for where, v in regions if abs(v.mean()) > _LEAST_BIAS

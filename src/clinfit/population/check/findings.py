@@ -182,7 +182,7 @@ class CheckFindings:
         )
 
     def sections(self, labels: Labels, full: bool) -> Iterator[Section]:
-        """One for each check. A full page has the fit's criteria already, and explains the tables."""
+        """A section for each check. A full page has the fit's criteria already, and explains the tables."""
 
         def explained(section: Section, explanation: str) -> Section:
             return section.paragraph(explanation if full else "")
@@ -245,9 +245,8 @@ def _priors_section(priors: dict[str, PriorWeight], labels: Labels, full: bool) 
     section, rows = Section(Topic.PRIORS), []
     for name, weight in priors.items():
         moved = fixed_point(weight.prior_sensitivity, 2), fixed_point(weight.likelihood_sensitivity, 2)
-        rows.append(
-            [labels.beside(name).name, fixed_point(weight.prior_percentile), percent(weight.width_ratio), *moved]
-        )
+        place = fixed_point(weight.prior_percentile), percent(weight.width_ratio)
+        rows.append([labels.beside(name).name, *place, *moved])
     section.table([Topic.PRIORS, "percentile", "width", "moved by priors", "moved by data"], rows, grouped=True)
     if full:
         section.paragraph(

@@ -1,8 +1,9 @@
 """`clinfit.check` and `clinfit.compare`."""
 
-from clinfit.population.check.comparison import Comparison, compare_fits
+from clinfit.population.check.comparison import compare_fits
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.options import CheckOptions, CompareOptions
+from clinfit.population.check.ranking import Comparison
 from clinfit.population.check.result import Checks
 from clinfit.population.fitted.kept_columns import remark_on_covariates
 from clinfit.population.fitted.sources import as_fitted, named_fits

@@ -92,9 +92,8 @@ def individuals(
     draws = Draws(fitted, chosen, np.arange(model.effect_count))
     found = bands(grid.part, cells, draws, level, noise, [examination.seed], examination.threads)
     typical = Curves(grid.part.model, cells, noise).at(fitted.typical_parameters)
-    values = np.array(
-        [grid.x, found.median if fitted.is_posterior else found.estimate, found.lower, found.upper, typical]
-    )
+    middle = found.median if fitted.is_posterior else found.estimate
+    values = np.array([grid.x, middle, found.lower, found.upper, typical])
     is_shown = np.isin(grid.part.rows, data.cells.row[is_own]) | (smooth is not None)
 
     def individual(code: int) -> Individual:

@@ -72,7 +72,7 @@ class EventHistory:
         self._expected = np.concatenate(run_all(expected, chunks(count, spans.size), threads))
 
     def _edges(self) -> np.ndarray:
-        """Short where events are dense, and where few are at risk. Times that were rounded keep their own."""
+        """The ends of the stretches: close where events are dense or few are at risk. Rounded times keep their own."""
         times = np.unique(self.stop)
         if len(times) > _STRETCHES:
             at_events = np.quantile(self.stop[self.event == 1], np.linspace(0, 1, _STRETCHES // 2))
@@ -80,7 +80,7 @@ class EventHistory:
         return np.unique([self.entry.min(), *times])
 
     def at_risk(self, chosen: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Among the `chosen` rows, just before each time."""
+        """How many of the `chosen` rows are at risk just before each time."""
 
         def passed(ends: np.ndarray) -> np.ndarray:
             order = np.argsort(ends[chosen])
@@ -95,7 +95,7 @@ class EventHistory:
         return times, np.cumprod(1 - np.bincount(which, self.weight[has_event]) / self.at_risk(chosen, times))
 
     def check(self, chosen: np.ndarray | None = None, level: float = 0.95) -> SurvivalCheck:
-        """Of the `chosen` among `rows`, or of all."""
+        """The observed events against the replicates', in the `chosen` among `rows`, or in all."""
         chosen = np.ones(len(self.rows), dtype=bool) if chosen is None else chosen
         count, own, rng = len(self.edges) - 1, chosen[self._owner], np.random.default_rng([self._seed, 7])
         stretch, weight = self._stretch[own], self.weight[self._owner][own]

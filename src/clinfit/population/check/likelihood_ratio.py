@@ -60,8 +60,7 @@ def likelihood_ratios(fits: Mapping[str, Fitted]) -> list[LikelihoodRatio]:
         for smaller in sorted(fits, key=sizes.__getitem__, reverse=True):
             is_candidate = sizes[smaller] < sizes[larger] and why_no_test(fits[smaller], fits[larger]) is None
             if is_candidate and (found := nesting(rows[smaller], rows[larger])) is not None:
-                pair = {name: _summary(fits[name]) for name in (smaller, larger)}
-                tests.append(_test(pair, sizes[larger] - sizes[smaller], found))
+                tests.append(_test(smaller, larger, fits, sizes[larger] - sizes[smaller], found))
                 break
     return tests
 
@@ -87,13 +86,13 @@ def _approximation(fit: Fitted) -> str:
     return method_used(fit.provenance.method, _summary(fit).laplace)
 
 
-def _test(pair: dict[str, PointSummary], df: int, found: Nesting) -> LikelihoodRatio:
+def _test(smaller: str, larger: str, fits: Mapping[str, Fitted], df: int, found: Nesting) -> LikelihoodRatio:
     from scipy.special import chdtrc
 
-    (smaller, small), (larger, large) = pair.items()
+    small, large = _summary(fits[smaller]), _summary(fits[larger])
     statistic = 2 * (large.loglik - small.loglik)
     errors = [each.objective_se for each in (small, large) if each.objective_se is not None]
-    se = sum(error**2 for error in errors) ** 0.5 if errors else None
+    se = math.hypot(*errors) if errors else None
     p, p_at_bound = float(chdtrc(df, max(statistic, 0))), None
     if len(found.on_bound) == 1 and not found.without_meaning:  # Self and Liang (1987), Stram and Lee (1994)
         p_at_bound = (p + float(chdtrc(df - 1, statistic) if df > 1 else 0)) / 2 if statistic > 0 else 1.0

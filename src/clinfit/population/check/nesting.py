@@ -57,7 +57,7 @@ class RowLikelihoods:
 
 @np.errstate(all="ignore")
 def nesting(small: RowLikelihoods, large: RowLikelihoods) -> Nesting | None:
-    """None unless the small model is shown to be a special case of the large one."""
+    """How the large model becomes the small one; None unless that is shown to be a special case of it."""
     spreads = _spreads_held(small.model, large.model)
     if spreads is None or small.is_used.sum() != large.is_used.sum():
         return None
@@ -186,7 +186,7 @@ def _is_on_bound(parameter: Parameter, value: float) -> bool:
 
 
 def _special_values(parameter: Parameter) -> list[float]:
-    """Those at which a parameter usually drops out of a model."""
+    """The values at which a parameter usually drops out of a model."""
     lower, upper = _bounds(parameter)
     values = [_NEARLY if lower == 0 else 0.0, 1 - _NEARLY if upper == 1 else 1.0]
     values += [_VAST] if parameter.place in ("shape", "df") else []

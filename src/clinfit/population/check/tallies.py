@@ -10,10 +10,10 @@ from clinfit.pages.page import Section
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.residuals import Replicates
+from clinfit.population.check.vpc import RARE_P
 
 _MOST_CLASSES = 24
 _LAST_CLASS = 0.97  # the quantile from which counts are pooled
-_RARE_P = 0.01
 _LEAST_MISS = 0.02  # as a share of the observations
 
 
@@ -79,17 +79,16 @@ class Tally:
         return cls(data.labels[response], is_count, int(counts[0].sum()), classes, float(np.mean(misses >= misses[0])))
 
     def section(self, heading: str) -> Section:
-        """Of a count, only the zeros and the largest values: the rootogram shows the rest."""
+        """The table of shares. For a count it has only the zeros and the largest values; a plot shows the rest."""
         shown = [self.classes[0], self.classes[-1]] if self.is_count else self.classes
         rows = [[c.label, f"{c.observed:.1%}", f"{c.expected:.1%}", f"{c.lower:.1%} to {c.upper:.1%}"] for c in shown]
-        return Section(heading).table(
-            [f"Shares of {self.response}", "observed", "expected", "95% band"], rows, grouped=True
-        )
+        header = [f"Shares of {self.response}", "observed", "expected", "95% band"]
+        return Section(heading).table(header, rows, grouped=True)
 
     def attention(self) -> Iterator[str]:
         outside = [each for each in self.classes if not each.lower <= each.observed <= each.upper]
         worst = max(outside, key=lambda each: abs(each.observed - each.expected), default=None)
-        if worst is None or self.p >= _RARE_P or abs(worst.observed - worst.expected) < _LEAST_MISS:
+        if worst is None or self.p >= RARE_P or abs(worst.observed - worst.expected) < _LEAST_MISS:
             return
         has_extra_zeros = self.is_count and worst is self.classes[0] and worst.observed > worst.expected
         advice = " `neg_binomial`, `zero_inflated` or `hurdle` would allow more zeros." if has_extra_zeros else ""

@@ -53,6 +53,7 @@ def _coverage(parameters: dict[str, Behaviour], fits: int, level: float) -> list
         for name, row in parameters.items()
         if row.coverage > (1 + level) / 2
         and row.width > 0
+        and row.rank_p is None  # ranks are the better test, and allow for a quantity with few values
         and bdtrc(round(row.coverage * fits) - 1, fits, level) < FALSE_ALARMS / len(parameters)
     }
     low = level - SHORT_COVERAGE
