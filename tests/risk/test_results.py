@@ -34,7 +34,7 @@ def test_every_result_has_one_manner(results, command):
     result.to_dict()["notes"].append("edited")
     result.findings.clear()
     assert json.dumps(result.to_dict()) == before
-    assert "<table>" in result._repr_html_()
+    assert "<table" in result._repr_html_()
     with pytest.raises(ClinfitError, match="Did you mean `path`"):
         result.report(pth="page.html")
 

@@ -20,7 +20,7 @@ MOST_RISE_AFTER_BOLUS = 1.4  # the peak over the first level, from noise alone
 
 
 @dataclass
-class Estimates:
+class ProfileEstimates:
     """One profile's results. `remark` says why any of them is NaN or doubtful."""
 
     lambda_z: float = math.nan
@@ -49,15 +49,17 @@ class Estimates:
         self.remark = f"{self.remark}; {text}" if self.remark else text
 
 
-def analyse(profile: Profile, rule: AucRule) -> Estimates:
+def analyse(profile: Profile, rule: AucRule) -> ProfileEstimates:
     if profile.obstacle:
-        return Estimates(remark=profile.obstacle.reason)
+        return ProfileEstimates(remark=profile.obstacle.reason)
     kept = _usable_samples(profile)
     if not (profile.level[kept] > 0).any():
-        return Estimates(remark="no measurable level after the dose")
+        return ProfileEstimates(remark="no measurable level after the dose")
     kept = kept[: np.flatnonzero(profile.level[kept] > 0)[-1] + 1]
     time, level, dose = profile.time[kept], profile.level[kept], profile.dose
-    found = Estimates(cmax=level.max(), tmax=time[level.argmax()], tlast=time[-1], clast=level[-1], remark=dose.remark)
+    found = ProfileEstimates(
+        cmax=level.max(), tmax=time[level.argmax()], tlast=time[-1], clast=level[-1], remark=dose.remark
+    )
     _remark_on_levels(found, profile, level)
     _add_slope(found, profile, kept)
 
@@ -99,7 +101,7 @@ def _starts_before_bolus(profile: Profile) -> bool:
     return level[0] < level[1] if dose.duration == 0 else level[0] < level[1] / 2
 
 
-def _remark_on_levels(found: Estimates, profile: Profile, level: np.ndarray) -> None:
+def _remark_on_levels(found: ProfileEstimates, profile: Profile, level: np.ndarray) -> None:
     """`level` holds those that count, up to the last measurable one."""
     if (profile.level < 0).any():
         found.add_remark("a level is negative")
@@ -110,7 +112,7 @@ def _remark_on_levels(found: Estimates, profile: Profile, level: np.ndarray) -> 
         found.add_remark("the first levels rise, as they do not after a bolus")
 
 
-def _add_slope(found: Estimates, profile: Profile, kept: np.ndarray) -> None:
+def _add_slope(found: ProfileEstimates, profile: Profile, kept: np.ndarray) -> None:
     time, level, dose = profile.time[kept], profile.level[kept], profile.dose
     is_usable = (level > 0) & ~profile.is_excluded[kept]
     if profile.is_chosen.any():
@@ -134,12 +136,12 @@ def _add_slope(found: Estimates, profile: Profile, kept: np.ndarray) -> None:
         found.add_remark(weakness)
 
 
-def _is_steady(dose: Administration, found: Estimates) -> bool:
+def _is_steady(dose: Administration, found: ProfileEstimates) -> bool:
     has_settled = dose.repeated_for == math.inf or dose.repeated_for >= SETTLING_HALF_LIVES * found.half_life
     return dose.interval > 0 and has_settled
 
 
-def _is_washed_out(profile: Profile, found: Estimates) -> bool:
+def _is_washed_out(profile: Profile, found: ProfileEstimates) -> bool:
     before, since = _level_before(profile), profile.dose.since_earlier_dose
     if math.isinf(since):
         return not before > BASELINE_SHARE_OF_PEAK * found.cmax
@@ -148,7 +150,7 @@ def _is_washed_out(profile: Profile, found: Estimates) -> bool:
     return since > 0 and before <= WASHOUT_SHARE_OF_PEAK * found.cmax
 
 
-def _why_not_single(profile: Profile, found: Estimates) -> str:
+def _why_not_single(profile: Profile, found: ProfileEstimates) -> str:
     if math.isinf(profile.dose.since_earlier_dose):
         share = _level_before(profile) / found.cmax
         return f"the level before the dose is {share:.0%} of cmax: at steady state, give --interval"
@@ -161,7 +163,7 @@ def _level_before(profile: Profile) -> float:
 
 
 def _starting_level(
-    profile: Profile, time: np.ndarray, level: np.ndarray, found: Estimates, is_steady: bool, is_single: bool
+    profile: Profile, time: np.ndarray, level: np.ndarray, found: ProfileEstimates, is_steady: bool, is_single: bool
 ) -> float:
     if time[0] == 0:
         return level[0]
@@ -176,7 +178,7 @@ def _starting_level(
     return 0.0 if is_single else math.nan
 
 
-def _add_single_dose(found: Estimates, dose: Administration, moment: float) -> None:
+def _add_single_dose(found: ProfileEstimates, dose: Administration, moment: float) -> None:
     tail = found.clast / found.lambda_z
     found.auc_inf = found.auc_last + tail
     found.extrapolated = tail / found.auc_inf
@@ -184,7 +186,9 @@ def _add_single_dose(found: Estimates, dose: Administration, moment: float) -> N
     found.mrt = (moment + tail * (found.tlast + 1 / found.lambda_z)) / found.auc_inf
 
 
-def _add_steady_state(found: Estimates, profile: Profile, time: np.ndarray, level: np.ndarray, rule: AucRule) -> None:
+def _add_steady_state(
+    found: ProfileEstimates, profile: Profile, time: np.ndarray, level: np.ndarray, rule: AucRule
+) -> None:
     """The area over one interval at steady state equals a single dose's area to infinity."""
     found.interval = tau = profile.dose.interval
     end = min(tau, time[-1])
@@ -202,7 +206,7 @@ def _add_steady_state(found: Estimates, profile: Profile, time: np.ndarray, leve
         found.add_remark(f"the trough goes from {before:.3g} to {trough:.3g}, so the state may not be steady")
 
 
-def _remark_on_extrapolation(found: Estimates, early_area: float) -> None:
+def _remark_on_extrapolation(found: ProfileEstimates, early_area: float) -> None:
     """`early_area` lies before the first sample."""
     if found.extrapolated > MOST_EXTRAPOLATED:
         found.add_remark(f"{found.extrapolated:.0%} of the AUC is extrapolated")
@@ -210,7 +214,7 @@ def _remark_on_extrapolation(found: Estimates, early_area: float) -> None:
         found.add_remark(f"{early_area / whole:.0%} of the AUC lies before the first sample")
 
 
-def _add_volumes(found: Estimates, dose: Administration) -> None:
+def _add_volumes(found: ProfileEstimates, dose: Administration) -> None:
     found.mrt -= dose.mean_input_time
     if math.isnan(dose.duration):
         found.add_remark("mrt needs the infusion's duration")

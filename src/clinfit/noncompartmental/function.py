@@ -3,7 +3,7 @@
 import polars as pl
 
 from clinfit.noncompartmental.doses import read_doses
-from clinfit.noncompartmental.estimates import Estimates, analyse
+from clinfit.noncompartmental.estimates import ProfileEstimates, analyse
 from clinfit.noncompartmental.from_plain_table import plain_profiles
 from clinfit.noncompartmental.from_records import recorded_profiles
 from clinfit.noncompartmental.options import NcaOptions
@@ -38,7 +38,7 @@ def _profiles(samples: Samples, options: NcaOptions) -> list[Profile]:
     return found
 
 
-def _frame(samples: Samples, profiles: list[Profile], estimates: list[Estimates]) -> pl.DataFrame:
+def _frame(samples: Samples, profiles: list[Profile], estimates: list[ProfileEstimates]) -> pl.DataFrame:
     columns = [pl.Series("dose", [each.dose.amount for each in profiles], pl.Float64)]
     if any(each.period > 1 for each in profiles):
         columns.insert(0, pl.Series("period", [each.period for each in profiles]))
@@ -47,7 +47,7 @@ def _frame(samples: Samples, profiles: list[Profile], estimates: list[Estimates]
     routes = [each.dose.route if len(each.time) else None for each in profiles]
     if len(set(routes) - {None}) > 1:
         columns.append(pl.Series("route", routes, pl.String))
-    columns += pl.DataFrame(list(map(vars, estimates)), schema=Estimates.__annotations__).get_columns()
+    columns += pl.DataFrame(list(map(vars, estimates)), schema=ProfileEstimates.__annotations__).get_columns()
     results = pl.DataFrame(columns).fill_nan(None).with_columns(pl.col("remark").replace("", None))
     rows = [int(each.row) for each in profiles]
     keys = [

@@ -37,7 +37,9 @@ def run_page(tmp_path, monkeypatch, capsys):
 
 def test_the_tutorial(run_page):
     (_, good_kidneys, poor_kidneys, before, after), names = run_page("tutorial-dosing.md")
-    troughs = [float(re.search(r"^trough \(mg/L\) +(\S+)", text, re.MULTILINE)[1]) for text in (good_kidneys, poor_kidneys)]
+    troughs = [
+        float(re.search(r"^trough \(mg/L\) +(\S+)", text, re.MULTILINE)[1]) for text in (good_kidneys, poor_kidneys)
+    ]
     assert troughs == approx([11, 24], abs=1)
     for text, regimen, percent in ((before, "750 mg every 12 h", 50), (after, "500 mg every 12 h", 95)):
         assert int(re.match(rf"Best candidate: {regimen}, with a chance of (\d+)%", text)[1]) == approx(percent, abs=3)
