@@ -159,8 +159,8 @@ class Scope:
         return level(name, number.text) if len(alike) > 1 and number.text in alike else None
 
 
-def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
-    """A function that gives a data symbol's value on every row."""
+def cell_reader(table: Table, writable: bool = True) -> Callable[[Node], np.ndarray]:
+    """A function that gives a data symbol's value on every row. Values that need not be `writable` are not copied."""
     table = table.accepting("merged dose")  # an expression reads an amount as a covariate, which gives no dose
 
     def value_of(leaf: Node) -> np.ndarray:
@@ -170,7 +170,8 @@ def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
         if kind == "blank":
             return table.frame[name].is_null().to_numpy().astype(float)
         if kind == "column":
-            return table.times(name) if is_name_for("TIME", name) and table.is_dated(name) else table.numbers(name)
+            is_dated = is_name_for("TIME", name) and table.is_dated(name)
+            return table.times(name) if is_dated else table.numbers(name, writable=writable)
         factor = table.factor(name[0])
         code = factor.code_of(name[1])
         return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)
@@ -180,7 +181,7 @@ def cell_reader(table: Table) -> Callable[[Node], np.ndarray]:
 
 def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
     """Each data-only node's value on every row; NaN where a cell that it needs is missing."""
-    return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, cell_reader(table))]
+    return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, cell_reader(table, writable=False))]
 
 
 def categories(expr: Expr, scope: Scope) -> Factor:

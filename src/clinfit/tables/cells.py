@@ -191,13 +191,15 @@ class TypedCells:
         spelling = self._spelling(cells.name)
         return read_truths(cells) if spelling.kind == "boolean" else read_numbers(cells, spelling.decimal)
 
-    def _checked(self, cells: pl.Series, values: pl.Series, allow_infinite: bool = False) -> np.ndarray:
+    def _checked(
+        self, cells: pl.Series, values: pl.Series, allow_infinite: bool = False, writable: bool = True
+    ) -> np.ndarray:
         if values.null_count() > cells.null_count():
             unread = (values.is_null() & cells.is_not_null()).arg_true()
             more = f" The column has {len(unread) - 1:,} more such." if len(unread) > 1 else ""
             reason = self._why_no_number(cells.slice(unread[0], 1))
             raise ClinfitError(f"{self._cell_name(cells, unread[0])} {reason}{more}")
-        numbers = values.to_numpy(writable=True)
+        numbers = values.to_numpy(writable=writable)
         if not allow_infinite and len(infinite := np.flatnonzero(np.isinf(numbers))):
             raise ClinfitError(f"{self._cell_name(cells, int(infinite[0]))} is not a finite number.")
         return numbers

@@ -41,14 +41,14 @@ class Table(TypedCells):
         first = self.frame[self.require(name)].drop_nulls().head(20)
         return first.dtype == pl.String and clock_hours(first).count() * 2 > len(first)
 
-    def numbers(self, name: str, *, allow_infinite: bool = False) -> np.ndarray:
+    def numbers(self, name: str, *, allow_infinite: bool = False, writable: bool = True) -> np.ndarray:
         """Floats, with NaN for missing. Any other cell is an error that names it."""
         cells = self.frame[self.require(name)]
         self.refuse_faults(name, "numbers")
         if self.is_text(name) and self.is_clock(name) and not self.is_dated(name):
             self._note(f"Column `{cells.name}` is read as hours, so that 1:30 is 1.5.")
             return self._clock_hours(cells)
-        return self._checked(cells, self._values(cells), allow_infinite)
+        return self._checked(cells, self._values(cells), allow_infinite, writable)
 
     def hours(self, name: str) -> np.ndarray:
         """Lengths of time, such as a dosing interval. Each cell is a number, or like `1:30`, which is 1.5."""

@@ -117,8 +117,9 @@ class Layout:
         self.shared = {g: Placement.of(g, self.subject_of_row) for g in model.groupings if g not in self.local}
         self.events = None if model.system is None else Events(self._records(), model.system, model.table)
         self.row = np.arange(len(model.table)) if self.events is None else self.events.row  # of each item
-        self.lanes = Lanes(self.subject_of_row[self.row], self.width)
-        cells, given = cache(cell_reader(model.table)), known or {}
+        is_by_row = self.events is None or self.events.are_the_rows
+        self.lanes = Lanes(self.subject_of_row if is_by_row else self.subject_of_row[self.row], self.width)
+        cells, given = cache(cell_reader(model.table, writable=False)), known or {}
         self._of_row: Callable[[Node], np.ndarray] = lambda leaf: given[leaf] if leaf in given else cells(leaf)
 
     def _subjects(self, most_local: int) -> np.ndarray:

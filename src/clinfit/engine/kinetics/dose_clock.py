@@ -1,9 +1,10 @@
 """The time since the latest dose and its amount, between rows, where a repeat of a dose can change them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from clinfit.engine.kinetics.system import TIME
-from clinfit.graph import Node, substitute, symbol
+from clinfit.graph import Node, substitute, symbol, symbols_in
 from clinfit.graph.functions import select
 from clinfit.graph.node import Loop
 from clinfit.language.expressions import column
@@ -26,14 +27,19 @@ class DoseClock:
     """Follows the latest dose through a loop over events."""
 
     def __init__(self, loop: Loop, field: Callable[[str], Node], time: Node, happens: Node) -> None:
-        is_given = happens & field("is_given")
-        self._latest = [loop.carry(0) for _ in range(3)]
-        for carried, value in zip(self._latest, (time, field("amount"), is_given), strict=True):
-            loop.update(carried, select(is_given | field("resets"), value, carried))
-        self._before_steady_state = [time - field("interval"), field("amount"), field("interval") > 0]
+        self._loop, self._field, self._time, self._happens = loop, field, time, happens
+
+    @cached_property
+    def _latest(self) -> list[Node]:
+        """The latest dose's time and amount, and whether there is one. Few models ask, so their data wait till then."""
+        is_given, latest = self._happens & self._field("is_given"), [self._loop.carry(0) for _ in range(3)]
+        for carried, value in zip(latest, (self._time, self._field("amount"), is_given), strict=True):
+            self._loop.update(carried, select(is_given | self._field("resets"), value, carried))
+        return latest
 
     def over_interval(self, nodes: Sequence[Node]) -> list[Node]:
-        return after_dose(nodes, *self._latest)
+        return after_dose(nodes, *self._latest) if symbols_in(nodes, "dose clock") else list(nodes)
 
     def at_steady_state(self, nodes: Sequence[Node]) -> list[Node]:
-        return after_dose(nodes, *self._before_steady_state)
+        interval = self._field("interval")
+        return after_dose(nodes, self._time - interval, self._field("amount"), interval > 0)

@@ -85,10 +85,10 @@ class Events:
         kind, name = leaf.detail
         if kind == "known" and name[0] == "event":
             return self.column(name[1])
-        return of_row(leaf) if self._are_the_rows else of_row(leaf)[self.row]
+        return of_row(leaf) if self.are_the_rows else of_row(leaf)[self.row]
 
     @property
-    def _are_the_rows(self) -> bool:
+    def are_the_rows(self) -> bool:
         """Whether the events are the table's rows, each once and in their order."""
         return len(self.row) == len(self.table) and bool((self.row[1:] > self.row[:-1]).all())
 
