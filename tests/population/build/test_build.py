@@ -218,6 +218,17 @@ def test_a_winner_that_fails_its_full_fit_gives_way_to_the_next_best():
     assert (found.present, found.tried[winner.design].trial.fault) == (others[0], "bad")
 
 
+def test_the_children_of_a_dear_model_are_allowed_more_work():
+    tasks = []
+
+    def run(batch):
+        tasks.extend(batch)
+        return [Trial(task.model, None, 0.0, work=4) for task in batch]
+
+    ModelSearch(space_of(BuildOptions(DATA, route="bolus")), 0.01, run).finish()
+    assert {task.patience for task in tasks[1:]} == {12}
+
+
 def test_a_delay_that_lost_is_tried_again_with_an_effect():
     def objective(text):
         does_lag_vary = re.search(r"log\(tlag\).*ID", text) is not None

@@ -40,6 +40,7 @@ class Trial:
     estimates: dict[str, float] = field(default_factory=dict)  # but for those at a bound
     weak: list[str] = field(default_factory=list)  # the sds, correlations and noise that the data hardly show
     effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by effect and level
+    work: float = 0.0  # as a share of the usual allowance
 
     @property
     def criterion(self) -> float:
@@ -115,6 +116,7 @@ def _with_fit(trial: Trial, model: Model, found: CandidateFit) -> Trial:
         },
         weak=[name for name in spreads if name in stuck or not abs(found.z_values[name]) > _PLAIN],
         effects=found.effects,
+        work=found.work,
     )
 
 

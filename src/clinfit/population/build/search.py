@@ -3,29 +3,26 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
-import numpy as np
 from scipy.special import chdtrc
 
 from clinfit.population.build.fitting import Task, Trial
+from clinfit.population.build.neighbours import SCREEN_P, Move, Neighbours
 from clinfit.population.build.relations import CovariateRelation
-from clinfit.population.build.space import CORRELATIONS, OCCASIONS, CandidateModel, Space
-from clinfit.population.build.structure import ColumnNames, Structure
+from clinfit.population.build.space import CandidateModel, Space
+from clinfit.population.build.structure import Structure
 from clinfit.support.errors import ClinfitError
 
 NEARLY_AS_GOOD = 4.0  # in the criterion
-SCREEN_P = 0.05
 MOST_SCREENED = 4  # fitted in one step
 _MOST_ROUNDS = 4
-_DROPS = {"proportional": "add", "additive": "prop"}
 _NEW_CURVE_STARTS, _THOROUGH_STARTS = 3, 7
-_PATIENCE = 3  # times the usual work, for a second try
+_PATIENCE = 3  # times the work of the dearest model on the path; and so many times that, for a second try
+_FIRST_PATIENCE = 100  # times the usual allowance, since there is no search without the first model
 _ROUGH_NEW_CURVE = 6.0  # how far a rough fit may fall short, where the parent gives no close start
 _WORTH_ANOTHER_LOOK = 2.0  # a fall in the objective, by a candidate that lost
 _FAR_BEHIND = 60.0  # in the criterion, by an absorption that lost to the present one
 
-Move = tuple[str, CandidateModel]  # what changes, and the result
 RunTasks = Callable[[Sequence[Task]], list[Trial]]
 
 
@@ -89,12 +86,12 @@ class ModelSearch:
             self._step("structure", self._varying_delays(), _NEW_CURVE_STARTS)
             for _ in ("saturable", "both"):
                 self._step("structure", self._other("elimination"), 1)
-            self._step("error", self._other_errors(), 1)
-            while self._step("effects", self._other_effects(), 1):
+            self._step("error", self._near.other_errors(), 1)
+            while self._step("effects", self._near.other_effects(), 1):
                 pass
-            while self._step("effects", self._other_correlations(), 1):
+            while self._step("effects", self._near.other_correlations(), 1):
                 pass
-            if self._structure.correlated and self._structure.elimination != "linear":
+            if self._near.structure.correlated and self._near.structure.elimination != "linear":
                 self._step("structure", self._other("elimination"), 1)  # saturation may have stood in for them
             if self._curve(self.present) == self._curve(before):
                 break
@@ -102,10 +99,10 @@ class ModelSearch:
     def _settle_covariates(self) -> None:
         while self._forward():
             pass
-        while self._step("covariates", self._fewer_relations(), 1):
+        while self._step("covariates", self._near.fewer_relations(), 1):
             pass
         # A new form starts from a slope of 0, which is too far away for a rough fit to judge it.
-        while self._move_to_best(self._fit("covariates", self._other_forms(), 1)):
+        while self._move_to_best(self._fit("covariates", self._near.other_forms(), 1)):
             pass
 
     @staticmethod
@@ -126,7 +123,10 @@ class ModelSearch:
         rivals = [trial for trial in trials if not trial.fault] + ([parent.trial] if parent else [])
         bar = min((trial.criterion for trial in rivals), default=math.inf)
         again = [k for k, trial in enumerate(trials) if trial.fault and trial.criterion < bar]
-        thorough = [replace(tasks[k], starts=_THOROUGH_STARTS, bar=math.inf, patience=_PATIENCE) for k in again]
+        thorough = [
+            replace(tasks[k], starts=_THOROUGH_STARTS, bar=math.inf, patience=_PATIENCE * tasks[k].patience)
+            for k in again
+        ]
         for k, trial in zip(again, self.run(thorough), strict=True):
             trials[k] = trial
         for design, trial in zip(new, trials, strict=True):
@@ -141,12 +141,13 @@ class ModelSearch:
     def _task(self, stage: str, design: CandidateModel, starts: int, may_give_up: bool) -> Task:
         text = self.space.text(design, self.covariates)
         if not self.path:
-            return Task(text, None, starts, is_close=False)
+            return Task(text, None, starts, is_close=False, patience=_FIRST_PATIENCE)
         parent, is_close = self.present.trial, stage != "structure"
         if design.structure is not None:
-            is_close |= (self._structure.elimination, design.structure.elimination) == ("linear", "saturable")
+            is_close |= (self._near.structure.elimination, design.structure.elimination) == ("linear", "saturable")
         bar = parent.criterion + NEARLY_AS_GOOD + (0 if is_close else _ROUGH_NEW_CURVE)
-        return Task(text, parent, starts, is_close, bar if may_give_up and not parent.fault else math.inf)
+        patience = max(1, _PATIENCE * max(each.trial.work for each in self.path))
+        return Task(text, parent, starts, is_close, bar if may_give_up and not parent.fault else math.inf, patience)
 
     def _step(self, stage: str, moves: Iterable[Move], starts: int) -> bool:
         """Move to the best of these, if it is better."""
@@ -174,7 +175,7 @@ class ModelSearch:
 
     def _remember_if_hopeless(self, loser: Candidate) -> None:
         """Such fits are the slowest. They are tried again only with other compartments, or another absorption."""
-        theirs, ours, trial = loser.design.structure, self._structure, loser.trial
+        theirs, ours, trial = loser.design.structure, self._near.structure, loser.trial
         assert theirs is not None
         if trial.objective is None or self.present.trial.objective is None:
             return
@@ -190,15 +191,14 @@ class ModelSearch:
         delays = sorted(structure.varying & {structure.delay}) if structure.elimination == "linear" else []
         return structure.compartments, structure.absorption, structure.elimination, *delays
 
-    # The moves
+    # The moves that depend on what has been tried
 
     @property
-    def _structure(self) -> Structure:
-        assert self.present.design.structure is not None
-        return self.present.design.structure
+    def _near(self) -> Neighbours:
+        return Neighbours(self.space, self.covariates, self.present.design, self.present.trial)
 
     def _other(self, *parts: str) -> Iterator[Move]:
-        structure = self._structure
+        structure = self._near.structure
         for part in parts:
             now, choices = getattr(structure, part), self.space.allowed[part]
             if part == "compartments":  # one more or one fewer
@@ -213,21 +213,11 @@ class ModelSearch:
 
     def _varying_delays(self) -> Iterator[Move]:
         """Zero order's duration varies in ka's place, so a lag or a transit may have lost for want of an effect."""
-        for absorption in self.space.allowed["absorption"] if "Tk0" in self._structure.varying else ():
-            rival = self._structure.with_part("absorption", absorption)
+        for absorption in self.space.allowed["absorption"] if "Tk0" in self._near.structure.varying else ():
+            rival = self._near.structure.with_part("absorption", absorption)
             if rival.delay and rival.delay not in rival.varying and self._key(rival) not in self._hopeless:
                 varied = rival.with_effects(rival.varying | {rival.delay})
                 yield f"absorption: {absorption}, and {rival.delay} varies", self.present.design.with_structure(varied)
-
-    def _other_errors(self) -> Iterator[Move]:
-        now, choices = self._structure.error, self.space.allowed["error"]
-        for choice in choices:
-            if choice in _DROPS and "combined" in choices:  # a part of the noise can go only if it is hardly there
-                is_worth_trying = now == "combined" and _DROPS[choice] in self.present.trial.weak
-            else:
-                is_worth_trying = choice != now
-            if is_worth_trying:
-                yield f"error: {choice}", self._with(self._structure.with_part("error", choice))
 
     def _has_seen_saturation(self) -> bool:
         """Where a clearance falls with the level at all, a purely saturable one lowers the objective."""
@@ -235,69 +225,12 @@ class ModelSearch:
             each.design.structure and each.design.structure.elimination == "saturable" for each in self.tried.values()
         )
 
-    def _with(self, structure: Structure) -> CandidateModel:
-        return replace(self.present.design, structure=structure)
-
-    def _other_effects(self) -> Iterator[Move]:
-        structure, weak, base = self._structure, self.present.trial.weak, self.space.base
-        assert isinstance(base, ColumnNames)
-        for name in structure.parameters:
-            if name not in structure.varying:
-                yield f"{name} varies by subject", self._with(structure.with_effects(structure.varying | {name}))
-            elif f"sd({name}|{self.space.subject})" in weak and len(structure.varying) > 1:
-                yield f"{name} does not vary", self._with(structure.with_effects(structure.varying - {name}))
-            if (
-                base.occasion
-                and OCCASIONS not in self.space.forbidden
-                and name in structure.varying | structure.by_occasion
-            ):
-                change = "does not vary" if name in structure.by_occasion else "varies"
-                yield (
-                    f"{name} {change} by occasion",
-                    self._with(replace(structure, by_occasion=structure.by_occasion ^ {name})),
-                )
-
-    def _other_correlations(self) -> Iterator[Move]:
-        structure, effects = self._structure, {name: self._effects(name) for name in sorted(self._structure.varying)}
-        if CORRELATIONS in self.space.forbidden:
-            return
-        blocks = {}
-        for a, b in combinations(filter(effects.get, effects), 2):
-            with np.errstate(all="ignore"):
-                statistic = np.corrcoef(effects[a], effects[b])[0, 1] ** 2 * (len(effects[a]) - 1)
-            if chdtrc(1, statistic) < SCREEN_P and not {a, b} <= structure.correlated:
-                blocks[structure.correlated | {a, b}] = statistic
-        weak = {
-            name
-            for name in structure.correlated
-            if any(f"({name}," in w or f",{name}|" in w for w in self.present.trial.weak)
-        }
-        for block in [
-            *sorted(blocks, key=lambda block: -blocks[block])[:2],
-            *(structure.correlated - {name} for name in sorted(weak)),
-        ]:
-            change = f"correlate {', '.join(sorted(block))}" if len(block) > 1 else "no correlations"
-            yield change, self._with(structure.with_effects(structure.varying, block))
-
-    def _effects(self, parameter: str) -> list[float]:
-        """Each subject's, or none if the parameter does not vary."""
-        own = self.present.trial.effects.get(f"effect({parameter}|{self.space.subject})")
-        return [own.get(label, 0.0) for label in self.space.subjects.levels] if own else []
-
-    def _targets(self) -> list[str]:
-        structure, suffix = self.present.design.structure, f"|{self.space.subject})"
-        if self.space.targets:
-            return [name for name in self.space.targets if structure is None or name in structure.parameters]
-        varying = [name[len("effect(") : -len(suffix)] for name in self.present.trial.effects if name.endswith(suffix)]
-        always = [structure.heir_of("CL"), "V"] if structure else []
-        return list(dict.fromkeys(name for name in (*always, *varying) if name and "[" not in name))
-
     def _screened(self) -> list[CovariateRelation]:
         """The likeliest relations by the subjects' effects, and all that those cannot judge."""
         taken = {relation.pair for relation in self.present.design.relations}
         screened, unscreened = {}, []
-        for parameter in self._targets():
-            effects = self._effects(parameter)
+        for parameter in self._near.targets():
+            effects = self._near.effects(parameter)
             for column, covariate in self.covariates.items():
                 forms = [
                     r for form in covariate.terms if self.space.allows(r := CovariateRelation(parameter, column, form))
@@ -327,16 +260,3 @@ class ModelSearch:
         if is_better := best is not self.present:
             self.path.append(best)
         return is_better
-
-    def _fewer_relations(self) -> Iterator[Move]:
-        design = self.present.design
-        for relation in sorted(design.relations):
-            if not any(part.partition(":")[0] == relation.pair for part in self.space.forced):
-                yield f"drop {relation.pair}", replace(design, relations=design.relations - {relation})
-
-    def _other_forms(self) -> Iterator[Move]:
-        design = self.present.design
-        for relation in sorted(design.relations):
-            for other in (replace(relation, form=form) for form in self.covariates[relation.column].terms):
-                if other != relation and self.space.allows(other):
-                    yield f"{other.pair}, {other.form}", replace(design, relations=design.relations ^ {relation, other})

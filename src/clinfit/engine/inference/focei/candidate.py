@@ -45,6 +45,7 @@ class CandidateFit:
     z_values: dict[str, float] = field(default_factory=dict)  # each held value over its standard error, or NaN
     effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by effect and level
     ran_out: bool = False  # of the work that it was allowed
+    work: float = 0.0  # that it did, if it finished, as a share of the usual allowance of turns
 
 
 @np.errstate(all="ignore")
@@ -69,7 +70,8 @@ def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, pa
         best = reported(prepared, sorted(tops, key=lambda top: -top.log_likelihood))[0][0]
         height = best.log_likelihood
         maximum, optimum = examined_maximum(finished(best))
-        return _described(maximum, optimum, -2 * maximum.log_likelihood - constant)
+        found = _described(maximum, optimum, -2 * maximum.log_likelihood - constant)
+        return replace(found, work=patience * float(1 - effort.turns_left[0] / turns))
     except ClinfitError:
         if not effort.is_spent:
             raise
