@@ -40,6 +40,7 @@ def test_what_a_program_reads_is_unchanged(fit):
 def test_axes_have_words_and_units(fit):
     for figure in (fit.plot.data(), fit.plot.vpc(replicates=100)):
         assert (figure.get_supxlabel(), figure.axes[0].get_ylabel()) == ("Time (h)", "<i>$x_$ (mg/L)")
+    assert [axes.get_title("left") for axes in fit.plot.data(by="sex").axes] == ["Sex = 0", "Sex = Male"]
     assert "Sex = Male" in repr(fit.contrast(compare="sex=1/0"))
 
 

@@ -202,17 +202,19 @@ class Examination:
         table, rows = self.model.table, self.data.cells.row if rows is None else rows
         if not by:
             return np.zeros(len(rows), dtype=int), [""]
-        name = table.find(by)
+        name, labels = table.find(by), self.fitted.labels
         factor = table.factor(name) if name else categories(parse_expression(by), Scope(table))
         if name and len(factor.levels) > _MOST_STRATA and not table.is_text(name):
             values = table.numbers(name)[rows]
             middle = np.nanmedian(values)
             is_upper = values > middle if middle < np.nanmax(values) else values >= middle
             cut = values[~is_upper & ~np.isnan(values)].max(initial=np.nanmin(values))
-            return np.where(np.isnan(values), -1, is_upper), [f"{name} ≤ {cut:g}", f"{name} > {cut:g}"]
+            column = labels.column(name)
+            halves = [f"{column.name} {side} {column.amount(cut)}" for side in "≤>"]
+            return np.where(np.isnan(values), -1, is_upper), halves
         if not name and set(factor.levels) <= {"0", "1"}:
             return factor.codes[rows], [by if level == "1" else f"not ({by})" for level in factor.levels]
-        return factor.codes[rows], [f"{name or by} = {level}" for level in factor.levels]
+        return factor.codes[rows], [labels.setting(name or by, level) for level in factor.levels]
 
     def panels(
         self,
