@@ -76,6 +76,9 @@ def test_updating_and_comparing_know_old_patients(score):
     assert min(updated.validate(frame.head(300)).findings["overlap"] for frame in (OLD, NEW)) > 0.75
     again = risk.update(score, OLD.head(600), bootstrap=5)
     assert "built the old score" in str(again) and "Expect a C" not in str(again)
+    selected = risk.fit(OLD, "death ~ age + creatinine + urgency", select="backward", bootstrap=0)
+    refitted = [risk.update(old, OLD, method="refit", bootstrap=0) for old in (score, selected)]
+    assert ["built the old score" in str(each) for each in refitted] == [False, True]
     assert "also built `score 1`" in str(risk.compare(score, risk.define("death ~ -5 + 0.05*age"), OLD.head(600)))
 
 

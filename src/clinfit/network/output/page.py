@@ -35,8 +35,8 @@ _INTRODUCTION = (
     "Graphs tie when the data cannot tell them apart. A weak dependence may get no edge."
 )
 _RESAMPLED = (
-    "Joined is the share of them with the edge in every best graph, and only in a tie the share with it in just some. "
-    "This way is the share that also point it as shown."
+    "`joined` is the share of them with the edge in every best graph, and `only in a tie` the share with it in just "
+    "some. `this way` is the share that also point it as shown."
 )
 _NEVER_SEEN = (
     "A variable is missing for every patient in a group, so the data alone only bound these probabilities. P(A | B) is "

@@ -11,7 +11,7 @@ from clinfit.risk.patients.design import INTERCEPT, Design, Term
 from clinfit.risk.regression.fitter import one_blas_thread
 from clinfit.risk.scores.building import build_score
 from clinfit.risk.scores.equation import Equation
-from clinfit.risk.scores.findings import ScoreFindings
+from clinfit.risk.scores.findings import PublishedFindings, ScoreFindings
 from clinfit.risk.scores.naming import name_of_score, name_to_save
 from clinfit.risk.scores.new_patients import ScoredPatients, read_patients
 from clinfit.risk.scores.options import UpdateOptions
@@ -35,12 +35,19 @@ def update(options: UpdateOptions) -> Score:
         old.details.formula, data, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
     )
     findings = replace(findings, updated=options.method, old_score=name_of_score(options.score, old))
-    if options.method != "refit":  # the old slopes stay, and with them the patients that they came from
+    if options.method != "refit" or _chose_its_terms(old.details):  # the old patients still shape the score
         inherited = old.details.fingerprints if isinstance(old.details, ScoreFindings) else None
         fingerprints = [*(findings.fingerprints or ()), *(inherited or ())]
         findings = replace(findings, overlap=patients.overlap, fingerprints=fingerprints)
+    if options.method != "refit":
         equation = _recalibrated(patients, equation)
     return Score(findings, equation).written(options.out, options.report)
+
+
+def _chose_its_terms(old: ScoreFindings | PublishedFindings) -> bool:
+    if isinstance(old, PublishedFindings):
+        return False
+    return bool(old.selection.screened) or old.selection.backward or old.penalty == "lasso"
 
 
 def _design(old: Equation, method: str) -> Design:

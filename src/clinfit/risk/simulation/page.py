@@ -92,16 +92,13 @@ def _verdict(findings: FeedbackFindings) -> str:
 
 
 def _reasons(findings: FeedbackFindings) -> list[str]:
-    inside, outside = findings.groups["operated"], findings.groups["turned_down"]
+    groups = {"operated on": findings.groups["operated"], "turned down": findings.groups["turned_down"]}
     reasons = [
-        f"Those operated on are given a risk of {percent(inside.predicted.mean)}, "
-        f"and their true risk is {percent(inside.actual.mean)}."
+        f"Those {name} are given a risk of {percent(group.predicted.mean)}, "
+        f"and their true risk is {percent(group.actual.mean)}."
+        for name, group in groups.items()
+        if group.share.mean
     ]
-    if outside.share.mean:
-        reasons.append(
-            f"Those turned down are given {percent(outside.predicted.mean)}, and theirs is "
-            f"{percent(outside.actual.mean)}."
-        )
     if findings.locked_out.mean:
         reasons.append(f"In {percent(findings.locked_out.mean)} of runs the score ends by refusing everyone.")
     excess = findings.excess_risk_error
