@@ -47,6 +47,8 @@ def test_new_patients_who_look_alike_are_not_taken_for_the_old(formula):
     coarse = risk.fit(coarse_patients(0), formula, bootstrap=0)
     assert [coarse.validate(coarse_patients(seed)).findings["overlap"] for seed in range(1, 6)] == [0] * 5
     assert coarse.validate(coarse_patients(0), where="pulse > 100").findings["overlap"] > 0.7
+    if "pulse" not in formula:
+        assert coarse.validate(coarse_patients(0).drop("ID").head(500)).findings["overlap"] is None
 
 
 def test_a_saved_score_says_where_it_came_from_but_not_who_was_left_out(tmp_path):

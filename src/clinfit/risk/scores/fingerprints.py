@@ -15,6 +15,7 @@ import numpy as np
 
 from clinfit.risk.patients.enrolment import Enrolment
 from clinfit.risk.patients.variables import Variables
+from clinfit.support.documents import checksum
 
 _TOLD_APART = 0.9  # if the score's own variables make fewer rows unique, the table's other numbers are used too
 _CERTAIN = 3.5  # standard errors, which one table of new patients in 4,000 passes
@@ -25,7 +26,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Fingerprint:
     """The votes of one table's rows. Only unique rows vote, because a new patient may well repeat a common one."""
 
-    has_other_columns: bool
+    other_columns: str  # a checksum of their names; empty if only the score's variables were used
     rows: int
     unique: int
     pairs: int  # of equal rows with no third
@@ -33,7 +34,7 @@ class Fingerprint:
     bits: str  # in Base64
 
     @classmethod
-    def of(cls, hashes: np.ndarray, has_other_columns: bool) -> "Fingerprint":
+    def of(cls, hashes: np.ndarray, other_columns: str) -> "Fingerprint":
         distinct, counts = np.unique(hashes, return_counts=True)
         voters = distinct[counts == 1]
         size = 8 * (len(voters) // 8 + 1)
@@ -41,7 +42,11 @@ class Fingerprint:
         totals = np.bincount(places, votes, size)
         tie_break = np.random.default_rng(distinct.sum()).uniform(-0.5, 0.5, size)
         bits = b64encode(np.packbits(totals + tie_break > 0).tobytes()).decode()
-        return cls(has_other_columns, len(hashes), len(voters), int((counts == 2).sum()), int(abs(totals).sum()), bits)
+        return cls(other_columns, len(hashes), len(voters), int((counts == 2).sum()), int(abs(totals).sum()), bits)
+
+    @property
+    def tells_rows_apart(self) -> bool:
+        return self.unique >= _TOLD_APART * self.rows
 
     def share_of(self, hashes: np.ndarray) -> float:
         """About what share of these rows made the fingerprint; 0 unless chance cannot explain their agreement."""
@@ -61,19 +66,21 @@ class Fingerprint:
 
 def fingerprints_of(enrolment: Enrolment, variables: Variables, used: Collection[str]) -> list[Fingerprint]:
     """`used` names the score's variables."""
-    own = Fingerprint.of(_row_hashes(enrolment, variables, used, False), False)
-    if own.unique >= _TOLD_APART * own.rows or not _other_numbers(enrolment, used):
-        return [own]
-    return [own, Fingerprint.of(_row_hashes(enrolment, variables, used, True), True)]
+    own, others = [variables[name].values for name in sorted(used)], _other_numbers(enrolment, used)
+    found = [Fingerprint.of(_hashes_with(own, [], enrolment), "")]
+    if others and not found[0].tells_rows_apart:
+        found.append(Fingerprint.of(_hashes_with(own, others, enrolment), _checksum_of(others)))
+    return found
 
 
 def share_recognised(
     fingerprints: Sequence[Fingerprint], enrolment: Enrolment, variables: Variables, used: Collection[str]
-) -> float:
-    """About what share of these patients built a score, or 0."""
-    kinds = {each.has_other_columns for each in fingerprints}
-    hashes = {kind: _row_hashes(enrolment, variables, used, kind) for kind in kinds}
-    return max((each.share_of(hashes[each.has_other_columns]) for each in fingerprints), default=0.0)
+) -> float | None:
+    """About what share of these patients built a score; None if this table's columns are too coarse to tell."""
+    own, others = [variables[name].values for name in sorted(used)], _other_numbers(enrolment, used)
+    usable = [each for each in fingerprints if each.other_columns in ("", _checksum_of(others))]
+    shares = [each.share_of(_hashes_with(own, others if each.other_columns else [], enrolment)) for each in usable]
+    return max(shares) if any(shares) or any(each.tells_rows_apart for each in usable) else None
 
 
 def _other_numbers(enrolment: Enrolment, used: Collection[str]) -> list[str]:
@@ -81,11 +88,13 @@ def _other_numbers(enrolment: Enrolment, used: Collection[str]) -> list[str]:
     return sorted(numeric - {*used, *enrolment.outcome_columns})
 
 
-def _row_hashes(enrolment: Enrolment, variables: Variables, used: Collection[str], with_others: bool) -> np.ndarray:
-    columns = [variables[name].values for name in sorted(used)]
-    if with_others:
-        columns += [enrolment.table.frame[name].cast(float).to_numpy() for name in _other_numbers(enrolment, used)]
-    return _hashed(columns, len(enrolment.table))
+def _checksum_of(names: list[str]) -> str:
+    return checksum("\n".join(names))
+
+
+def _hashes_with(own: list[np.ndarray], others: list[str], enrolment: Enrolment) -> np.ndarray:
+    table = enrolment.table
+    return _hashed([*own, *(table.frame[name].cast(float).to_numpy() for name in others)], len(table))
 
 
 @np.errstate(over="ignore")

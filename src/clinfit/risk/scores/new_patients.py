@@ -58,7 +58,7 @@ class ScoredPatients:
 
     @cached_property
     def overlap(self) -> float | None:
-        """About what share of the patients built the score; None if it has no fingerprint to tell by."""
+        """About what share of the patients built the score; None if that cannot be told."""
         if self.built_the_score:
             return 1.0
         if not isinstance(then := self.score.details, ScoreFindings) or then.fingerprints is None:

@@ -52,7 +52,7 @@ def about_score(section: Section, name: str, found: ValidationFindings | Compare
     elif found.overlap:
         check = "clinfit recognises some or all of them here."
     else:
-        check = "clinfit recognises none of them here, though it can miss a small overlap, or coarsely recorded ones."
+        check = "clinfit recognises none of them here, though it can miss a small overlap."
     section.paragraph(f"{name} has the formula below. {found.origin} {check}").code(found.formula)
 
 
