@@ -113,8 +113,8 @@ def test_transit_absorption_with_a_loading_dose(text):
     def one(since):
         return integrate.quad(lambda s: stats.gamma.pdf(s, 3.5, scale=3 / 3.5) * oral(since - s), 0, since)[0]
 
-    [found] = medians(text + VALUES, doses=100, loading=400, intervals=24, after=12, window="0:50")
-    assert found["trough"] == approx(400 * one(50) + 100 * one(26) + 100 * one(2), rel=1e-4)
+    [found] = medians(text + VALUES, doses=100, loading=400, intervals=24, window="0:26")
+    assert found["trough"] == approx(400 * one(26) + 100 * one(2), rel=1e-4)
 
 
 def test_the_nadir_of_neutrophils_and_their_time_below_a_level():

@@ -33,7 +33,7 @@ def value(found, measure, statistic, column="estimate", **keys):
 
 
 def test_percentiles_and_shares_are_those_of_the_lognormal():
-    found = clinfit.regimens(FIXED, at={"WT": 70}, target="auc=20:40", **USUAL)
+    found = clinfit.regimens(FIXED, set={"WT": 70}, target="auc=20:40", **USUAL)
     areas = stats.lognorm(0.3, scale=25)
     for statistic, expected in {
         "p5": areas.ppf(0.05),
@@ -48,16 +48,17 @@ def test_percentiles_and_shares_are_those_of_the_lognormal():
     assert value(found, "all", "within", "lower") == [None]
 
 
-@pytest.mark.parametrize("doses", ["100", "100,101,102,103,104,105,106,107,108,109"])
-def test_the_parameters_uncertainty_is_kept_apart_from_the_patients_variation(doses):
+@pytest.mark.parametrize("judged", [{}, {"after": 200, "by": "SEX"}])
+def test_the_parameters_uncertainty_is_kept_apart_from_the_patients_variation(judged):
     clearances = stats.lognorm(0.1, scale=4).ppf((np.arange(200) + 0.5) / 200)
     fit = made_fit(MODEL, STUDY, CL=clearances, **{"sd(CL|ID)": 0.3})
-    found = fit.regimens(**USUAL | {"doses": doses}, at={"WT": 70}, target="auc=22:")
+    found = fit.regimens(**USUAL, **judged, at={"WT": 70}, target="auc=22:")
+    assert (found.to_dict()["subjects_under_a_draw"] < 4096) == bool(judged)
     ends = 100 / np.quantile(clearances, [0.5, 0.975, 0.025])
     for column, median in zip(("estimate", "lower", "upper"), ends, strict=True):
         areas = stats.lognorm(0.3, scale=median)
-        assert value(found, "auc", "p95", column, dose=100) == approx([areas.ppf(0.95)], rel=5e-3)
-        assert value(found, "all", "within", column, dose=100) == approx([areas.sf(22)], abs=3e-3)
+        assert value(found, "auc", "p95", column, group="all") == approx([areas.ppf(0.95)], rel=5e-3)
+        assert value(found, "all", "within", column, group="all") == approx([areas.sf(22)], abs=3e-3)
 
 
 def test_subgroups_doses_by_weight_and_the_same_patients_throughout():
@@ -94,11 +95,11 @@ def test_occasions_correlations_and_latent_classes_are_drawn():
 
 
 def test_a_saturable_drug_that_builds_up_is_above_any_target():
-    text = "DV ~ pk(vmax=VM, km=2, v=40)\nlog(VM) ~ 1 + (1 | ID)\nfix VM = 10\nfix sd(VM|ID) = 0.2"
+    text = "DV ~ pk(vmax=VM, km=2, v=40, ka=1)\nlog(VM) ~ 1 + (1 | ID)\nfix VM = 10\nfix sd(VM|ID) = 0.2"
     found = clinfit.regimens(text, target="trough=:1000000", subjects=128, **USUAL)
     assert value(found, "all", "above") == approx([stats.lognorm(0.2, scale=10).cdf(100 / 12)], abs=0.01)
     assert value(found, "trough", "p95") == [math.inf]
-    assert found.trusted and "without limit" in str(found)
+    assert found.trusted and "without limit" in str(found) and "Nadir" not in str(found)
 
 
 def test_patients_without_a_value_are_a_doubt():
@@ -108,15 +109,18 @@ def test_patients_without_a_value_are_a_doubt():
 
 
 def test_a_control_stream_with_its_own_subjects_or_others(tmp_path):
-    (tmp_path / "data.csv").write_text("1,0,100,0,1,70\n1,1,0,1,2,70\n")
+    (tmp_path / "data.csv").write_text("1,0,100,0,2,70\n1,1,0,1,2,70\n")
     (tmp_path / "run.mod").write_text(
         "$PROBLEM\n$INPUT ID TIME AMT DV CMT WT\n$DATA data.csv\n$SUBROUTINE ADVAN2 TRANS2\n"
         "$PK\nCL=THETA(1)*WT/70*EXP(ETA(1))\nV=THETA(2)\nKA=1\nF1=0.5\nS2=V/1000\n"
         "$ERROR\nY=LOG(F)+EPS(1)\n$THETA 4 40\n$OMEGA 0.09\n$SIGMA 1\n"
     )
-    for patients, median in ((None, 12_500), ({"WT": [35]}, 25_000)):
+    for patients, median in ((None, 25_000), ({"WT": [35]}, 50_000)):  # into a vein, as the study's doses were
         found = clinfit.regimens(tmp_path / "run.mod", patients, **USUAL)
         assert value(found, "auc", "p95") == approx([stats.lognorm(0.3, scale=median).ppf(0.95)], rel=2e-3)
+    (tmp_path / "data.csv").unlink()
+    found = clinfit.regimens(tmp_path / "run.mod", {"WT": [70]}, **USUAL)
+    assert value(found, "auc", "median") == approx([12_500], rel=2e-3) and "default compartments" in str(found)
 
 
 @pytest.mark.parametrize(

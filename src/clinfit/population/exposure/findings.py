@@ -101,11 +101,6 @@ class ExposureAnalysis:
         self.cases = [*self.typical, *self.subjects.values()]
         self.metrics = Metrics(curve, self.cases, window_ends(options.window))
         self.places = self._effect_places()
-        if (scale := self.metrics.unit_scales[0]) != 1:
-            self.notes.append(
-                f"The curve is {scale:g} times the dose's amount over the model's volume. "
-                "The levels and areas are in the curve's units, and cl and the volumes in the model's."
-            )
 
     def _effect_places(self) -> np.ndarray:
         """A subject has its own effects and those of any group that holds it, but those of no one occasion."""
@@ -141,6 +136,11 @@ class ExposureAnalysis:
         for begin in range(first, len(self.cases), step):
             cases = np.arange(begin, min(begin + step, len(self.cases)))
             summaries += self._summaries(self._metrics(cases, parameters, effects, self.places[cases]))
+        if (scale := self.metrics.unit_scales[0]) != 1 and (typical["cl"].faults == Fault.NONE).any():
+            self.notes.append(
+                f"The curve is {scale:g} times the dose's amount over the model's volume. "
+                "The levels and areas are in the curve's units, and cl and the volumes in the model's."
+            )
         return ExposureFindings(
             response=self.curve.label,
             time=self.curve.time if self.curve.clock.op == "symbol" else f"pk's time, from {self.curve.time}",

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE
+from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE, amount_in
 from clinfit.graph import ZERO, Node, as_node, substitute, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import is_finite, select
@@ -31,7 +31,7 @@ def has_baseline(curve: ModelCurve) -> bool:
     states, system = symbols_in([curve.curve], "state"), curve.system
     if system is None:
         return False
-    empty = dict.fromkeys(symbols_in(curve.nodes, "state"), ZERO)
+    empty = dict.fromkeys(map(amount_in, system.compartments), ZERO)
     at_rest = [curve.curve, *(system.slopes[state.detail[1]] for state in states)]
     starts = [system.initial.get(state.detail[1], ZERO) for state in states]
     return any(node is not ZERO for node in [*substitute(at_rest, empty), *starts])

@@ -12,7 +12,7 @@ from clinfit.population.fitted.curves import slices
 from clinfit.population.regimens.simulation import GroupSummary, Simulation
 from clinfit.population.regimens.summaries import ALL_TARGETS, UncertainValue, percentile_name
 from clinfit.population.regimens.wording import Wording, ordinal
-from clinfit.support.text import counted, listed, number
+from clinfit.support.text import counted, number
 
 _MEASURES_ABREAST = 3
 _MEANINGS = {
@@ -68,7 +68,7 @@ class RegimensPage:
         patients = f"{found.subjects:,} simulated" + (
             ", and as many for each subgroup" if len(self._groups) > 1 else ""
         )
-        has_covariates = simulation.patients.cells or found.per or len(self._groups) > 1
+        has_covariates = len(simulation.patients.table) > 1 and (simulation.patients.cells or found.per)
         facts = {
             "Response": f"{words.response}, {words.span}",
             "Target": " and ".join(map(words.target, found.targets)),
@@ -87,13 +87,17 @@ class RegimensPage:
     def _covariate(self, name: str, cells: Sequence[float | str | None]) -> str:
         labels, counts = self._simulation.labels, Counter(cell for cell in cells if cell is not None)
         label = labels.column(name)
-        if len(counts) < 2:
-            return labels.setting(name, *counts) if counts else f"{label.name} from its distribution"
+        if None in cells:
+            return (
+                f"{label.name} from its distribution for {1 - counts.total() / len(cells):.0%}, and given for the rest"
+            )
+        if len(counts) == 1:
+            return labels.setting(name, *counts)
         if name in self._simulation.curve.covariates.numeric and len(counts) > 2:
             low, middle, high = np.percentile(np.array(list(counts.elements()), dtype=float), [0, 50, 100])
             return f"{label.name} median {label.amount(f'{middle:.4g}')} ({low:.4g} to {high:.4g})"
         words = {cell: labels.level(name, cell if isinstance(cell, str) else f"{cell:g}") for cell in counts}
-        shares = (f"{words[cell]} {count / counts.total():.0%}" for cell, count in counts.most_common())
+        shares = (f"{words[cell]} in {count / counts.total():.0%}" for cell, count in counts.most_common())
         return f"{label.name}: {', '.join(shares)}"
 
     def _table(
@@ -205,17 +209,13 @@ class RegimensPage:
         page.section("Model", folded=True).code(self._simulation.curve.model.text)
 
     def _definitions(self) -> list[str]:
-        words, found, model = self._words, self._found, self._simulation.curve.model
+        words, found = self._words, self._found
         meanings = [f"{words.measure(name).name} is {_MEANINGS[name]}" for name in words.shown if name in _MEANINGS]
         lines = [f"The measures are taken {words.span}. {'. '.join(meanings)}."]
         if len(self._groups) > 1:
             lines.append("A subgroup's n is the number of real subjects whose covariates it is simulated from.")
         if len(found.targets) > 1:
             lines.append("Within means that every target holds. A patient can be below one and above another.")
-        if len(groupings := [each.name for each in model.groupings if each.shown_effects]) > 1:
-            lines.append(
-                f"The effects by {listed(groupings)} are all drawn once for a patient, and hold for the whole course."
-            )
         if found.draws:
             lines.append(
                 f"The intervals come from simulating {found.subjects_under_a_draw:,} patients again under each of "

@@ -61,7 +61,13 @@ class Patients:
         self.sizes = self._sizes()
         self.groups = [Subgroup(None, "all", "All patients", np.arange(len(self.table)))]
         self.groups += [group for name, cuts in self._splits for group in self._subgroups(name, cuts)]
-        if few := [each.words for each in self.groups[1:] if len(each.patients) < _FEWEST_IN_A_SUBGROUP]:
+        read = set(map(fold, [*covariates, *of_per]))
+        if unread := list(dict.fromkeys(each.by for each in self.groups if each.by and fold(each.by) not in read)):
+            population.notes.append(
+                f"The model has no effect of {listed(unread)}, so such subgroups differ only by other covariates."
+            )
+        few = [each.words for each in self.groups[1:] if len(each.patients) < _FEWEST_IN_A_SUBGROUP]
+        if few and options.patients is None:
             self.warnings.append(
                 f"The covariates of fewer than {_FEWEST_IN_A_SUBGROUP} subjects stand for {listed(few, quote='')}."
             )

@@ -112,7 +112,7 @@ class RegimenPlots:
                     axes.plot(apart, [each.estimate for each in shares], marker="o", label=name if by else "", **look)
                     lower, upper = np.array([(each.lower, each.upper) for each in shares], dtype=float).T
                     axes.vlines(apart, lower, upper, color=look["color"], linewidth=1)
-                first = "" if loading is None else f"{words.dose.amount(loading)}, then "
+                first = "" if loading is None else f"{words.amount(loading)}, then "
                 title = first + words.schedule(interval)
                 axes.set(title=title[0].upper() + title[1:], xlabel=str(words.dose), ylim=(-0.02, 1.02))
                 axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,5 +1,6 @@
 """The model that regimens are simulated from, its parameters, and the table that its patients come from."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +13,15 @@ from clinfit.engine.model.parameters import Role
 from clinfit.engine.model.responses import split_rows
 from clinfit.engine.model.scope import pk_arguments
 from clinfit.graph import symbols_in
+from clinfit.language import parse_expression
 from clinfit.language.expressions import grouping_names
+from clinfit.nmtran.function import stream_from
 from clinfit.population.dose.published import published_coding
 from clinfit.population.exposure.curve import TIME_NAMES, ModelCurve
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.nonmem_curves import as_observed
-from clinfit.population.fitted.options import Task
 from clinfit.population.fitted.scenarios import Cell, table_of
-from clinfit.population.fitted.sources import ModelSource
+from clinfit.population.fitted.sources import ModelSource, is_stream
 from clinfit.population.regimens.options import RegimenOptions
 from clinfit.records.loading import load_records
 from clinfit.records.records import numbers_or_zero
@@ -27,6 +29,7 @@ from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 from clinfit.tables import Table
 from clinfit.tables.factors import fold
+from clinfit.tables.options import Reading
 from clinfit.tables.roles import is_name_for
 
 
@@ -37,15 +40,18 @@ class PopulationModel:
     """
 
     def __init__(self, options: RegimenOptions) -> None:
-        task: Task = "predict" if options.patients is None else "dose"
-        source = ModelSource.of(options.model, options.values, options.patients, options, task)
+        source, self.has_study = _source(options)
         self.fitted = fitted = source.fitted
         self.warnings, self.notes = list(source.run.notes if source.run else ()), list[str]()
         if fitted is not None and fitted.prior_only:
             raise ClinfitError("This fit is of the priors alone, and knows nothing of the study. Fit it to the data.")
-        self.table = _patients_table(source, options, task)
+        self.table = _patients_table(source, options, self.has_study)
         self.values, self.at = _parameters_and_covariates(source, self.table, options)
-        self.has_study = fitted is not None or (source.run is not None and options.patients is None)
+        if source.run and not self.has_study and not numbers_or_zero(self.table, "AMT").any():
+            self.warnings.append(
+                "The control stream's data are not here, so its default compartments are dosed and observed. "
+                "If the study used others, give --into and --response."
+            )
         model, library = self._bound(source, self.values, options), source.stream and source.stream.library
         on_a_level = None
         if model.has_records and model.system and model.system.follows_nonmem:
@@ -61,9 +67,10 @@ class PopulationModel:
             return fitted.model
         if fitted is not None:
             return bind_table(source.text, fitted.model.table, held, fitted.recipe.coding, needs_response=False)
-        table = self.table
         if not self.has_study:
-            table = _with_columns_to_bind(table, outline_of(source.text), self.at, options.time)
+            table = _with_columns_to_bind(self.table, outline_of(source.text), self.at, options.time)
+        else:
+            table = self.table if options.patients is None else source.rows(None, Reading())
         coding = published_coding(source.text, held.values, table, self.notes)
         return bind_table(source.text, table, held, coding, needs_response=False)
 
@@ -95,9 +102,20 @@ class PopulationModel:
         return every[spread_evenly(len(every), min(count, len(every)))]
 
 
-def _patients_table(source: ModelSource, options: RegimenOptions, task: Task) -> Table:
-    if source.run is not None or options.patients is not None:
-        return source.rows(options.patients, options, task)
+def _source(options: RegimenOptions) -> tuple[ModelSource, bool]:
+    """The model, and whether it comes with its study's table, which says what was dosed and observed."""
+    model, values, patients = options.model, options.values, options.patients
+    if is_stream(model) and (patients is None or stream_from(model).has_data):
+        return ModelSource.of(model, values, None, options if patients is None else Reading(), "predict"), True
+    source = ModelSource.of(model, values, patients, options, "dose")
+    return source, source.fitted is not None
+
+
+def _patients_table(source: ModelSource, options: RegimenOptions, has_study: bool) -> Table:
+    if options.patients is not None:
+        return (replace(source, run=None) if has_study else source).rows(options.patients, options, "dose")
+    if source.run is not None:
+        return source.rows(None, options)
     if source.fitted is not None:
         return load_records(source.fitted.model.table, options, Compartments(outline_of(source.text)).use)
     return table_of([{"ID": 1.0}])
@@ -106,12 +124,15 @@ def _patients_table(source: ModelSource, options: RegimenOptions, task: Task) ->
 def _parameters_and_covariates(
     source: ModelSource, table: Table, options: RegimenOptions
 ) -> tuple[dict[str, float], dict[str, Cell]]:
-    """`set` takes both. A name is a covariate's if a table has it and the model does not declare it."""
+    """`set` takes both. A covariate is not declared, and is in a table, a linear predictor or `per`."""
     outline, values, at = outline_of(source.text), dict[str, float](), dict(options.at or {})
     tables = [table] if source.fitted is None else [table, source.fitted.model.table]
     declared = {name.text for line in outline.settings for name in line.left.args}
+    of_columns = [line.right for _, line in outline.predictors.values()]
+    of_columns += [] if options.per is None else [parse_expression(options.per)]
+    columns = {name.text for expression in of_columns for name in expression.names()}
     for name, value in (options.set or {}).items():
-        if outline.declares(name) or name in declared or not any(each.find(name) for each in tables):
+        if outline.declares(name) or name in declared or not (name in columns or any(x.find(name) for x in tables)):
             values[name] = value
         elif at.setdefault(name, value) != value:
             raise ClinfitError(f"`{name}` is set twice, to different values.")

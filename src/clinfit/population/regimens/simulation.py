@@ -27,11 +27,13 @@ from clinfit.population.regimens.summaries import (
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import progress, silenced
 from clinfit.support.parallel import choose_seed
+from clinfit.support.text import listed
 
 # The patients, and the curves that all the intervals together may cost: in closed form, and for an ODE.
 _SUBJECTS, _INTEGRATED_SUBJECTS = 4096, 1024
 _CURVES, _INTEGRATED_CURVES = 4_000_000, 100_000
 _FEWEST_UNDER_A_DRAW = 256
+_DOSES_PASSED_FOR_ONE_JUDGED = 50
 _MOST_IN_A_BAND = 4096
 _CURVES_AT_ONCE = 250_000
 _MOST_FAILED = 0.005
@@ -119,7 +121,9 @@ class Simulation:
         """A power of two, since a Sobol sequence is most even there."""
         if not len(self.draws):
             return 0
-        affordable = curves // (len(self.draws) * len(self.options.regimens) * len(self.patients.groups))
+        options, doses = self.options, self.options.dose_count or 1
+        cost = doses if options.span else 1 + doses // _DOSES_PASSED_FOR_ONE_JUDGED
+        affordable = curves // (cost * len(self.draws) * len(options.regimens) * len(self.patients.groups))
         wanted = max(affordable, _FEWEST_UNDER_A_DRAW, self.cohort.size // 16)
         return min(2 ** (wanted.bit_length() - 1), self.cohort.size)
 
@@ -190,6 +194,10 @@ class Simulation:
             )
         if fitted is not None and self.options.draws and not len(self.draws):
             self.warnings.append("The fit has no measure of its parameters' uncertainty, so there are no intervals.")
+        if len(groupings := [each.name for each in self.curve.model.groupings if each.shown_effects]) > 1:
+            self.population.notes.append(
+                f"The effects by {listed(groupings)} are all drawn once for a patient, and hold for the whole course."
+            )
         if self.curve.system is None and self.options.dose_count != 1:
             self.population.notes.append("The formula's curves from each dose are added, as for a linear drug.")
 

@@ -22,11 +22,14 @@ class Wording:
 
     def regimen(self, regimen: TriedRegimen) -> str:
         """`1000 mg, then 500 mg every 12 h`."""
-        dose = self.dose.amount(regimen.dose) if self.dose.unit else f"dose {regimen.dose:g}"
-        first = "" if regimen.loading is None else f"{self.dose.amount(regimen.loading)}, then "
+        dose = self.amount(regimen.dose)
+        first = "" if regimen.loading is None else f"{self.amount(regimen.loading)}, then "
         return (
             f"{first}{dose}{' ' if self.time.unit or not regimen.interval else ', '}{self.schedule(regimen.interval)}"
         )
+
+    def amount(self, amount: float) -> str:
+        return self.dose.amount(amount) if self.dose.unit else f"dose {amount:g}"
 
     def schedule(self, interval: float | None) -> str:
         if interval is None:
