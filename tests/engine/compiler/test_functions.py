@@ -36,6 +36,8 @@ def test_fast_functions_hold_over_all_doubles(name, ulps, width):
     got = compiled(getattr(fn, name), x, width=width)
     with np.errstate(all="ignore"):
         want = getattr(np, name)(x.astype(np.longdouble)).astype(float)
+    if np.finfo(np.longdouble).eps == np.finfo(float).eps:  # on Windows and Apple silicon, the reference errs too
+        ulps += 1
     finite = np.isfinite(want)
     np.testing.assert_array_equal(got[~finite], want[~finite])
     assert np.max(np.abs(got[finite] - want[finite]) / np.spacing(np.minimum(np.abs(want[finite]), 1e308))) <= ulps
