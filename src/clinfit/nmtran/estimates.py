@@ -13,6 +13,16 @@ from clinfit.support.files import PathLike, read_bytes
 
 # The numbers of the "iterations" that hold the results.
 _FINAL, _ERRORS, _SCALED_ERRORS, _STATUS = "-1000000000", "-1000000001", "-1000000005", "-1000000007"
+NO_ERROR = 1e10  # the standard error of what was not estimated
+METHOD_TITLES = {
+    "fo": "First Order",
+    "foce": "First Order Conditional Estimation",
+    "focei": "First Order Conditional Estimation with Interaction",
+    "laplace": "Laplacian Conditional Estimation with Interaction",
+    "laplace-no-interaction": "Laplacian Conditional Estimation",
+    "importance": "Importance Sampling",
+    "nuts": "NUTS Bayesian Analysis",
+}
 _ROUNDING = 1e-5  # of six digits
 _INSIDE = 1e-9
 

@@ -22,9 +22,9 @@ from clinfit.engine.model.observations import (
     Observations,
     check_complete,
     check_support,
-    observation_rows,
     observe,
     response_rows,
+    sample_rows,
 )
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
@@ -159,7 +159,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
 
 def _with_observed_lines(model: Model) -> Model:
     """Under NONMEM's rules a line may have no row, as that for censored levels has in a study with none."""
-    is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+    is_observation = sample_rows(model)
     is_kept = [bool((rows & is_observation).any()) for rows in response_rows(model)]
     if all(is_kept) or not any(is_kept):
         return model

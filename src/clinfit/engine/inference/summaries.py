@@ -143,6 +143,8 @@ class PosteriorSummary:
     classes: ClassChances | None = optional()
     imputed: ImputedValues | None = optional()
 
+    is_from_draws = True  # its standard errors and intervals
+
 
 @dataclass(frozen=True, kw_only=True)
 class PointSummary:
@@ -165,3 +167,8 @@ class PointSummary:
     effects: dict[str, dict[str, dict[str, float]]]  # by grouping, level and coefficient
     classes: ClassChances | None = optional()
     imputed: ImputedValues | None = optional()
+
+    @property
+    def is_from_draws(self) -> bool:
+        """Whether its standard errors and intervals are those of a bootstrap's or SIR's draws."""
+        return self.bootstrap is not None or self.errors == "sir"

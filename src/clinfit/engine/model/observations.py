@@ -98,6 +98,11 @@ def observation_rows(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np
     return is_observation, np.where(is_dose, measured, numbers_or_zero(table, "EVID") == 0)
 
 
+def sample_rows(model: Model) -> np.ndarray:
+    """The rows that are observations whatever the response's column holds, as in a design."""
+    return observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+
+
 def observe(model: Model, lloq: float | None) -> Observations:
     if lloq is not None and model.responses[0].follow_up is not None:
         raise ClinfitError("--lloq is for measured levels, and this model has only the times of events.")

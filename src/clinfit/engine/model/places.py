@@ -59,9 +59,9 @@ def _factors(node: Node) -> list[Node]:
     if node.op in ("mul", "div"):
         return [factor for arg in node.args for factor in _factors(arg)]
     if node.op == "sqrt":
-        return [factor for term in _summands(node.args[0]) for factor in _factors(term)]
+        return [factor for term in summands(node.args[0]) for factor in _factors(term)]
     return [node]
 
 
-def _summands(node: Node) -> list[Node]:
-    return [term for arg in node.args for term in _summands(arg)] if node.op == "add" else [node]
+def summands(node: Node) -> list[Node]:
+    return [term for arg in node.args for term in summands(arg)] if node.op == "add" else [node]

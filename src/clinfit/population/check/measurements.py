@@ -14,7 +14,7 @@ from clinfit.graph import Node, evaluate
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import log
 from clinfit.language.expressions import cell_reader
-from clinfit.population.fitted.curves import is_undone, predicted_name
+from clinfit.population.fitted.curves import predicted_name
 from clinfit.population.fitted.limits import lower_limits
 from clinfit.population.fitted.parts import Cells, subjects_in
 from clinfit.support.errors import ClinfitError
@@ -40,7 +40,7 @@ class Measurements:
         model, observed = prepared.model, prepared.observations.by_response
         cells = Cells.where([each.used for each in observed])
         pairs = zip(model.responses, observed, strict=True)
-        value = cells.pick([each.measured if is_undone(response) else each.value for response, each in pairs])
+        value = cells.pick([each.measured if response.can_be_undone else each.value for response, each in pairs])
         side = cells.pick([each.side for each in observed])
         floor = _limits(cells.response, value, side > 0)
         ceiling = -_limits(cells.response, -value, side < 0)
@@ -113,7 +113,7 @@ class Measurements:
 
     def modelled(self, values: np.ndarray, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The values on the scale where the noise is added: transformed, and for a lognormal logged."""
-        nodes = [r.transform if is_undone(r) else MEASURED for r in self.model.responses]
+        nodes = [r.transform if r.can_be_undone else MEASURED for r in self.model.responses]
         logged = [r.law.distribution.is_logged for r in self.model.responses]
         return self.apply([log(n) if is_log else n for n, is_log in zip(nodes, logged, strict=True)], values, positions)
 

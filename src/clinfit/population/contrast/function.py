@@ -12,7 +12,7 @@ from clinfit.pages.result import Result
 from clinfit.population.contrast.means import Averaged, MeanResponse
 from clinfit.population.contrast.options import ContrastOptions
 from clinfit.population.contrast.risks import MeanRisk
-from clinfit.population.contrast.settings import Columns
+from clinfit.population.contrast.settings import SettableColumns
 from clinfit.population.exposure.metrics import Fault, MetricDraws
 from clinfit.population.exposure.summaries import MetricSummary, add_summaries, summarise
 from clinfit.population.fitted.fitted import Fitted
@@ -93,7 +93,7 @@ def contrast(options: ContrastOptions) -> AverageEffect:
     """Each row keeps its other columns and its fitted group effects. The interval takes those rows as given."""
     fitted, compared = as_fitted(options.fit), ColumnComparison.of(options.compare)
     averaged = _averaged(fitted, options)
-    columns, notes = Columns(fitted.model, averaged.curve), list(averaged.notes)
+    columns, notes = SettableColumns(fitted.model, averaged.curve), list(averaged.notes)
     name = columns.find(compared.name)
     held = {columns.find(key): columns.checked(columns.find(key), value) for key, value in (options.at or {}).items()}
     if name in held:
@@ -136,7 +136,7 @@ def _averaged(fitted: Fitted, options: ContrastOptions) -> Averaged:
     return MeanResponse(fitted, options)
 
 
-def _beyond_the_data(columns: Columns, settings: Mapping[str, Cell]) -> list[str]:
+def _beyond_the_data(columns: SettableColumns, settings: Mapping[str, Cell]) -> list[str]:
     numbers = {name: (value, columns.seen(name)) for name, value in settings.items() if not isinstance(value, str)}
     return [
         f"{name} = {value:g} lies outside the data, which run from {seen.min():g} to {seen.max():g}."

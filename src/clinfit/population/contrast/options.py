@@ -4,9 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from clinfit.population.exposure.options import Curve, Settings, set_covariates
-from clinfit.population.fitted.options import SavedFit
+from clinfit.population.fitted.options import FitLevel, SavedFit
 from clinfit.support.errors import finite_number
-from clinfit.support.options import Option, Options, Threads, share
+from clinfit.support.options import Option, Options, Threads
 
 
 @dataclass(frozen=True)
@@ -22,5 +22,5 @@ class ContrastOptions(Options):
         None
     )
     response: Curve = None
-    level: Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)] = None
+    level: FitLevel = None
     threads: Threads = None

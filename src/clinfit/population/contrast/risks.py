@@ -47,7 +47,8 @@ class MeanRisk(Averaged):
             raise ClinfitError(f"--time must be after {first:g}, when the first subject is at risk.")
         self._people = replace(people, start=np.where(is_first, first, people.start))
         ends = _highest_by_person(model, line, people, np.where(cases > 0, windows.stop, 0))
-        self.notes = [f"This is its cumulative incidence, beside {_others(lines, line)}."] if len(lines) > 1 else []
+        rivals = [each.label for each in lines if each is not line]
+        self.notes = [f"This is its cumulative incidence, beside {listed(rivals)}."] if rivals else []
         if first > 0 or (people.start[is_first] > first).any():
             self.notes.append(f"Every subject's risk counts from {first:g}, the earliest entry.")
         if time > ends.max():
@@ -81,12 +82,8 @@ def _chosen_line(model: Model, wanted: str | int | None) -> Response:
     raise ClinfitError(f"With --time, --response names a `Surv` line, and `{wanted}` is none. They are: {known}.")
 
 
-def _others(lines: list[Response], line: Response) -> str:
-    return listed([each.label for each in lines if each is not line])
-
-
 def _highest_by_person(model: Model, line: Response, people: People, values: np.ndarray) -> np.ndarray:
-    """Of values by row of the table. Along records, `people` holds only each subject's first row."""
+    """Each person's highest of some values by row. Along records, `people` holds only each subject's first row."""
     if follow_up_of(line).is_along_records:
         subject = subjects_at_risk(model)
         assert subject is not None

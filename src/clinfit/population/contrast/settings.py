@@ -22,7 +22,7 @@ class SetModel:
     chance: Node
 
 
-class Columns:
+class SettableColumns:
     """The columns that a curve reads, and that can therefore be set."""
 
     def __init__(self, model: Model, curve: Node) -> None:

@@ -17,6 +17,7 @@ from clinfit.engine.density.subjects import SubjectEffects
 from clinfit.engine.inference.estimation import Estimation
 from clinfit.engine.inference.focei.approximations import APPROXIMATIONS, FOCEI, MOST_EFFECTS
 from clinfit.engine.inference.summaries import PointSummary
+from clinfit.nmtran.estimates import METHOD_TITLES, NO_ERROR
 from clinfit.nmtran.stream import ControlStream
 from clinfit.population.check.examination import Examination
 from clinfit.population.fit.nonmem_residuals import WeightedResiduals
@@ -28,18 +29,8 @@ from clinfit.records.records import subjects_of
 from clinfit.support.files import PathLike
 from clinfit.tables import Data
 
-_TITLES = {
-    "fo": "First Order",
-    "foce": "First Order Conditional Estimation",
-    "laplace": "Laplacian Conditional Estimation with Interaction",
-    "laplace-no-interaction": "Laplacian Conditional Estimation",
-    "importance": "Importance Sampling",
-    "nuts": "NUTS Bayesian Analysis",
-}
-_FOCEI = "First Order Conditional Estimation with Interaction"
 _PROBLEM = "Problem=1 Subproblem=0 Superproblem1=0 Iteration1=0 Superproblem2=0 Iteration2=0"
 _FINAL = -1_000_000_000  # the iteration of the estimates; the rows below it are numbered on downwards
-_NO_ERROR = 1e10  # in place of a fixed parameter's
 _BATCHES = 32  # of importance samples, for each subject's marginal likelihood
 _DATA_PATH = re.compile(r"""(^[ \t]*\$(?:DAT|INFI)\w*\s+)("[^"]*"|'[^']*'|[^\s;,]+)""", re.IGNORECASE | re.MULTILINE)
 _ZERO = NonmemRow(0.0, math.nan, True, sd_or_correlation=0.0, sd_or_correlation_se=math.nan)
@@ -80,7 +71,7 @@ class _Run:
         assert fitted.nonmem is not None
         self.fitted, self.writer, self.threads = fitted, writer, threads
         self.examination, self.method = Examination(fitted, threads=threads), fitted.provenance.method
-        self.effects, self.title = self.examination.effects, _TITLES.get(self.method, _FOCEI)
+        self.effects, self.title = self.examination.effects, METHOD_TITLES.get(self.method, METHOD_TITLES["focei"])
         self.rows = {name: fitted.nonmem.estimates.get(name, _ZERO) for name in writer.translation.elements}
         self.subject = subjects_of(fitted.model.table)
         self.has_errors = any(math.isfinite(row.se) for row in self.rows.values())
@@ -94,12 +85,12 @@ class _Run:
 
     def ext(self) -> str:
         rows = self.rows.values()
-        errors = [row.se if math.isfinite(row.se) else _NO_ERROR for row in rows]
+        errors = [row.se if math.isfinite(row.se) else NO_ERROR for row in rows]
         scaled = [0.0 if row.sd_or_correlation_se is None else row.sd_or_correlation_se for row in rows]
         below = {
             1: errors if self.has_errors else None,
             4: [row.sd_or_correlation or 0.0 for row in rows],
-            5: np.nan_to_num(scaled, nan=_NO_ERROR) if self.has_errors else None,
+            5: np.nan_to_num(scaled, nan=NO_ERROR) if self.has_errors else None,
             6: [float(row.fixed) for row in rows],
         }
         lines = [_line([number], [row.estimate for row in rows], self.objective) for number in (0, _FINAL)]
@@ -120,10 +111,8 @@ class _Run:
         layout = Layout(
             prepared.model, prepared.likelihood.known, MOST_EFFECTS, self.subject.codes, approximation.expansion
         )
-        subjects, parameters = (
-            SubjectEffects(prepared, layout, approximation.exact_curvature),
-            fitted.typical_parameters,
-        )
+        subjects = SubjectEffects(prepared, layout, approximation.exact_curvature)
+        parameters = fitted.typical_parameters
         heights, own = subjects.normal_approximations(parameters, self.effects)
         if self.method in ("importance", "nuts") and own.size:
             same = np.tile(parameters, (_BATCHES, 1)), np.tile(self.effects, (_BATCHES, 1))

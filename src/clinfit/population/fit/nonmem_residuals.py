@@ -7,6 +7,7 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
+from clinfit.engine.model.places import summands
 from clinfit.engine.model.population import effect_covariance
 from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.functions import sqrt
@@ -19,7 +20,7 @@ _STEP = 1e-3  # of a difference, in sds of the effect
 
 
 class Linearisation(NamedTuple):
-    """By row, at some effects. Each EPS has a part in the sd, and the slopes are by each effect."""
+    """The model made linear in the effects about some values of them, by row. The slopes are by each effect."""
 
     mean: np.ndarray
     slopes: np.ndarray
@@ -29,9 +30,7 @@ class Linearisation(NamedTuple):
 
 
 def _parts(sd: Node) -> list[Node]:
-    def summands(node: Node) -> list[Node]:
-        return [part for arg in node.args for part in summands(arg)] if node.op == "add" else [node]
-
+    """The sds whose squares add up to the square of this one: one for each EPS."""
     return list(map(sqrt, summands(sd.args[0]))) if sd.op == "sqrt" else [sd]
 
 

@@ -8,6 +8,7 @@ from clinfit.engine.inference.settings import FitSettings
 from clinfit.nmtran.options import RunValues
 from clinfit.population.fitted.options import (
     Covariates,
+    FitLevel,
     FitOrRun,
     HoldsFit,
     RunData,
@@ -18,7 +19,7 @@ from clinfit.population.fitted.options import (
 )
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
-from clinfit.support.options import Names, Option, Options, Report, Seed, share
+from clinfit.support.options import Names, Option, Options, Report, Seed
 from clinfit.tables.options import Data, Reading
 
 if TYPE_CHECKING:
@@ -100,5 +101,5 @@ class SummaryOptions(Options):
     data: RunData = None
     _: KW_ONLY
     values: RunValues = None
-    level: Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)] = None
+    level: FitLevel = None
     report: Report = None

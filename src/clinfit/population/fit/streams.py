@@ -10,7 +10,8 @@ from clinfit.nmtran.function import stream_from
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.translation import translated
 from clinfit.population.fit.options import FitOptions
-from clinfit.population.fitted.streams import PublishedRun, refuse_reading_options
+from clinfit.population.fitted.stream_rows import refuse_reading_options
+from clinfit.population.fitted.streams import PublishedRun
 from clinfit.records.loading import admit
 from clinfit.support.files import check_outputs
 

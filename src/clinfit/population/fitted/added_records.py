@@ -51,5 +51,5 @@ def _without_added_switches(model: Model, source: np.ndarray, is_added: np.ndarr
     records, name = model.records, model.table.roles.compartment
     if name is None or not records.switch.any():
         return {}
-    factor, is_switch = model.table.factor(name), np.isin(source, records.row[records.switch != 0])
-    return {name: np.where(is_added & is_switch, "0", np.array([*factor.levels, ""])[factor.codes[source]])}
+    is_switch = np.isin(source, records.row[records.switch != 0])
+    return {name: np.where(is_added & is_switch, "0", model.table.factor(name).by_row(str, "")[source])}

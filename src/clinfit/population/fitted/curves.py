@@ -10,7 +10,7 @@ from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.inference.quantities import tails
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.responses import MEASURED, Response, split_rows
+from clinfit.engine.model.responses import Response, split_rows
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import MOST_CELLS, Cells, Part, parts
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
@@ -22,14 +22,9 @@ FRESH, NONE = -1, -2  # in place of a fitted effect: one drawn from the populati
 _CHUNK_CELLS = 200_000  # what one job computes stays in the processor's cache
 
 
-def is_undone(response: Response) -> bool:
-    """Whether predictions are on the column's own scale. They are not where a transformation has no inverse."""
-    return response.transform is MEASURED or response.untransformed(MEASURED) is not MEASURED
-
-
 def predicted_name(response: Response) -> str:
     """What a response's predictions are values of."""
-    if not is_undone(response) or response.follow_up is not None:
+    if not response.can_be_undone or response.follow_up is not None:
         return response.label
     condition = split_rows(response.source.left)[1]
     return response.column if condition is None else f"{response.column}[{condition.span.text}]"

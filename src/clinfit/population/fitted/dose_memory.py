@@ -102,7 +102,7 @@ def _as_amount(value: Node, amount: Node) -> Node:
 
 
 def _as_time(dose_time: Node) -> dict[Node, Node]:
-    """Its usual uses are written without the time itself, since a model that changes with that has no steady state."""
+    """The usual uses of a dose's time, by the dose clock. A model that reads the time itself has no steady state."""
     return {
         TIME - dose_time: SINCE_DOSE,
         dose_time < TIME: SINCE_DOSE > 0,

@@ -179,7 +179,7 @@ class Fitted:
                 "and with --from to start here."
             )
         assert self.estimate is not None
-        resampled = self.parameters[0] if summary.bootstrap or summary.errors == "sir" else None
+        resampled = self.parameters[0] if summary.is_from_draws else None
         rows = point_rows(self.model, self.estimate, summary.degrees_of_freedom or math.inf, level, resampled)
         return {name: replace(row, se=summary.parameters[name].se) for name, row in rows.items()}  # as it was saved
 

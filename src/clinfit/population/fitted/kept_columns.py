@@ -1,7 +1,6 @@
 """What of its table a fit passes on, in a saved file or a report: what the model uses, and what is asked for."""
 
 import copy
-import re
 from dataclasses import replace
 
 from clinfit.engine.model.censoring import flag_column
@@ -32,7 +31,6 @@ def with_kept_columns(fitted: Fitted, keep: Names = None) -> Fitted:
         return fitted
     asked = named_columns(recipe.table, fitted.provenance.arguments.get("keep") if keep is None else keep)
     table = recipe.table.select([*_written_columns(model), *_role_columns(fitted), *asked])
-    table = replace(table, origin=re.sub(r"the sheet `.*`", "a sheet", table.origin))
     left_out = recipe.columns_left_out + len(recipe.table.names) - len(table.names)
     added = set(model.table.names) - set(recipe.table.names)
     kept = copy.copy(fitted)
@@ -53,7 +51,7 @@ def remark_on_covariates(fitted: Fitted) -> str | None:
 
 
 def _written_columns(model: Model) -> list[str]:
-    """By the text and not the graph, from which a term that is fixed at 0 has gone."""
+    """The columns that the text names. The graph would not do, since a term that is fixed at 0 has gone from it."""
     outline = outline_of(model.text)
     lines = [line for line in outline.statements if line not in outline.settings]
     sides = [*(line.right for line in [*lines, *outline.censoring]), *(line.left for line in outline.responses)]

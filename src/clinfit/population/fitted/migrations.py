@@ -1,6 +1,5 @@
 """What a fit of an earlier format needs, to mean today what it meant when it was saved."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,13 +26,9 @@ class Contents:
 def migrate(contents: Contents, version: int) -> None:
     """Bring the contents of a file of that version up to the present format."""
     if version == 1:
-        for step in _FROM_FORMAT_1:
-            step(contents)
-
-
-def _mark_first_format(contents: Contents) -> None:
-    """Its table was whole, and goes on being read as it was then."""
-    contents.described |= {"first_format": 1, "columns_left_out": 0}
+        # Its table was whole, and goes on being read as it was then.
+        contents.described |= {"first_format": 1, "columns_left_out": 0}
+        _link_intercepts(contents)
 
 
 def _link_intercepts(contents: Contents) -> None:
@@ -52,9 +47,3 @@ def _link_intercepts(contents: Contents) -> None:
                 arrays["errors"][place] *= factor
                 arrays["covariance"][place] *= factor
                 arrays["covariance"][:, place] *= factor
-
-
-_FROM_FORMAT_1: list[Callable[[Contents], None]] = [
-    _mark_first_format,
-    _link_intercepts,
-]

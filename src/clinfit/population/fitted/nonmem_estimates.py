@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clinfit.engine.inference.estimation import Estimation
-from clinfit.engine.inference.summaries import PointSummary
 from clinfit.engine.model.model import Model
 from clinfit.pages.page import Section
 from clinfit.support.documents import optional
@@ -47,11 +46,11 @@ def products(model: Model, factors: Sequence[Sequence[str | float]], parameters:
 
 
 def covariance_of(factors: Sequence[Sequence[str | float]], found: Estimation) -> np.ndarray:
-    """From the draws where they are a posterior's or resampled, and else by the delta method, which is NONMEM's."""
+    """The covariance of these products: from the draws if they are real ones, and else by the delta method."""
     model, summary, estimate = found.prepared.model, found.summary, found.estimate
     if not model.free:
         return np.zeros((len(factors), len(factors)))
-    if not isinstance(summary, PointSummary) or estimate is None or summary.bootstrap or summary.errors == "sir":
+    if estimate is None or summary.is_from_draws:
         return np.atleast_2d(np.cov(products(model, factors, found.parameters.reshape(-1, len(model.free))).T))
     steps = np.eye(len(model.free))  # a central difference is exact, since no product is more than quadratic
     ahead, behind = (products(model, factors, estimate.parameters + side * steps) for side in (1, -1))

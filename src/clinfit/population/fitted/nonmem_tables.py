@@ -13,7 +13,7 @@ from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import bind_table
 from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import observation_rows, response_rows
+from clinfit.engine.model.observations import response_rows, sample_rows
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.tasks import TableRequest
 from clinfit.nmtran.translation import translated
@@ -164,10 +164,10 @@ class TableWriter:
         self._has_written = False
         pairs = zip(model.responses, response_rows(model), strict=True)
         is_normal = np.any([rows & response.law.distribution.is_gaussian for response, rows in pairs], axis=0)
-        self._has_residual = is_normal & observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+        self._has_residual = is_normal & sample_rows(model)
 
     def etas(self, effects: np.ndarray) -> np.ndarray:
-        """By ETA and subject's code; 0 for one that the model does not have."""
+        """The effects by ETA and subject's code; 0 for one that the model does not have."""
         own = {effect.coefficient: effects[where] for effect, where in self.model.effect_slices.items()}
         none = np.zeros(len(subjects_of(self.model.table).levels))
         return np.array([own.get(name or "", none) for name in self.translation.etas]).reshape(-1, len(none))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 from clinfit.support.errors import finite_number
 from clinfit.support.files import PathLike
-from clinfit.support.options import Option, between, named_numbers
+from clinfit.support.options import Option, between, named_numbers, share
 from clinfit.tables.options import Data
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ RunData = Annotated[Data | None, Option("A control stream's data, in place of th
 RunTables = Annotated[
     PathLike | None, Option("Write a control stream's $TABLE files in this folder, and for a fit its .ext and .phi.")
 ]
+FitLevel = Annotated[float | None, Option("The width of intervals; the fit's own by default.", share)]
 Task = Literal["predict", "simulate", "dose"]  # what a model is wanted for
 Values = Mapping[str, float] | None
 Tolerance = Annotated[

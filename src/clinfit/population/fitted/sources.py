@@ -18,13 +18,12 @@ from clinfit.records.loading import admit, load_records
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike, read_bytes, read_text
 from clinfit.tables import Data, Table
-from clinfit.tables.options import Reading
+from clinfit.tables.options import USUAL_READING, Reading
 
 if TYPE_CHECKING:
     from clinfit.nmtran.stream import ControlStream
     from clinfit.population.fitted.streams import PublishedRun
 
-_AS_IT_IS = Reading()
 _NETCDF_SIGNATURE = b"\x89HDF"
 
 
@@ -79,7 +78,7 @@ class ModelSource:
         if data is None:
             raise ClinfitError("Give a table of rows after the model. Only a NONMEM control stream names its own.")
         if self.stream is not None and not isinstance(data, Table):
-            from clinfit.population.fitted.streams import rows_for
+            from clinfit.population.fitted.stream_rows import rows_for
 
             return admit(rows_for(self.stream, data, reading, task), reading, use)
         earlier = self.fitted.recipe.table if self.fitted and task == "predict" else None
@@ -115,7 +114,7 @@ def as_fitted(
     fit: HoldsFit | PathLike,
     values: PathLike | None = None,
     data: Data | None = None,
-    reading: Reading = _AS_IT_IS,
+    reading: Reading = USUAL_READING,
     needs_observations: bool = True,
 ) -> Fitted:
     """A fit, or a control stream evaluated on its data at its values. The other arguments are for a stream."""

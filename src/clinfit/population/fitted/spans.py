@@ -114,7 +114,7 @@ class SpanValues:
     places: np.ndarray
 
     def over(self, parameters: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """By draw and span."""
+        """The values under these draws, by draw and span."""
         return self.pointwise.over(parameters, effects[:, self.places])[:, 0, self.at]
 
 

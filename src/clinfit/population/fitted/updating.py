@@ -74,22 +74,22 @@ def update(prepared: PreparedModel, population: np.ndarray, count: int, rng: np.
         if not np.isfinite(top := np.max(log_weights)):
             raise ClinfitError("The model cannot give these levels at all. Check their units, times and the doses.")
         weights = np.exp(np.concatenate(log_weights) - top)
-        if (effective := _effective(weights)) >= count:
+        if (effective := effective_count(weights)) >= count:
             break
     if len(centres) > 1:  # no number of rounds adds to what the population's draws hold
-        effective = min(effective, _effective(weights.reshape(-1, len(centres), each).sum(axis=(0, 2))))
+        effective = min(effective, effective_count(weights.reshape(-1, len(centres), each).sum(axis=(0, 2))))
     # Systematic resampling, shuffled so that any leading part is a fair sample too.
     chosen = np.searchsorted(np.cumsum(weights), (rng.random() + np.arange(count)) / count * weights.sum())
     chosen = rng.permutation(np.minimum(chosen, len(weights) - 1))
     return PatientDraws(centres[owners[chosen % len(owners)]], np.concatenate(effects)[chosen], min(effective, count))
 
 
-def _effective(weights: np.ndarray) -> float:
+def effective_count(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 class _Proposal:
-    """In the effects' standard normals, by draw of the population: a Student's t at the patient's mode.
+    """For each draw of the population, a Student's t at the patient's mode, in the effects' standard normals.
 
     `roots` take standard normals to deviations from the `modes`; their columns are orthogonal.
     """

@@ -11,19 +11,10 @@ from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import check_complete, observation_rows, response_rows
+from clinfit.engine.model.observations import check_complete, response_rows, sample_rows
 from clinfit.language.expressions import columns_in
 from clinfit.language.units import units_differ
-from clinfit.population.fitted.curves import (
-    FRESH,
-    NONE,
-    Bands,
-    Draws,
-    is_undone,
-    predicted_name,
-    spread_evenly,
-    table_bands,
-)
+from clinfit.population.fitted.curves import FRESH, NONE, Bands, Draws, predicted_name, spread_evenly, table_bands
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import Cells, subjects_in
 from clinfit.population.predict.chances import with_chances
@@ -58,7 +49,7 @@ def bind_rows(fitted: Fitted, table: Table | None) -> Model:
 def _bound(fitted: Fitted, table: Table) -> Model:
     recipe = fitted.recipe
     model = bind_table(recipe.text, table, recipe.options, recipe.coding, needs_response=False)
-    is_observation = observation_rows(model, np.zeros(len(table), dtype=bool))[0]
+    is_observation = sample_rows(model)
     check_dosing(model, is_fitting=False)
     check_complete(model, [rows & is_observation for rows in response_rows(model)])
     return model
@@ -144,24 +135,26 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
     chosen = Draws(fitted, _chosen_draws(fitted, len(cells), options.draws), sources)
     seed = fitted.seed if options.seed is None else options.seed
     found = table_bands(model, cells, chosen, options.level, options.noise, seed, options.threads)
-    is_observation = observation_rows(model, np.zeros(len(model.table), dtype=bool))[0]
+    is_observation = sample_rows(model)
     columns = _columns(found, is_observation[cells.row], is_unclaimed[cells.row])
     frame = model.table.frame.select(names)
     if len(cells) > len(frame):
         frame = frame[cells.row]
-    for response in model.responses:
-        if response.follow_up is not None and claimed[model.responses.index(response)].any():
-            note(f"For `{response.label}`, these are the chances of no such event by each row's time. See --times.")
-        elif not is_undone(response):
-            note(f"These are predictions of `{response.label}`, not of `{response.column}`.")
-        elif response.follow_up is None and (unit := fitted.labels.response(response).unit):
-            note(f"The predictions of `{predicted_name(response)}` are in {unit}.")
+    _note_what_is_predicted(fitted.labels, model, claimed)
     if len(model.responses) > 1:
-        labels = pl.Series("response", [predicted_name(response) for response in model.responses]).gather(
-            cells.response
-        )
+        labels = pl.Series("response", list(map(predicted_name, model.responses))).gather(cells.response)
         columns.insert(0, labels.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
     return with_added(frame, columns)
+
+
+def _note_what_is_predicted(labels: Labels, model: Model, claimed: list[np.ndarray]) -> None:
+    for response, rows in zip(model.responses, claimed, strict=True):
+        if response.follow_up is not None and rows.any():
+            note(f"For `{response.label}`, these are the chances of no such event by each row's time. See --times.")
+        elif not response.can_be_undone:
+            note(f"These are predictions of `{response.label}`, not of `{response.column}`.")
+        elif response.follow_up is None and (unit := labels.response(response).unit):
+            note(f"The predictions of `{predicted_name(response)}` are in {unit}.")
 
 
 def _chosen_draws(fitted: Fitted, cells: int, asked: int | None) -> np.ndarray:

@@ -17,7 +17,7 @@ from clinfit.population.fitted.curves import FRESH, Draws, chunks, slices, sprea
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import part_of, whole, with_plain_time
 from clinfit.population.fitted.spans import competing_sets, follow_up_of
-from clinfit.population.fitted.updating import FEWEST_EFFECTIVE_DRAWS, update
+from clinfit.population.fitted.updating import FEWEST_EFFECTIVE_DRAWS, effective_count, update
 from clinfit.population.predict.options import PredictOptions
 from clinfit.population.predict.risk_paths import People, RiskPaths
 from clinfit.support.errors import ClinfitError
@@ -146,7 +146,7 @@ class _Forecast:
             raise ClinfitError(
                 f"Under the model, the patient of {model.table.row_name(0)} cannot last until {given:g}."
             )
-        if min(draws.effective, weights.sum() ** 2 / (weights**2).sum()) < FEWEST_EFFECTIVE_DRAWS:
+        if min(draws.effective, effective_count(weights)) < FEWEST_EFFECTIVE_DRAWS:
             note(
                 f"The model hardly expects the patient of {model.table.row_name(0)}, whose chances are therefore rough."
             )

@@ -152,12 +152,10 @@ def _shrinkage(examination: Examination, parameter: Parameter, section: str) -> 
 
 def _exponentiated(fitted: Fitted, parameter: Parameter, row: ParameterRow) -> ParameterRow:
     """The value itself, where its logarithm was estimated."""
-    summary = fitted.summary
-    is_from_draws = not isinstance(summary, PointSummary) or summary.bootstrap or summary.errors == "sir"
     with np.errstate(over="ignore", invalid="ignore"):
         estimate, lower, upper = np.exp([row.estimate, row.lower, row.upper]).tolist()
         se = estimate * row.se
-        if is_from_draws and math.isfinite(row.se):
+        if fitted.summary.is_from_draws and math.isfinite(row.se):
             se = float(np.exp(fitted.flat()[0][:, fitted.model.free.index(parameter)]).std(ddof=1))
     names = f"exp({row.parameter})", f"exp({row.label})"
     return ParameterRow(TYPICAL, *names, "", row.status, estimate, se, _relative(se, estimate), lower, upper)

@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from clinfit.population.fitted.options import Fits, RunData
+from clinfit.population.fitted.options import FitLevel, Fits, RunData
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
-from clinfit.support.options import Names, Option, Options, items, one_of, share, whole
+from clinfit.support.options import Names, Option, Options, items, one_of, whole
 
 FIGURES = ("se", "rse", "interval", "cv", "shrinkage")  # that may follow an estimate
 _SUFFIXES = (".csv", ".docx", ".tex", ".html")
@@ -51,5 +51,5 @@ class TableOptions(Options):
         ),
     ] = None
     digits: Annotated[int, Option("The fewest significant digits of an estimate.", whole(2, 10))] = 3
-    level: Annotated[float | None, Option("The width of intervals; each fit's own by default.", share)] = None
+    level: FitLevel = None
     standalone: Annotated[bool, Option("Make a .tex file a whole document, and not a table to \\input.")] = False

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.result import point_rows
 from clinfit.engine.inference.point.uncertainty import bounds_of
 from clinfit.engine.inference.summaries import PointSummary
-from clinfit.nmtran.estimates import RunResults, read_results
+from clinfit.nmtran.estimates import METHOD_TITLES, NO_ERROR, RunResults, read_results
 from clinfit.nmtran.function import stream_from
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.nonmem_estimates import is_covariance
@@ -18,29 +19,23 @@ from clinfit.population.table.estimates import FitEstimates, estimates_of, wald_
 from clinfit.support.errors import ClinfitError
 from clinfit.support.files import PathLike
 from clinfit.tables import Data
-from clinfit.tables.options import Reading
+from clinfit.tables.options import USUAL_READING
 
-_NO_ERROR = 1e10  # NONMEM's standard error for what it did not estimate
 _NEAR_BOUND = 1e-3  # as a share of the bound
 _OTHER_OBJECTIVE = 1.0  # a greater difference is no matter of rounding
 _WITHOUT_LIKELIHOOD = ("Stochastic Approximation", "MCMC", "NUTS")
 _SHORT_NAMES = {
-    "First Order": "FO",
-    "First Order Conditional Estimation": "FOCE",
-    "First Order Conditional Estimation with Interaction": "FOCEI",
-    "Laplacian Conditional Estimation": "Laplace without interaction",
-    "Laplacian Conditional Estimation with Interaction": "Laplace",
+    **{title: METHODS[method].title for method, title in METHOD_TITLES.items()},
     "Stochastic Approximation Expectation-Maximization": "SAEM",
     "Objective Function Evaluation by Importance Sampling": "Importance sampling",
-    "Importance Sampling": "Importance sampling",
 }
 
 
 def estimates_of_run(stream: PathLike, values: PathLike | None, data: Data | None, level: float | None) -> FitEstimates:
     if data is None and not stream_from(stream).has_data:
         raise ClinfitError(f"The file that $DATA names in {stream} is not there. Give the run's data with --data.")
-    run = PublishedRun.of(stream, values, data, Reading(), "predict")
-    fitted = run.evaluated(Reading(), needs_observations=True)
+    run = PublishedRun.of(stream, values, data, USUAL_READING, "predict")
+    fitted = run.evaluated(USUAL_READING, needs_observations=True)
     if values is None:
         return replace(estimates_of(fitted), doubts=[*fitted.doubts, *{INITIAL_NOTE}.intersection(run.notes)])
     results = read_results(values)
@@ -97,7 +92,7 @@ def _standard_errors(fitted: Fitted, results: RunResults) -> Iterator[tuple[str,
     assert fitted.nonmem is not None
     for element, row in fitted.nonmem.estimates.items():
         se = results.errors.get(element, math.nan)
-        if not 0 < se < _NO_ERROR or row.parameter is None:
+        if not 0 < se < NO_ERROR or row.parameter is None:
             continue
         if element.startswith("THETA"):
             yield row.parameter, se
