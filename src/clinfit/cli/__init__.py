@@ -1,4 +1,4 @@
-"""The command line. Each command lives in a module of its own, which parses, calls one public function and prints."""
+"""The command line. Each command parses, calls one public function and prints."""
 
 import sys
 from collections.abc import Sequence
@@ -24,26 +24,26 @@ app = App(
 _COMMANDS = {
     "fit": ("fit:fit", "Fit a model to a table."),
     "translate": ("translate:translate", "Print a NONMEM control stream as a clinfit model."),
-    "build": ("build:build", "Find a population model for dosing records, or a given model's covariates."),
+    "build": ("results:build", "Find a population model for dosing records, or a given model's covariates."),
     "summary": ("summary:summary", "Print a saved fit again."),
-    "table": ("table:table", "A report's table of parameters, for one fit or several, as CSV, Word or LaTeX."),
+    "table": ("results:table", "A report's table of parameters, for one fit or several, as CSV, Word or LaTeX."),
     "predict": ("predict:predict", "Predict rows from a fit, with intervals."),
     "check": ("check:check", "Check a fit against its data, and say what deserves attention."),
-    "compare": ("compare:compare", "Rank fits of the same observations."),
-    "contrast": ("contrast:contrast", "The average difference and ratio between two settings of a column."),
+    "compare": ("results:compare", "Rank fits of the same observations."),
+    "contrast": ("results:contrast", "The average difference and ratio between two settings of a column."),
     "conditional-effects": (
         "conditional_effects:conditional_effects",
         "The typical subject as one or two columns change.",
     ),
     "simulate": ("simulate:simulate", "Simulate a table's rows from a model with given values, or from a fit."),
-    "study": ("study:study", "Simulate a design many times and refit: bias, precision, coverage and calibration."),
+    "study": ("results:study", "Simulate a design many times and refit: bias, precision, coverage and calibration."),
     "exposure": ("exposure:exposure", "AUC, Cmax, half-life and more from a fitted curve, and ratios of formulations."),
     "regimens": ("regimens:regimens", "Simulate regimens for a population: exposure and the share within a target."),
-    "dose": ("dose:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
+    "dose": ("results:dose", "Rank doses and intervals for one patient by the chance of meeting a target."),
     "network": ("network:app", "Select a causal network from data with missing values, and ask it questions."),
     "risk": ("risk:app", "Screen variables, build and validate a risk score, and make its calculator."),
     "example": ("example:example", "Write an example's model and data into the current folder."),
-    "inspect": ("inspect:inspect", "Show how a table is read."),
+    "inspect": ("results:inspect", "Show how a table is read."),
     "nca": ("nca:nca", "Non-compartmental analysis: half-life, peak, areas and clearance without a model."),
 }
 for _name, (_target, _help) in _COMMANDS.items():

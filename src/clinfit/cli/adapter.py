@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import cyclopts
 
+import clinfit
+from clinfit.cli.output import show
 from clinfit.support.options import Declared, Options, declared
 
 Given = dict[str, Any]  # the keywords for a public function
@@ -40,6 +43,18 @@ def command(options: type[Options]) -> Callable[[Command], Command]:
         return adapter
 
     return decorate
+
+
+def result_command(function: str, options: type[Options]) -> Command:
+    """The command that prints the result of a public function, such as `risk.fit`, as text or as JSON."""
+    variadic = [parameter.name for parameter, option in declared(options) if option.variadic]
+
+    def run(given: Given, *, json: Json = False) -> int:
+        arguments = [given.pop(name) for name in variadic]
+        return show(attrgetter(function)(clinfit)(*arguments, **given), json)
+
+    run.__name__ = function.rpartition(".")[2]
+    return command(options)(run)
 
 
 def _on_command_line(declaration: Declared) -> Parameter:

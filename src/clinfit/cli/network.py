@@ -3,18 +3,13 @@
 from cyclopts import App
 
 import clinfit
-from clinfit.cli.adapter import Given, Json, command
+from clinfit.cli.adapter import Given, Json, command, result_command
 from clinfit.cli.output import show, show_rows, status
 from clinfit.network.options import LearnOptions, QueryOptions
 from clinfit.pages.result import Result
 
 app = App(name="network", help="Select a causal network from data with missing values, and ask it questions.")
-
-
-@app.command
-@command(LearnOptions)
-def learn(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.network.learn(**given), json)
+app.command(result_command("network.learn", LearnOptions))
 
 
 @app.command

@@ -3,8 +3,8 @@
 from cyclopts import App
 
 import clinfit
-from clinfit.cli.adapter import Given, Json, command
-from clinfit.cli.output import show, show_rows
+from clinfit.cli.adapter import Given, Json, command, result_command
+from clinfit.cli.output import show_rows
 from clinfit.risk.scores.options import (
     CalculatorOptions,
     DefineOptions,
@@ -20,24 +20,13 @@ from clinfit.risk.simulation.options import FeedbackOptions
 from clinfit.support.messages import note
 
 app = App(name="risk", help="Screen variables, build and validate a risk score, and make its calculator.")
-
-
-@app.command(sort_key=1)
-@command(ScreenOptions)
-def screen(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.screen(**given), json)
-
-
-@app.command(sort_key=2)
-@command(RiskFitOptions)
-def fit(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.fit(**given), json)
-
-
-@app.command(sort_key=3)
-@command(DefineOptions)
-def define(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.define(**given), json)
+app.command(result_command("risk.screen", ScreenOptions), sort_key=1)
+app.command(result_command("risk.fit", RiskFitOptions), sort_key=2)
+app.command(result_command("risk.define", DefineOptions), sort_key=3)
+app.command(result_command("risk.validate", ValidateOptions), sort_key=6)
+app.command(result_command("risk.update", UpdateOptions), sort_key=7)
+app.command(result_command("risk.compare", RiskCompareOptions), sort_key=8)
+app.command(result_command("risk.feedback", FeedbackOptions), sort_key=10)
 
 
 @app.command(sort_key=4)
@@ -52,32 +41,8 @@ def ratio(given: Given, *, json: Json = False) -> None:
     show_rows(clinfit.risk.ratio(**given), json)
 
 
-@app.command(sort_key=6)
-@command(ValidateOptions)
-def validate(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.validate(**given), json)
-
-
-@app.command(sort_key=7)
-@command(UpdateOptions)
-def update(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.update(**given), json)
-
-
-@app.command(sort_key=8)
-@command(RiskCompareOptions)
-def compare(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.compare(**given), json)
-
-
 @app.command(sort_key=9)
 @command(CalculatorOptions)
 def calculator(given: Given) -> None:
     clinfit.risk.calculator(**given)
     note(f"Wrote {given.get('out', CalculatorOptions.out)}.")
-
-
-@app.command(sort_key=10)
-@command(FeedbackOptions)
-def feedback(given: Given, *, json: Json = False) -> int:
-    return show(clinfit.risk.feedback(**given), json)
