@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from markupsafe import Markup
 from pytest import approx
 
 import clinfit
@@ -150,7 +151,7 @@ def test_the_result_lists_what_it_read(tmp_path):
     assert document["units"] == {"time": "h", "amount": "mg", "levels": {"DV": "mg/L"}}
     assert found.doses.select("row", "amount", "repeats").rows() == [(3, 100, 2)]
     assert [(level["row"], level["time"]) for level in document["levels"]] == [(4, 2)]
-    for shown in (repr(found), found._repr_html_()):
+    for shown in (repr(found), Markup(found._repr_html_()).striptags()):
         for text in ("patient_id = A17", "doses in mg", "2 more, every 12 h, the last at 24 h", "2 (2024-03-01 10:00)"):
             assert text in shown
     assert "not stated for time, doses and DV" in repr(clinfit.dose(MODEL, PATIENT, **USUAL))
