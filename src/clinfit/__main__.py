@@ -1,7 +1,6 @@
 """The `clinfit` program."""
 
 import gc
-import io
 import os
 import sys
 
@@ -18,7 +17,7 @@ def run() -> None:
         sys.exit(BAD_INPUT)
     # Python's own stream may have no buffer, and then drops the rest of a short write in silence. It would also take
     # the locale's encoding, which may lack a label's letters.
-    sys.stdout = io.TextIOWrapper(io.BufferedWriter(io.FileIO(sys.stdout.fileno(), "w", closefd=False)), "utf-8")
+    sys.stdout = open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)  # noqa: SIM115
     status = main()
     # What a failed write left in the buffer must not fail again at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
