@@ -9,7 +9,7 @@ from clinfit.examples.function import EXAMPLES, FOLDER
 def test_an_example_writes_the_files_that_its_command_names(name, tmp_path):
     written = clinfit.example(name, folder=tmp_path / "new")
     assert all(path.read_bytes() == (FOLDER / path.name).read_bytes() for path in written)
-    named = {word for word in EXAMPLES[name].command.split() if word.endswith((".csv", ".model"))}
+    named = {word for word in EXAMPLES[name].command.split() if word.endswith((".csv", ".model", ".mod"))}
     assert named and named <= {path.name for path in written}
 
 

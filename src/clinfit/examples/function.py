@@ -26,6 +26,7 @@ EXAMPLES = {
         "A population model of one oral dose each in 12 subjects (Upton's study)",
         "clinfit fit theophylline.model theophylline.csv",
     ),
+    "run1": Example("A NONMEM control stream and its data (simulated)", "clinfit fit run1.mod"),
     "infusions": Example(
         "Dosing records, and a new patient to dose (simulated)",
         "clinfit fit infusions.model infusions.csv --out infusions.nc",

@@ -78,10 +78,9 @@ def test_a_gap_keeps_exponentials_in_order():
 
 
 @pytest.mark.parametrize("page", ["posteriors.md", "point-estimates.md"])
-def test_the_commands_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_commands_run(page, beside_examples):
     for line in blocks(page, "sh")[0].splitlines():
-        assert main([word.replace("examples/", f"{EXAMPLES}/") for word in shlex.split(line)[1:]]) == 0
+        assert main(shlex.split(line)[1:]) == 0
 
 
 @pytest.mark.parametrize(
@@ -94,9 +93,7 @@ def test_the_translated_models_converge(page, data, method):
     ).converged
 
 
-def test_the_python_page_runs(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(EXAMPLES)
-    monkeypatch.chdir(tmp_path)
+def test_the_python_page_runs(beside_examples):
     exec(blocks("python.md", "python")[0], {})
     assert clinfit.load("fit.nc").converged
 
@@ -111,11 +108,9 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def test_the_readme_runs(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(EXAMPLES)
-    monkeypatch.chdir(tmp_path)
+def test_the_readme_runs(beside_examples):
     names = {}
     exec(blocks("../README.md", "python")[0], names)
     assert names["fit"].converged
     for line in re.findall("^clinfit (.*)", blocks("../README.md", "sh")[0], re.MULTILINE):
-        assert main(shlex.split(line)) == 0
+        assert main(shlex.split(line, comments=True)) == 0
