@@ -162,10 +162,8 @@ def test_the_commands_pass_their_options_on(tmp_path, capsys):
     assert "cycle" in capsys.readouterr().err
 
 
-def test_the_manual_runs_and_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+def test_the_manual_runs_and_prints_what_it_shows(beside_examples, capsys):
     manual = (ROOT / "docs" / "networks.md").read_text(encoding="utf-8")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
     sessions = re.findall(r"^\$ clinfit (.*)\n((?:(?!\$ |```).*\n)*)", manual, re.MULTILINE)
     assert len(sessions) > 3
     for command, shown in sessions:

@@ -3,7 +3,6 @@
 import io
 import re
 import shlex
-import shutil
 
 import polars as pl
 from pytest import approx
@@ -12,9 +11,7 @@ from repository import ROOT
 from clinfit.cli import main
 
 
-def test_the_tutorial(tmp_path, monkeypatch, capsys):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
+def test_the_tutorial(beside_examples, capsys):
     text, printed = (ROOT / "docs" / "tutorial-events.md").read_text(encoding="utf-8"), []
     for command in re.findall(r"```sh\n(.*?)\n```", text):
         assert main([*shlex.split(command)[1:], *(["--draws", "60"] if "regimens" in command else [])]) == 0

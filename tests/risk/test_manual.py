@@ -8,10 +8,8 @@ from clinfit.cli import main
 
 
 @pytest.mark.parametrize("page", ["risk-scores.md", "cox-scores.md", "published-scores.md", "selection-bias.md"])
-def test_the_manual_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
+def test_the_manual_runs_and_prints_what_it_shows(page, beside_examples, capsys):
     manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
     blocks = "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL)).split("$ clinfit ")[1:]
     assert blocks
     for command, *shown in map(str.splitlines, blocks):

@@ -33,6 +33,7 @@ def test_a_kill_leaves_the_old_file(old):
     assert old.read_text() == "old"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions, and links need a privilege")
 def test_saving_keeps_a_link_and_the_permissions(old):
     old.chmod(0o600)
     (link := old.with_name("latest.json")).symlink_to(old)
@@ -41,7 +42,7 @@ def test_saving_keeps_a_link_and_the_permissions(old):
 
 
 def test_a_bad_output_is_refused_beforehand(old):
-    (link := old.with_name("link")).symlink_to(old)
+    (link := old.with_name("link")).hardlink_to(old)
     for path, message in [(link, "one of the inputs"), (old.parent, "is a folder"), (old / "a" / "b", "no folder")]:
         with pytest.raises(ClinfitError, match=message):
             check_outputs({"out": path}, inputs=["y ~ a*x\n" * 100, {"x": [1]}, old])
@@ -75,7 +76,7 @@ def test_text_is_decoded(old, encoding):
     "text", ["y ~ a*exp(-k*t)  # °C", "time,Возраст\n1,2\n", "a,b\n" + "1,≥65\n" * 30], ids=range(3)
 )
 def test_symbols_do_not_hide_that_a_file_is_utf8(old, text):
-    old.write_text(text, encoding="utf-8")
+    old.write_bytes(text.encode())
     assert read_text(old) == text
 
 

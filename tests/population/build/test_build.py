@@ -108,10 +108,8 @@ def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys
     assert "too narrow" in (tmp_path / "r.html").read_text()
 
 
-def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(tmp_path, monkeypatch, capsys):
+def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(beside_examples, capsys):
     manual, printed = (ROOT / "docs" / "building.md").read_text(encoding="utf-8"), []
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
     for command in "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL)).split("$ clinfit ")[1:]:
         words, *shown = command.splitlines()
         assert main([*shlex.split(words), *(["--threads", "1"] if "--seed" in words else [])]) == 0

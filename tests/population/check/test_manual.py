@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from repository import ROOT
@@ -8,10 +9,8 @@ from clinfit.cli import main
 
 
 @pytest.mark.parametrize("page", ["tutorial-theophylline.md", "predictions-and-checks.md"])
-def test_the_manual_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
+def test_the_manual_runs_and_prints_what_it_shows(page, beside_examples, capsys):
     manual, names = (ROOT / "docs" / page).read_text(encoding="utf-8"), {}
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
     for language, block in re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL):
         if language == "python":
             exec(block, names)
@@ -21,5 +20,5 @@ def test_the_manual_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, c
             printed = capsys.readouterr().out
             assert [piece for piece in re.split(r"\.\.\.|\n", block) if piece.strip() not in printed] == []
     for picture in re.findall(r"\(pictures/(.*?)\)", manual):
-        assert (tmp_path / picture).exists()
+        assert Path(picture).exists()
         assert (ROOT / "docs" / "pictures" / picture).exists()

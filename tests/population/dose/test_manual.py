@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -15,9 +14,7 @@ from clinfit.cli import main
 
 
 @pytest.fixture
-def run_page(tmp_path, monkeypatch, capsys):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
+def run_page(beside_examples, capsys):
 
     def run(name):
         """What each command printed, and the names that the Python left."""
