@@ -11,7 +11,7 @@ from side_by_side import Outcome, Peer, Row, main, verdict
 
 from clinfit.engine.density.prepared import prepare
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.tables import read_table
 
 SUBJECTS = 48

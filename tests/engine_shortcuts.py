@@ -7,7 +7,7 @@ from repository import EXAMPLES
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import prepare
 from clinfit.engine.inference.marginal import Climber, Marginal
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.tables import read_table
 
 THEOPHYLLINE = EXAMPLES / "theophylline.csv"

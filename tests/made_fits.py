@@ -5,7 +5,7 @@ import numpy as np
 from clinfit.engine.density.prepared import prepare
 from clinfit.engine.inference.estimation import Estimation
 from clinfit.engine.inference.summaries import PosteriorSummary, SamplerDiagnostics
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.fit.result import Fit
 from clinfit.population.fitted.fitted import Fitted, Provenance
 from clinfit.tables import read_table

@@ -8,6 +8,7 @@ import numpy as np
 
 from clinfit.graph import Node, as_node, evaluate, symbol, symbols_in
 from clinfit.graph.functions import MODEL_FUNCTIONS, add_up, equal, power
+from clinfit.graph.traversal import nodes_under
 from clinfit.language.other_tools import spelling_here
 from clinfit.language.parser import parse_expression
 from clinfit.language.syntax import Expr
@@ -177,6 +178,15 @@ def cell_reader(table: Table, writable: bool = True) -> Callable[[Node], np.ndar
         return np.where(factor.codes < 0, np.nan, False if code is None else factor.codes == code)
 
     return value_of
+
+
+def data_nodes(roots: Iterable[Node]) -> set[Node]:
+    """The nodes under these that depend on the table alone."""
+    found: set[Node] = set()
+    for node in nodes_under(roots):
+        if node.detail[0] in DATA_SYMBOLS if node.op == "symbol" else found.issuperset(node.args):
+            found.add(node)
+    return found
 
 
 def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:

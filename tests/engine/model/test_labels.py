@@ -1,7 +1,7 @@
 import pytest
 
-from clinfit.engine.model.binding import ModelOptions, bind
 from clinfit.engine.model.labels import Labels
+from clinfit.engine.model.reading.binding import ModelOptions, bind
 from clinfit.language.units import Label, unit_over, unit_times
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import read_table

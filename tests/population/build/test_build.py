@@ -18,7 +18,7 @@ from clinfit.engine.density.prepared import prepare
 from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.focei import method as focei
 from clinfit.engine.inference.focei.approximations import compile_focei
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.build.fitting import GIVEN_UP, RAN_OUT, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations

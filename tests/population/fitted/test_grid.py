@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clinfit.engine.density.prepared import bind_table
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.fitted.curves import Curves
 from clinfit.population.fitted.grid import axis_of, smooth_grid, time_after_dose
 from clinfit.population.fitted.parts import Cells

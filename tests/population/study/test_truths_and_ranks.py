@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from clinfit import ClinfitError
-from clinfit.engine.model.binding import ModelOptions, bind
+from clinfit.engine.model.reading.binding import ModelOptions, bind
 from clinfit.population.study.ranks import RankTest
 from clinfit.population.study.truths import Truths, draw_correlations
 from clinfit.tables import read_table

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from clinfit.engine.model.binding import ModelOptions, bind
+from clinfit.engine.model.reading.binding import ModelOptions, bind
 from clinfit.population.table.uses import COVARIATES, OCCASIONS, RESIDUAL, SUBJECTS, TYPICAL, ParameterUses
 from clinfit.tables import read_table
 

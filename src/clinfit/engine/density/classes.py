@@ -11,13 +11,13 @@ from functools import reduce
 from itertools import accumulate, product
 
 from clinfit.engine.density.position import PositionNodes
-from clinfit.engine.model.scope import data_nodes
 from clinfit.graph import ZERO, Node, as_node
 from clinfit.graph.functions import add_up, equal, exp, frozen, is_finite, log, maximum, select
 from clinfit.graph.loops import Buffer
 from clinfit.graph.matrices import Vector
 from clinfit.graph.special import normal_cdf
 from clinfit.graph.traversal import rewrite
+from clinfit.language.expressions import data_nodes
 
 
 class InClass(PositionNodes):

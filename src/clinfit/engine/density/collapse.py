@@ -6,7 +6,7 @@ import numpy as np
 
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.model.mixtures import Mixture
+from clinfit.engine.model.families.mixtures import Mixture
 from clinfit.graph import symbols_in
 
 COLLAPSED = (

@@ -24,10 +24,10 @@ from clinfit.engine.kinetics.quadrature import (
 )
 from clinfit.engine.kinetics.scan import Interval
 from clinfit.engine.kinetics.system import TIME, amount_in
-from clinfit.engine.model.follow_up import RUNNING_TIME, AtRisk, Quantity
-from clinfit.engine.model.laws import log_between
+from clinfit.engine.model.families.follow_up import RUNNING_TIME, AtRisk, Quantity
+from clinfit.engine.model.families.laws import log_between
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.risk_windows import successive, windows_of
+from clinfit.engine.model.observations.risk_windows import successive, windows_of
 from clinfit.graph import ZERO, Node, substitute, symbols_in
 from clinfit.graph.functions import equal, expm1, log, maximum, select
 from clinfit.graph.loops import Buffer, branch

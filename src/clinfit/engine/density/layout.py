@@ -14,17 +14,16 @@ from clinfit.engine.density.hazards import Hazard, Place, hazard_of
 from clinfit.engine.density.lookups import Lookups
 from clinfit.engine.kinetics.events import Events
 from clinfit.engine.kinetics.scan import scan_events
-from clinfit.engine.model.follow_up import OF_FOLLOW_UP, FollowUp
+from clinfit.engine.model.families.follow_up import OF_FOLLOW_UP, FollowUp
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Grouping
-from clinfit.engine.model.scope import data_nodes
 from clinfit.graph import ONE, ZERO, Node, evaluate, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, equal, select
 from clinfit.graph.loops import Buffer
 from clinfit.graph.node import Loop
 from clinfit.graph.traversal import rewrite
-from clinfit.language.expressions import cell_reader, data_values
+from clinfit.language.expressions import cell_reader, data_nodes, data_values
 from clinfit.records.plain_rows import plain_rows, single_doses
 from clinfit.records.records import Delivery, Records, subjects_of
 from clinfit.support.errors import ClinfitError

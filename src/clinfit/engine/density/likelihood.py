@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.engine.density.layout import Expansion, RowPass
-from clinfit.engine.model.families import Distribution, Information
-from clinfit.engine.model.known_values import as_a_response
+from clinfit.engine.model.families.family import Distribution, Information
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import Observations, Observed
+from clinfit.engine.model.observations.known_values import as_a_response
+from clinfit.engine.model.observations.observations import Observations, Observed
 from clinfit.engine.model.responses import Response
 from clinfit.graph import ONE, ZERO, Node, as_node, symbol
 from clinfit.graph.derivatives import jacobian

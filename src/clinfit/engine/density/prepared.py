@@ -10,15 +10,13 @@ import numpy as np
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.likelihood import Likelihood
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.binding import ModelOptions, bind
-from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.defaults import DefaultPriors, choose_default_priors, with_default_priors
-from clinfit.engine.model.dosing import check_dosing
-from clinfit.engine.model.doubtful_events import doubts_of_follow_up
-from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags, refuse_strange_codes
-from clinfit.engine.model.guesses import Guess, guess_parameters, ordered_for_a_point
+from clinfit.engine.model.guesses.guesses import Guess, guess_parameters, ordered_for_a_point
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import (
+from clinfit.engine.model.observations.dosing import check_dosing
+from clinfit.engine.model.observations.doubtful_events import doubts_of_follow_up
+from clinfit.engine.model.observations.doubtful_flags import refuse_doubtful_flags, refuse_strange_codes
+from clinfit.engine.model.observations.observations import (
     Observations,
     check_complete,
     check_support,
@@ -28,7 +26,9 @@ from clinfit.engine.model.observations import (
 )
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.engine.model.regressions import refuse_known_means
+from clinfit.engine.model.reading.binding import ModelOptions, bind
+from clinfit.engine.model.reading.compartments import Compartments
+from clinfit.engine.model.reading.regressions import refuse_known_means
 from clinfit.language import Coding, data_values
 from clinfit.records.nonmem_rules import with_items
 from clinfit.records.records import refuse_rows, subjects_of

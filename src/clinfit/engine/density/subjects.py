@@ -24,8 +24,9 @@ from clinfit.engine.density.subject_kernels import (
 )
 from clinfit.engine.density.whitening import EffectPrior
 from clinfit.engine.kinetics.transit import has_transit
+from clinfit.engine.model.covariances import effect_covariance
 from clinfit.engine.model.parameters import Effect, Grouping
-from clinfit.engine.model.population import Population, effect_covariance
+from clinfit.engine.model.population import Population
 from clinfit.graph import ZERO, Node
 from clinfit.support.parallel import run_all
 

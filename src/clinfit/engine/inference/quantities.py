@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from clinfit.engine.inference.summaries import DrawSummary, Kind, LinkedRow, PointRow
-from clinfit.engine.model.links import applied
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.families.links import applied
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.engine.model.population import at_parameters
 from clinfit.support.options import share
 
 

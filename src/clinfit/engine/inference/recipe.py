@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from clinfit.engine.density.prepared import PreparedModel, prepare
-from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.defaults import default_priors
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.language import Coding
 from clinfit.tables import Table
 

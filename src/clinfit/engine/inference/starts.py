@@ -4,7 +4,7 @@ import numpy as np
 
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.model.guesses import Guess, about_the_means
+from clinfit.engine.model.guesses.guesses import Guess, about_the_means
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.records.records import row_error
 from clinfit.support.errors import ClinfitError

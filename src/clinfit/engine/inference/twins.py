@@ -10,9 +10,9 @@ from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.class_labels import are_relabelled, has_wanted_labels, relabelled_starts
 from clinfit.engine.inference.scan.landmarks import aliases_in
 from clinfit.engine.inference.symmetry import are_images
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Predictor, Role
-from clinfit.engine.model.population import Population, at_parameters
+from clinfit.engine.model.population import Population
 from clinfit.graph import ZERO, Node, as_node, substitute, symbols_in
 from clinfit.language import data_values
 

@@ -11,13 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.engine.model.centring import Decorrelated
-from clinfit.engine.model.event_guesses import reach_of_powers
-from clinfit.engine.model.families import FAMILIES, SPREADS
-from clinfit.engine.model.guesses import Guess
-from clinfit.engine.model.laws import Law
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.families.family import FAMILIES, SPREADS
+from clinfit.engine.model.families.laws import Law
+from clinfit.engine.model.guesses.from_events import reach_of_powers
+from clinfit.engine.model.guesses.guesses import Guess
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import DefaultPrior, Parameter, Role
-from clinfit.engine.model.population import at_parameters
 from clinfit.engine.model.priors import joint_slopes, squared_distance, under_prior
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate
 from clinfit.language import data_values

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from clinfit.engine.model.label_lines import LabelLines, WrittenLabel, column_in, spelt_alike, stated_unit
-from clinfit.engine.model.links import IDENTITY
+from clinfit.engine.model.families.links import IDENTITY
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.engine.model.regressions import IMPLIED_MEAN
+from clinfit.engine.model.reading.label_lines import LabelLines, WrittenLabel, column_in, spelt_alike, stated_unit
+from clinfit.engine.model.reading.regressions import IMPLIED_MEAN
 from clinfit.engine.model.responses import MEASURED, Response, response_name, split_rows
 from clinfit.graph import ONE, Node
 from clinfit.language.units import Label, unit_over, unit_times

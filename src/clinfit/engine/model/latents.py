@@ -13,7 +13,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from clinfit.engine.model.laws import Law
+from clinfit.engine.model.families.laws import Law
 from clinfit.engine.model.parameters import Effect, Parameter, Parameters, Role
 from clinfit.graph import ONE, ZERO, Node, as_node
 from clinfit.graph.functions import add_up, equal, exp, frozen, log, select

@@ -13,7 +13,7 @@ from clinfit.engine.model.latents import Imputed, Latent
 from clinfit.engine.model.parameters import Block, Effect, Grouping, Parameter, Parameters, Predictor
 from clinfit.engine.model.responses import Response
 from clinfit.engine.model.scope import PkCall
-from clinfit.graph import Node
+from clinfit.graph import Node, evaluate
 from clinfit.language import Coding
 from clinfit.records.records import Records, read_records, subjects_of
 from clinfit.records.routes import in_compartments
@@ -127,3 +127,17 @@ class Model:
         """Every expression that the likelihood depends on."""
         laws = [node for response in self.responses for node in response.law.nodes]
         return laws + ([] if self.system is None else self.system.nodes)
+
+
+def at_parameters(nodes: list[Node], model: Model, natural: np.ndarray) -> np.ndarray:
+    """Expressions of the free parameters at some values. The last axis of `natural` becomes one entry a node."""
+    position = {parameter.symbol: i for i, parameter in enumerate(model.free)}
+    return as_columns(evaluate(nodes, lambda leaf: natural[..., position[leaf]]), natural)
+
+
+def as_columns(values: list[np.ndarray], like: np.ndarray) -> np.ndarray:
+    """The values along a last axis, each broadcast to the leading axes of `like`."""
+    stacked = np.empty((*like.shape[:-1], len(values)))
+    for position, value in enumerate(values):
+        stacked[..., position] = value
+    return stacked

@@ -5,15 +5,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from clinfit.engine.model.family_guesses import cutpoints
-from clinfit.engine.model.laws import Law
+from clinfit.engine.model.families.laws import Law
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Predictor
+from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, evaluate, substitute, symbols_in
 from clinfit.language import data_values
 from clinfit.support.errors import ClinfitError
 
 Swap = dict[Node, Node]
+
+
+def cutpoints(model: Model, response: Response) -> list[Parameter]:
+    """None unless the response, which is the sketch's, has ordered categories."""
+    is_ordered = bool(response.law.distribution.categories)
+    return [model.parameters[cut.detail[1]] for cut in response.law.args[1:]] if is_ordered else []
 
 
 def orders(model: Model) -> list[list[Parameter]]:

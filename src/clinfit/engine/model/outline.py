@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from clinfit.engine.kinetics.system import DOSE_STATEMENTS
-from clinfit.engine.model.families import FAMILIES
+from clinfit.engine.model.families.family import FAMILIES
+from clinfit.engine.model.families.links import IDENTITY, LINKS, Link
 from clinfit.engine.model.history import names_on_this_row
-from clinfit.engine.model.links import IDENTITY, LINKS, Link
 from clinfit.language import Expr, Statement, parse_model
 from clinfit.support.errors import ClinfitError
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from clinfit.engine.model.families import FAMILIES
-from clinfit.engine.model.laws import Law
-from clinfit.engine.model.links import IDENTITY, Link, applied, on_link_scale
+from clinfit.engine.model.families.family import FAMILIES
+from clinfit.engine.model.families.laws import Law
+from clinfit.engine.model.families.links import IDENTITY, Link, applied, on_link_scale
 from clinfit.graph import ONE, ZERO, Node, as_node, symbol
 from clinfit.language import Expr
 from clinfit.tables import Factor

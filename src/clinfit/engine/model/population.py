@@ -1,76 +1,24 @@
-"""The population parameters as functions of unconstrained coordinates, with their prior and covariance matrices."""
+"""The population parameters as functions of unconstrained coordinates, with their prior."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from clinfit.engine.model.centred_effects import CentredEffects
-from clinfit.engine.model.guesses import FIRST_SD, Guess
-from clinfit.engine.model.model import Model
-from clinfit.engine.model.parameters import Block, Grouping, Parameter, Role
+from clinfit.engine.model.covariances import correlation_factor, given_entry
+from clinfit.engine.model.guesses.guesses import FIRST_SD, Guess
+from clinfit.engine.model.model import Model, as_columns, at_parameters
+from clinfit.engine.model.parameters import Block, Parameter, Role
 from clinfit.engine.model.priors import log_priors, under_prior
-from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbol, symbols_in
+from clinfit.graph import ZERO, Node, as_node, evaluate, substitute, symbol, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, exp, inv_logit, log, softplus, sqrt, tanh
 from clinfit.graph.matrices import Matrix, dot
 from clinfit.support.errors import ClinfitError
 
 _FAR_BOUNDS = 0.1  # a parameter's size, as a share of its distance from its bounds
-
-
-def _given_entry(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
-    return (parameter.given - explained) / pivot
-
-
-def correlation_factor(block: Block, entry: Callable[[Parameter, Node, Node, Node], Node] = _given_entry) -> Matrix:
-    """The Cholesky factor of a block's correlation matrix, row by row.
-
-    `entry(parameter, explained, pivot, room)` gives each entry below the diagonal. The correlation is
-    `explained + entry * pivot`, and the entry must be smaller than `room` for the matrix to stay positive definite.
-    """
-    size = len(block.effects)
-    factor = [[ZERO] * size for _ in range(size)]
-    for row in range(size):
-        room = ONE
-        for column in range(row):
-            explained = dot(factor[row][:column], factor[column])
-            factor[row][column] = entry(block.correlations[row, column], explained, factor[column][column], room)
-            room = sqrt(room**2 - factor[row][column] ** 2)
-        factor[row][row] = room
-    return factor
-
-
-def covariance_root(model: Model, blocks: Sequence[Block], parameters: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of the covariance of these blocks' effects. Leading axes are those of `parameters`."""
-    size = sum(len(block.effects) for block in blocks)
-    root, start = np.zeros((*parameters.shape[:-1], size, size)), 0
-    for block in blocks:
-        rows, stop = zip(block.effects, correlation_factor(block), strict=True), start + len(block.effects)
-        entries = at_parameters([e.sd.given * entry for e, row in rows for entry in row], model, parameters)
-        root[..., start:stop, start:stop] = entries.reshape(*entries.shape[:-1], stop - start, -1)
-        start = stop
-    return root
-
-
-def effect_covariance(model: Model, groupings: Sequence[Grouping], parameters: np.ndarray) -> np.ndarray:
-    """The covariance of these groupings' effects, one after another."""
-    root = covariance_root(model, [block for grouping in groupings for block in grouping.blocks], parameters)
-    return root @ root.swapaxes(-1, -2)
-
-
-def check_fixed_correlations(model: Model) -> None:
-    for block in model.blocks:
-        own = list(block.correlations.values())
-        free = [parameter for parameter in own if parameter.fixed is None]
-        others = (list(other.correlations.values()) for other in model.blocks)
-        if len(set(free)) < len(free) or any(set(free) & set(other) and other != own for other in others):
-            raise ClinfitError(f"The block of `{free[0].name}` must share all its correlations, in order, or none.")
-        factor = correlation_factor(block)
-        if any(row[i].op == "constant" and not row[i].detail > 0 for i, row in enumerate(factor)):
-            names = ", ".join(f"`{p.name}`" for p in block.correlations.values() if p.fixed is not None)
-            raise ClinfitError(f"No correlation matrix has the values given for {names}.")
 
 
 def _about_the_guess(
@@ -214,7 +162,7 @@ class Population:
             return partial * room
 
         def undo(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
-            value = _given_entry(parameter, explained, pivot, room)
+            value = given_entry(parameter, explained, pivot, room)
             self._inverse[parameter] = 0.5 * log((room + value) / (room - value))
             return value
 
@@ -278,7 +226,7 @@ class Population:
     def evaluate(self, nodes: list[Node], points: np.ndarray) -> np.ndarray:
         """Expressions of the coordinates at some points. The last axis of `points` becomes one entry a node."""
         values = evaluate(nodes, lambda leaf: points[..., leaf.detail[1]])
-        return _stacked(values, points)
+        return as_columns(values, points)
 
     def natural(self, points: np.ndarray) -> np.ndarray:
         return self.evaluate([self.values[parameter.symbol] for parameter in self.model.free], points)
@@ -314,16 +262,3 @@ class Population:
         """What these parameters' priors add to the log density of the coordinates."""
         total = log_priors(parameters) + add_up(self._log_slopes[parameter] for parameter in parameters)
         return self.evaluate(substitute([total], self.values), points)[..., 0]
-
-
-def at_parameters(nodes: list[Node], model: Model, natural: np.ndarray) -> np.ndarray:
-    """Expressions of the free parameters at some values. The last axis of `natural` becomes one entry a node."""
-    position = {parameter.symbol: i for i, parameter in enumerate(model.free)}
-    return _stacked(evaluate(nodes, lambda leaf: natural[..., position[leaf]]), natural)
-
-
-def _stacked(values: list[np.ndarray], like: np.ndarray) -> np.ndarray:
-    stacked = np.empty((*like.shape[:-1], len(values)))
-    for position, value in enumerate(values):
-        stacked[..., position] = value
-    return stacked

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from clinfit.engine.model.families import Distribution
-from clinfit.engine.model.laws import draw
+from clinfit.engine.model.families.family import Distribution
+from clinfit.engine.model.families.laws import draw
 from clinfit.engine.model.parameters import Parameter
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up, log, log1p

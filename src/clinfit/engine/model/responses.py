@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from clinfit.engine.model.families import FAMILIES
-from clinfit.engine.model.follow_up import AtRisk, FollowUp
-from clinfit.engine.model.laws import Law, law_of
+from clinfit.engine.model.families.family import FAMILIES
+from clinfit.engine.model.families.follow_up import AtRisk, FollowUp
+from clinfit.engine.model.families.laws import Law, law_of
 from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import ONE, Node, substitute, symbol, symbols_in
 from clinfit.graph.functions import MODEL_FUNCTIONS, exp, expm1, inv_logit, log

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from clinfit.engine.kinetics.system import PK_ARGUMENTS, TIME
-from clinfit.engine.model.families import FAMILIES
+from clinfit.engine.model.families.family import FAMILIES
 from clinfit.engine.model.history import HistoryBuilder
 from clinfit.engine.model.outline import Outline
 from clinfit.graph import Node, substitute, symbol, symbols_in
 from clinfit.graph.functions import exp, frozen, log, power
-from clinfit.graph.traversal import nodes_under
 from clinfit.language import Expr, Scope
-from clinfit.language.expressions import DATA_SYMBOLS, column
+from clinfit.language.expressions import column
 from clinfit.language.terms import TERM_FUNCTIONS
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.tables import Table
@@ -45,15 +44,6 @@ def pk_arguments(call: Expr) -> dict[str, Expr]:
     if "q2" in named and "q" not in named:
         raise call.error("`q2=` is for a third compartment. The second is `q=, vp=`.")
     return named
-
-
-def data_nodes(roots: Iterable[Node]) -> set[Node]:
-    """The nodes under these that depend on the table alone."""
-    found: set[Node] = set()
-    for node in nodes_under(roots):
-        if node.detail[0] in DATA_SYMBOLS if node.op == "symbol" else found.issuperset(node.args):
-            found.add(node)
-    return found
 
 
 def names_coefficient(expr: Expr) -> bool:

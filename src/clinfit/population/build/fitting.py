@@ -11,9 +11,9 @@ from scipy.special import chdtri
 from clinfit.engine.density.prepared import PreparedModel, prepare
 from clinfit.engine.inference.focei.candidate import CandidateFit, fit_candidate
 from clinfit.engine.inference.settings import FitSettings
-from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Role
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.fit.earlier import Estimates
 from clinfit.support.errors import ClinfitError
 from clinfit.support.garbage import rare_collections

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.build.findings import BuildFindings, FoundModel, SearchStability, records, rivals
 from clinfit.population.build.fitting import CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from clinfit.engine.density.prepared import prepare
-from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.parameters import Role
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.language import columns_in
 from clinfit.language.spelling import spelt
 from clinfit.nmtran.source import is_control_stream

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.engine.inference.summaries import PointSummary
-from clinfit.engine.model.risk_windows import windows_of
+from clinfit.engine.model.observations.risk_windows import windows_of
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.integration import Subjects
 from clinfit.population.check.likelihood_ratio import likelihood_ratios, why_no_test

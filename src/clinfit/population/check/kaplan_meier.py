@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clinfit.engine.model.observations.risk_windows import Windows, windows_of
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import Windows, windows_of
 from clinfit.population.fitted.curves import Draws, chunks, spread_evenly
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import whole

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clinfit.engine.model.distributions import Beta
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.covariances import correlation_factor
+from clinfit.engine.model.families.continuous import Beta
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.engine.model.population import at_parameters, correlation_factor
 from clinfit.engine.model.priors import kept_share, log_priors, sample_prior, under_prior
 from clinfit.graph import Node, as_node, evaluate
 from clinfit.graph.functions import add_up, exp, log

@@ -8,7 +8,7 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.population import effect_covariance
+from clinfit.engine.model.covariances import effect_covariance
 from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, as_node
 from clinfit.population.check.integration import Subjects

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.risk_windows import subjects_at_risk, windows_of
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import subjects_at_risk, windows_of
 from clinfit.graph.functions import add_up
 from clinfit.language.expressions import judge_rows
 from clinfit.population.contrast.means import Averaged, ByDraw

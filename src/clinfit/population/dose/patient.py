@@ -9,14 +9,14 @@ from clinfit.engine.density.layout import is_nested
 from clinfit.engine.density.prepared import PreparedModel, bind_table, leave_out_empty_levels
 from clinfit.engine.kinetics.dose_clock import running
 from clinfit.engine.kinetics.system import amount_in
-from clinfit.engine.model.compartments import Compartments
-from clinfit.engine.model.doubtful_flags import refuse_doubtful_flags
-from clinfit.engine.model.label_lines import LabelLines, unmatched_notes
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import check_complete, check_support, observe, response_rows
+from clinfit.engine.model.observations.doubtful_flags import refuse_doubtful_flags
+from clinfit.engine.model.observations.observations import check_complete, check_support, observe, response_rows
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Grouping
+from clinfit.engine.model.reading.compartments import Compartments
+from clinfit.engine.model.reading.label_lines import LabelLines, unmatched_notes
 from clinfit.graph import ZERO, substitute, symbols_in
 from clinfit.language.expressions import columns_in
 from clinfit.population.dose.history import check_doses, ordered_doses, refuse_repeated_levels

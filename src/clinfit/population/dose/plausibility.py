@@ -7,7 +7,7 @@ import numpy as np
 from clinfit.engine.density.layout import RowPass
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.model.laws import log_between
+from clinfit.engine.model.families.laws import log_between
 from clinfit.engine.model.responses import response_name
 from clinfit.graph import Node
 from clinfit.graph.functions import exp, select

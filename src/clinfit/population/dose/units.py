@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clinfit.engine.model.label_lines import LabelLines, stated_unit
 from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.reading.label_lines import LabelLines, stated_unit
 from clinfit.language.expressions import columns_in
 from clinfit.language.units import standard_unit, units_differ
 from clinfit.population.dose.identity import letters_of

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from clinfit.engine.model.censoring import mentioned_columns
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.censoring import mentioned_columns
 from clinfit.population.dose.chart_words import kind_of, route_in, says_not_given
 from clinfit.population.dose.identity import equality, is_identifying, letters_of
 from clinfit.records.records import Delivery

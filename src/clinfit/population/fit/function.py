@@ -8,7 +8,7 @@ from typing import Any
 from clinfit.engine.density.prepared import prepare
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.ignored_priors import ignored_prior_notes
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.fit.earlier import Estimates, effects_of, started_from
 from clinfit.population.fit.options import FitOptions

@@ -7,8 +7,8 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.places import summands
-from clinfit.engine.model.population import effect_covariance
+from clinfit.engine.model.covariances import effect_covariance
+from clinfit.engine.model.reading.places import summands
 from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.functions import sqrt
 from clinfit.population.check.residuals import runs

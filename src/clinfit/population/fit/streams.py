@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from clinfit.engine.inference.methods import METHODS
-from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.outline import Outline, outline_of
+from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.function import stream_from
 from clinfit.nmtran.stream import ControlStream

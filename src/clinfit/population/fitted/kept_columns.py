@@ -3,9 +3,9 @@
 import copy
 from dataclasses import replace
 
-from clinfit.engine.model.censoring import flag_column
-from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.censoring import flag_column
+from clinfit.engine.model.observations.dose_rows import dose_rows
 from clinfit.engine.model.outline import outline_of
 from clinfit.language import parse_expression
 from clinfit.population.fitted.fitted import Fitted, Provenance

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from clinfit.engine.model.censoring import ABOVE, BELOW, marked_rows
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.censoring import ABOVE, BELOW, marked_rows
 from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate, symbols_in
 from clinfit.graph.traversal import nodes_under

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from clinfit.engine.model.links import IDENTITY, Link, applied
+from clinfit.engine.model.families.links import IDENTITY, Link, applied
 from clinfit.engine.model.outline import outline_of
-from clinfit.engine.model.predictors import has_covariates
+from clinfit.engine.model.reading.predictors import has_covariates
 from clinfit.language import expand_terms
 from clinfit.tables import Table
 

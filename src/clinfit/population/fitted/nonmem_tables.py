@@ -11,9 +11,9 @@ import numpy as np
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import bind_table
-from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import response_rows, sample_rows
+from clinfit.engine.model.observations.observations import response_rows, sample_rows
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.tasks import TableRequest
 from clinfit.nmtran.translation import translated

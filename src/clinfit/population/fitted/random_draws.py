@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clinfit.engine.model.laws import draw
+from clinfit.engine.model.covariances import covariance_root
+from clinfit.engine.model.families.laws import draw
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.population import covariance_root
 from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, evaluate, symbol
 from clinfit.language.expressions import cell_reader

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
-from clinfit.engine.model.binding import ModelOptions
-from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.outline import outline_of
+from clinfit.engine.model.reading.binding import ModelOptions
+from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.loading import reading_for_model
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.fitted.fitted import Fitted

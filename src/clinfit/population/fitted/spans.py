@@ -7,10 +7,10 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout, RowPass
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.follow_up import FollowUp, Quantity
+from clinfit.engine.model.families.follow_up import FollowUp, Quantity
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.risk_windows import refuse_unknown_course, windows_of
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import refuse_unknown_course, windows_of
 from clinfit.graph import Node, symbols_in
 from clinfit.graph.loops import Buffer
 from clinfit.language.expressions import column

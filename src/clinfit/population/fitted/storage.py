@@ -19,8 +19,8 @@ from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.quantities import quantities
 from clinfit.engine.inference.recipe import Recipe
 from clinfit.engine.inference.summaries import PointSummary, PosteriorSummary
-from clinfit.engine.model.binding import ModelOptions
-from clinfit.engine.model.links import applied
+from clinfit.engine.model.families.links import applied
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.language import Coding
 from clinfit.population.fitted.fitted import DataSummary, Fitted, Provenance, by_key
 from clinfit.population.fitted.kept_columns import with_kept_columns

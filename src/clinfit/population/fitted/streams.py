@@ -11,9 +11,9 @@ from clinfit.engine.inference.estimation import Estimation, PointEstimate
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointDiagnostics, PointSummary
-from clinfit.engine.model.binding import ModelOptions
-from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.outline import outline_of
+from clinfit.engine.model.reading.binding import ModelOptions
+from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.nmtran.function import stream_from
 from clinfit.nmtran.priors import PRIOR_NOTE
 from clinfit.nmtran.stream import ControlStream

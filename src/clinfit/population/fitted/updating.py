@@ -14,8 +14,8 @@ from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.density.subjects import SubjectEffects
+from clinfit.engine.model.covariances import covariance_root
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.population import covariance_root
 from clinfit.population.fitted.curves import chunks, spread_evenly
 from clinfit.support.errors import ClinfitError
 

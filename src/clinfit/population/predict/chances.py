@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from clinfit.engine.model.families import FAMILIES
-from clinfit.engine.model.laws import Law
+from clinfit.engine.model.families.family import FAMILIES
+from clinfit.engine.model.families.laws import Law
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.responses import Response
 from clinfit.graph import as_node

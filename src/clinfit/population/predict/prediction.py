@@ -7,11 +7,11 @@ import polars as pl
 
 from clinfit.engine.density.layout import is_nested
 from clinfit.engine.density.prepared import bind_table
-from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.latents import BY_ROW
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import check_complete, response_rows, sample_rows
+from clinfit.engine.model.observations.dosing import check_dosing
+from clinfit.engine.model.observations.observations import check_complete, response_rows, sample_rows
 from clinfit.language.expressions import columns_in
 from clinfit.language.units import units_differ
 from clinfit.population.fitted.curves import FRESH, NONE, Bands, Draws, predicted_name, spread_evenly, table_bands

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.risk_windows import claimed_rows, subjects_at_risk
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import claimed_rows, subjects_at_risk
 from clinfit.language import data_values
 from clinfit.population.fitted.spans import Spans, event_lines, follow_up_of
 

@@ -9,9 +9,15 @@ import polars as pl
 from clinfit.engine.density.prepared import PreparedModel, leave_out_empty_levels
 from clinfit.engine.inference.quantities import tails
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import check_complete, check_support, observation_rows, observe, response_rows
+from clinfit.engine.model.observations.observations import (
+    check_complete,
+    check_support,
+    observation_rows,
+    observe,
+    response_rows,
+)
+from clinfit.engine.model.observations.risk_windows import subjects_at_risk
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import subjects_at_risk
 from clinfit.graph import symbols_in
 from clinfit.population.fitted.curves import FRESH, Draws, chunks, slices, spread_evenly
 from clinfit.population.fitted.fitted import Fitted

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from clinfit.engine.model.covariances import covariance_root
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.population import covariance_root
 from clinfit.population.regimens.patients import Subgroup
 
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from clinfit.engine.density.prepared import bind_table
-from clinfit.engine.model.compartments import Compartments
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import Outline, outline_of
 from clinfit.engine.model.parameters import Role
+from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.engine.model.responses import split_rows
 from clinfit.engine.model.scope import pk_arguments
 from clinfit.graph import symbols_in

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from clinfit.engine.model.reading.surv_lines import spelled_times
 from clinfit.engine.model.responses import MEASURED
-from clinfit.engine.model.surv_lines import spelled_times
 from clinfit.graph import Node, evaluate, substitute, symbol
 from clinfit.language import Expr, Scope, columns_in, data_values
 from clinfit.language.expressions import column

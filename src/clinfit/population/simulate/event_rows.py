@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clinfit.engine.model.dose_rows import dose_rows
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.dose_rows import dose_rows
+from clinfit.engine.model.observations.risk_windows import windows_of
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import windows_of
 from clinfit.language import columns_in
 from clinfit.population.fitted.added_records import NO_DOSE, insertion_of
 from clinfit.population.fitted.parts import with_plain_time

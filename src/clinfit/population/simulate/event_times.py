@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.risk_windows import refuse_unknown_course, subjects_at_risk, windows_of
+from clinfit.engine.model.reading.surv_lines import says_repeated
 from clinfit.engine.model.responses import Response
-from clinfit.engine.model.risk_windows import refuse_unknown_course, subjects_at_risk, windows_of
-from clinfit.engine.model.surv_lines import says_repeated
 from clinfit.population.fitted.limits import lower_limits
 from clinfit.population.fitted.spans import Spans, follow_up_of
 from clinfit.support.errors import ClinfitError

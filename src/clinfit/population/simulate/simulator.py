@@ -7,11 +7,11 @@ import polars as pl
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
-from clinfit.engine.model.categories import are_numbered
-from clinfit.engine.model.dosing import check_dosing
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations import check_complete, observation_rows, response_rows
+from clinfit.engine.model.observations.dosing import check_dosing
+from clinfit.engine.model.observations.observations import check_complete, observation_rows, response_rows
 from clinfit.engine.model.parameters import Role
+from clinfit.engine.model.reading.categories import are_numbered
 from clinfit.engine.model.responses import Response
 from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits

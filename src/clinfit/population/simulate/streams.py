@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from clinfit.engine.model.binding import ModelOptions
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.fitted.nonmem_tables import RunFolder, TableWriter, run_name, table_files
 from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.fitted.streams import PublishedRun

@@ -8,9 +8,9 @@ from clinfit.engine.density.prepared import bind_table, prepare
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.quantities import held_quantities, quantities
 from clinfit.engine.inference.settings import FitSettings
-from clinfit.engine.model.binding import ModelOptions
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import outline_of
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.engine.model.responses import MEASURED
 from clinfit.graph import ONE
 from clinfit.language import Coding, columns_in

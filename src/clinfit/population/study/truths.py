@@ -10,7 +10,7 @@ from clinfit.engine.model.model import Model
 from clinfit.engine.model.orders import is_in_order, orders
 from clinfit.engine.model.parameters import Block, Parameter, Role
 from clinfit.engine.model.priors import draw_prior
-from clinfit.engine.model.settings import Directory, check_values
+from clinfit.engine.model.reading.settings import Directory, check_values
 from clinfit.graph import Node, symbols_in
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed

@@ -13,9 +13,8 @@ from clinfit.engine.inference.least_squares.search import check_size, search
 from clinfit.engine.inference.least_squares.solutions import Solutions, distinct_solutions
 from clinfit.engine.inference.point.uncertainty import Uncertainty, is_unidentified, standard_errors
 from clinfit.engine.inference.settings import FitSettings
-from clinfit.engine.model.families import SPREADS
-from clinfit.engine.model.model import Model
-from clinfit.engine.model.population import at_parameters
+from clinfit.engine.model.families.family import SPREADS
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
 from clinfit.support.stopwatch import Stopwatch

@@ -15,7 +15,7 @@ from clinfit.engine.density.layout import Layout, RowPass
 from clinfit.engine.density.likelihood import ResponseTerm, score
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.least_squares.marquardt import Scores
-from clinfit.engine.model.families import SPREADS
+from clinfit.engine.model.families.family import SPREADS
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.population import Population
 from clinfit.graph import ONE, ZERO, Node, symbols_in

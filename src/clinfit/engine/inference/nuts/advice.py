@@ -9,10 +9,9 @@ from clinfit.engine.inference.nuts.sampling import Posterior
 from clinfit.engine.inference.nuts.unbounded import is_improper
 from clinfit.engine.inference.nuts.verdict import LEAST_ESS, MOST_DIVERGENT, MOST_RHAT, Verdict
 from clinfit.engine.inference.summaries import SamplerDiagnostics
-from clinfit.engine.model.guesses import prior_draws
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.guesses.guesses import prior_draws
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Parameter, Role
-from clinfit.engine.model.population import at_parameters
 from clinfit.engine.model.priors import log_priors, under_prior
 from clinfit.support.text import counted, listed
 

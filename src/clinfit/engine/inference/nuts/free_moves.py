@@ -14,14 +14,13 @@ from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.position import PositionNodes
 from clinfit.engine.model.parameters import Effect
 from clinfit.engine.model.population import Population
-from clinfit.engine.model.scope import data_nodes
 from clinfit.graph import ZERO, Node, substitute, symbols_in
 from clinfit.graph.derivatives import gradient
 from clinfit.graph.functions import equal, log, select
 from clinfit.graph.loops import Buffer, address
 from clinfit.graph.matrices import Vector
 from clinfit.graph.traversal import in_order, nodes_under, rewrite
-from clinfit.language.expressions import DATA_SYMBOLS
+from clinfit.language.expressions import DATA_SYMBOLS, data_nodes
 
 _TRIAL = 0.01
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from clinfit.engine.density.collapse import COLLAPSED, Collapses
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.estimation import PointEstimate
-from clinfit.engine.model.family_guesses import cutpoints
+from clinfit.engine.model.orders import cutpoints
 from clinfit.engine.model.responses import Response
 from clinfit.graph import symbols_in
 from clinfit.graph.traversal import nodes_under

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from clinfit.engine.inference.quantities import held_quantities, tails
-from clinfit.engine.model.model import Model
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Role
-from clinfit.engine.model.population import Population, at_parameters
+from clinfit.engine.model.population import Population
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.graph.derivatives import jacobian
 

@@ -11,9 +11,8 @@ from functools import lru_cache
 import numpy as np
 
 from clinfit.engine.inference.scan.axes import SINCE_DOSE, Axes, is_on_axis
-from clinfit.engine.model.magnitudes import signed_terms
-from clinfit.engine.model.model import Model
-from clinfit.engine.model.population import at_parameters
+from clinfit.engine.model.guesses.magnitudes import signed_terms
+from clinfit.engine.model.model import Model, at_parameters
 from clinfit.graph import ONE, ZERO, Node, as_node, substitute, symbol, symbols_in
 from clinfit.graph.functions import add_up
 from clinfit.graph.traversal import nodes_under

@@ -10,7 +10,7 @@ from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.scan.axes import SINCE_DOSE, Axes
 from clinfit.engine.inference.scan.landmarks import DISTANCE, Cycle, Landmark, Location, Unknown, landmarks_of
 from clinfit.engine.inference.scan.periodogram import peaks, periodogram
-from clinfit.engine.model.population import at_parameters
+from clinfit.engine.model.model import at_parameters
 from clinfit.graph import Node, evaluate
 
 GAIN = 0.01  # in log-likelihood; a smaller one is the same mode again
