@@ -32,7 +32,7 @@ def scattered_starts(prepared: PreparedModel, count: int, rng: np.random.Generat
 def _scattered(parameter: Parameter, guess: Guess, normals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if parameter.role in (Role.SD, Role.CORRELATION) or parameter.is_noise:
         return np.full(len(normals), guess.value)
-    if parameter.role is Role.VALUE and parameter.link.name == "logit":
+    if parameter.role is Role.VALUE and parameter.link.is_for_chances:
         values = 1 / (1 + (1 / guess.value - 1) * np.exp(-normals))
     elif guess.is_magnitude and guess.value:
         values = guess.value * np.exp(normals)
