@@ -128,6 +128,29 @@ def test_sir_finds_the_skewed_likelihood_of_a_few_counts():
     np.testing.assert_allclose(ends(result.at_level(0.5).to_dict()["parameters"]["mu"]), exact.interval(0.5), rtol=0.04)
 
 
+@pytest.mark.parametrize("bounds", ["lower mu = -1000", "upper mu = 1000"])
+def test_a_distant_bound_does_not_tilt_sir(bounds):
+    y = 0.5 + stats.norm.ppf((np.arange(12) + 0.5) / 12)
+    mu = rows(f"y ~ normal(mu, 1)\nmu ~ 1\n{bounds}", {"y": y}, errors="sir", draws=4000)["mu"]
+    assert ends(mu) == pytest.approx(stats.norm(0.5, 12**-0.5).interval(0.95), abs=0.03)
+
+
+@pytest.mark.parametrize("errors", ["profile", "scores"])
+def test_weighted_rows_have_the_intervals_of_repeated_ones(errors):
+    weights = 1 + np.arange(120) % 7
+    repeated = {name: np.repeat(values, weights) for name, values in LINE.items()}
+    found = rows(f"{STRAIGHT}\nweight(y) = w", LINE | {"w": weights}, "least-squares", errors=errors)["mu[x]"]
+    wanted = rows(STRAIGHT, repeated, "least-squares", errors=errors)["mu[x]"]
+    assert ends(found) == pytest.approx(ends(wanted), rel=1e-3)
+
+
+def test_the_sandwich_of_least_squares_takes_sampling_weights():
+    weights = 1 + np.arange(120) % 7
+    peer = sm.WLS(LINE["y"], DESIGN, weights).fit(cov_type="HC0")
+    found = rows(f"{STRAIGHT}\nweight(y) = w", LINE | {"w": weights}, "least-squares", errors="sandwich")
+    assert found["mu[x]"]["se"] == pytest.approx(peer.bse[1], rel=0.01)
+
+
 def test_an_estimate_on_its_bound_is_a_result_with_a_one_sided_profile():
     result = fit("y ~ bernoulli(p)\nlogit(p) ~ 1", {"y": [1] * 20}, errors="profile")
     assert result.converged

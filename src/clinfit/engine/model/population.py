@@ -253,6 +253,10 @@ class Population:
         """The coordinates of some values, with any that are out of bounds moved well inside."""
         return np.nan_to_num(self.unconstrained(natural), nan=0, posinf=0, neginf=0)
 
+    def log_jacobian_of(self, parameters: list[Parameter], points: np.ndarray) -> np.ndarray:
+        """The log density of the coordinates if these parameters, which are no correlations, are uniform."""
+        return self.evaluate([add_up(self._log_slopes[parameter] for parameter in parameters)], points)[..., 0]
+
     def prior_weight(self, point: np.ndarray, of_defaults: bool) -> float:
         """What the default priors, or else those that the user wrote, add to the log density of the coordinates."""
         chosen = [p for p in self._bounds if p.prior is not None and p.has_default_prior == of_defaults]

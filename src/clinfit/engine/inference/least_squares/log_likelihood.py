@@ -44,3 +44,12 @@ class DirectLikelihood(WithGradient):
     def scores(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
         self.fields(point)
         return (self._completed(self._scorer.scores.by_subject.T, self._sizes, point)[1] @ basis).T
+
+    def case_weights(self) -> np.ndarray | float:
+        """Each row's weight, where every row is a subject of its own."""
+        layout = self.scoring.layout
+        if layout.lanes.count < len(layout.subject_of_row):
+            return 1.0
+        responses = np.sum([observed.used for observed in self.prepared.observations.by_response], axis=0)
+        responses = np.bincount(layout.subject_of_row, responses)[layout.lanes.order]
+        return np.where(responses > 0, self._sizes / np.maximum(responses, 1), 1)

@@ -79,10 +79,9 @@ def _by_bootstrap(optimum: Optimum) -> Errors:
 def _by_scores(optimum: Optimum, kind: str) -> Errors:
     uncertainty = optimum.uncertainty
     covariance, subjects = sandwich(optimum.log_likelihood, optimum.peak, uncertainty.covariance, kind == "scores")
-    if math.isfinite(
-        optimum.freedom
-    ):  # the factor n / (n - p) is due once: a sandwich had it twice, the scores not at all
-        share = optimum.freedom / optimum.log_likelihood.prepared.observations.count
+    if math.isfinite(optimum.freedom):
+        # The factor n / (n - p) is due once: a sandwich had it twice, the scores not at all.
+        share = optimum.freedom / optimum.log_likelihood.prepared.observations.cases.sum()
         covariance *= share if kind == "sandwich" else 1 / share
     errors = Errors(replace(uncertainty, covariance=covariance), kind)
     size, units = np.count_nonzero(np.diag(uncertainty.covariance)), counted(subjects, "independent unit")

@@ -42,7 +42,11 @@ class LogLikelihood(ABC):
 
     @abstractmethod
     def scores(self, point: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        """Those derivatives by column and then by independent subject, in any order."""
+        """Each independent subject's derivative along each column, by column and then by subject, in any order."""
+
+    def case_weights(self) -> np.ndarray | float:
+        """How many independent subjects each one in `scores` stands for."""
+        return 1.0
 
     def curvature(self, point: np.ndarray, basis: np.ndarray, step: float) -> np.ndarray:
         """Minus the Hessian, by the columns of the basis."""

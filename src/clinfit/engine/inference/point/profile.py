@@ -28,7 +28,7 @@ class _Trial(NamedTuple):
     root: float  # of the rise in -2 log-likelihood
 
 
-def _root_at_ends(level: float, freedom: float, observations: int) -> float:
+def _root_at_ends(level: float, freedom: float, observations: float) -> float:
     """The root of the rise in -2 log-likelihood at an interval's ends. With a residual scale, it is the F test's."""
     from scipy.special import stdtrit
 
@@ -43,7 +43,7 @@ class Profiler:
         log_likelihood, peak, uncertainty = optimum.log_likelihood, optimum.peak, optimum.uncertainty
         self.log_likelihood, self.peak = log_likelihood, peak
         self.correction = optimum.point - peak  # of the noise, for its degrees of freedom
-        self.root = _root_at_ends(level, optimum.freedom, log_likelihood.prepared.observations.count)
+        self.root = _root_at_ends(level, optimum.freedom, log_likelihood.prepared.observations.cases.sum())
         self.population, self.is_pinned = log_likelihood.population, uncertainty.is_pinned
         columns = root_of(uncertainty.covariance)
         # What is on a bound at the peak may leave it along a profile.

@@ -17,5 +17,7 @@ def sandwich(
     basis = columns[:, columns.any(axis=0)]
     log_likelihood.afresh(peak)
     scores = log_likelihood.scores(peak, basis)
-    squares = np.linalg.pinv(scores @ scores.T) if by_scores_alone else scores @ scores.T
+    squares = (
+        np.linalg.pinv(scores / log_likelihood.case_weights() @ scores.T) if by_scores_alone else scores @ scores.T
+    )
     return basis @ squares @ basis.T, int(scores.any(axis=0).sum())

@@ -54,15 +54,15 @@ def _log_measure(log_likelihood: LogLikelihood, points: np.ndarray) -> np.ndarra
     It does so for an sd, a correlation, one of several parts of the noise, and a parameter between two bounds.
     """
     population = log_likelihood.population
-    model, total = population.model, np.zeros(len(points))
+    model, total, uniform = population.model, np.zeros(len(points)), []
     noise = [parameter for parameter in model.free if parameter.is_noise]
     with_slopes = [predictor.intercept for predictor in model.sketch.predictors if predictor.slopes]
     for place, parameter in enumerate(model.free):
         if parameter in with_slopes:
             continue
-        coordinate = points[:, place] * (2 if parameter.role is Role.CORRELATION else 1)
-        if None not in parameter.bounded_prior().bounds():
-            total -= np.logaddexp(0, coordinate) + np.logaddexp(0, -coordinate)
-        elif parameter.is_bounded_by_prior or (is_spread(model, parameter.name) and noise != [parameter]):
-            total += coordinate
-    return total
+        is_bounded = parameter.is_bounded_by_prior or None not in parameter.bounded_prior().bounds()
+        if parameter.role is Role.CORRELATION:
+            total -= 2 * np.logaddexp(points[:, place], -points[:, place])  # the log of the slope of tanh
+        elif is_bounded or (is_spread(model, parameter.name) and noise != [parameter]):
+            uniform.append(parameter)
+    return total + population.log_jacobian_of(uniform, points)
