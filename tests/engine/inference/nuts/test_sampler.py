@@ -7,7 +7,7 @@ from engine_shortcuts import THEOPHYLLINE
 from scipy import stats
 
 import clinfit
-from clinfit.engine.inference.nuts import converging
+from clinfit.engine.inference.nuts import chains, converging
 
 QUANTILES = [0.025, 0.25, 0.5, 0.75, 0.975]
 
@@ -189,3 +189,17 @@ def test_a_long_run_says_how_long_it_will_take(monkeypatch, caplog):
     monkeypatch.setattr(converging, "_LONG_SECONDS", 0)
     clinfit.fit("y ~ mu\nmu ~ 1", {"y": [1, 2, 4, 3, 2.5, 2]}, seed=1)
     assert "seconds left for the next 1,000 draws a chain" in caplog.text
+
+
+def test_many_skewed_subjects_are_sampled_without_trees(monkeypatch):
+    counts = np.random.default_rng(0).poisson(np.random.default_rng(1).lognormal(0, 1, 150))
+    model = "y ~ poisson(rate)\nlog(rate) ~ 1 + (1 | g)\nprior rate ~ lognormal(0, 1)\nfix sd(rate) = 1"
+    monkeypatch.setattr(chains, "_LONG_STEP", np.inf)
+    result = fit(model, {"y": counts, "g": np.arange(150)})
+    assert result.diagnostics["gradients"] < 12_000 * 1.1 * np.pi / result.diagnostics["step_size"]
+    logs, effects = np.linspace(-1, 1, 401), np.linspace(-6, 6, 121)
+    joint = stats.poisson.pmf(counts[:, None, None], np.exp(logs[:, None] + effects)) @ stats.norm.pdf(effects)
+    weights = stats.norm.pdf(logs) * joint.prod(axis=0)
+    assert_follows(
+        np.log(result.draws["rate"]), lambda x: np.interp(x, logs, (weights.cumsum() - weights / 2) / weights.sum())
+    )

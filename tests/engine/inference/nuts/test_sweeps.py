@@ -11,6 +11,7 @@ from clinfit.engine.density.subjects import SubjectEffects
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.modes import find_modes
 from clinfit.engine.inference.nuts import converging, sweep_loop
+from clinfit.engine.inference.nuts.chain_loop import NO_TREES
 from clinfit.engine.inference.nuts.chains import new_trace, target_of
 from clinfit.engine.inference.nuts.free_moves import FreeMoves
 from clinfit.engine.inference.nuts.jumps import jump
@@ -146,7 +147,8 @@ def test_jumps_sample_the_population_with_the_subjects_integrated_out():
     assert_two_levels(*marginal.population.natural(np.array(points)).T, density)
 
 
-def test_a_shortened_force_still_samples_the_population_given_z():
+@pytest.mark.parametrize("depth", [3, NO_TREES], ids=["trees", "paths"])
+def test_a_shortened_force_still_samples_the_population_given_z(depth):
     marginal, sweeps, _ = sweeps_of(
         TWO_LEVELS.replace("prior mu ~ normal(0, 3)", "fix mu = 2"), {"y": LEVELS, "g": GROUPS}
     )
@@ -157,7 +159,7 @@ def test_a_shortened_force_still_samples_the_population_given_z():
         target_of(call)._replace(most_force=0.5), sweeps.metric, new_pool(np.zeros(1), 1, 8), trace
     )
     for row in range(count):
-        sweep_loop._move(block, np.log(0.7), 3, rng, row)
+        sweep_loop._move(block, np.log(0.7), depth, rng, row)
     heights = np.array([sweeps._density(np.array([x]))[0] for x in GRID])
     assert_follows(trace.points, GRID, np.exp(heights - heights.max()))
 

@@ -8,8 +8,10 @@ import pytest
 from plain_nuts import Transition
 from scipy import linalg, stats
 
-from clinfit.engine.inference.nuts.metric import Metric
-from clinfit.engine.inference.nuts.transitions import STATISTICS, Target, Trace, new_pool, run_chain
+from clinfit.engine.inference.nuts.chain_loop import NO_TREES, Trace, run_chain
+from clinfit.engine.inference.nuts.metric import Metric, at_mode, position_of
+from clinfit.engine.inference.nuts.shear import sheared
+from clinfit.engine.inference.nuts.transitions import STATISTICS, Target, new_pool
 
 SIZE, DENSE = 5, 3
 
@@ -111,3 +113,36 @@ def test_the_plain_sampler_keeps_a_skewed_distribution_as_it_is():
     moved = [Transition(lambda q: ((2 * q - np.exp(q))[0], 2 - np.exp(q)), q, 0.7, 10, rng).draw.q[0] for q in starts]
     assert stats.kstest(moved, target.cdf).pvalue > 0.01
     assert np.corrcoef(starts[:, 0], moved)[0, 1] < 0.7
+
+
+def skewed(x):
+    """Each coordinate is the log of a gamma variable."""
+    return np.sum(2 * x - np.exp(x)), 2 - np.exp(x)
+
+
+def test_paths_of_a_set_length_sample_a_skewed_distribution():
+    rng = np.random.default_rng(4)
+    trace = fast_draws(skewed, random_metric(rng)[0], np.zeros(SIZE), 0.5, NO_TREES, rng, 40_000)
+    assert 0.5 < trace.statistics[:, STATISTICS.index("acceptance")].mean() < 0.9  # so that rejections matter
+    for values in trace.points[::10].T:
+        assert stats.kstest(values, stats.loggamma(2).cdf).pvalue > 0.002
+
+
+def test_a_path_through_a_place_with_no_value_is_a_divergence_that_stays_put():
+    rng = np.random.default_rng(5)
+    trace = fast_draws(walled, random_metric(rng)[0], np.zeros(SIZE), 0.3, NO_TREES, rng, 300)
+    diverged = trace.statistics[1:, STATISTICS.index("diverged")] > 0
+    assert diverged.any()
+    assert not np.diff(trace.points, axis=0)[diverged].any()
+
+
+def test_a_shear_frees_the_population_of_a_normal_from_its_subjects():
+    rng, population, entries, subjects = np.random.default_rng(6), 2, 3, 20
+    roots = np.eye(entries) + 0.1 * rng.normal(size=(subjects, entries, entries))
+    within = np.einsum("sij,st->isjt", roots @ roots.swapaxes(1, 2), np.eye(subjects)).reshape(60, 60)
+    carried = np.c_[-0.2 * rng.normal(size=(60, population)), np.eye(60)]
+    precision = carried.T @ within @ carried + np.diag(np.arange(62) < population)
+    metric = at_mode(np.zeros(62), np.array([[1, 0.4], [0.4, 1.5]]))._replace(diagonal=rng.uniform(0.9, 1.3, 62))
+    metric = sheared(metric, lambda x: -precision @ x, list(rng.normal(size=(3, 62))), entries)
+    axes = position_of(metric, np.eye(62))
+    np.testing.assert_allclose(axes[:population] @ precision @ axes[population:].T, 0, atol=1e-9)

@@ -1,5 +1,6 @@
 """Several chains that share one metric and one step size, both tuned on their pooled draws."""
 
+import math
 import time
 from dataclasses import dataclass, fields
 
@@ -9,13 +10,19 @@ from clinfit.engine.compiler import Call
 from clinfit.engine.density.best_modes import BestModes
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.modes import Mode
-from clinfit.engine.inference.nuts.metric import Metric, adapted, at_mode, position_of, with_ridges
-from clinfit.engine.inference.nuts.transitions import MAX_DEPTH, STATISTICS, Target, Trace, new_pool, run_chain
+from clinfit.engine.inference.nuts.chain_loop import NO_TREES, Trace, run_chain
+from clinfit.engine.inference.nuts.metric import Metric, adapted, at_mode, coordinates_of, position_of, with_ridges
+from clinfit.engine.inference.nuts.shear import sheared
+from clinfit.engine.inference.nuts.transitions import MAX_DEPTH, STATISTICS, Target, new_pool
 from clinfit.support.messages import progress
 from clinfit.support.parallel import run_all
 
 _DISPERSION = 1.5  # of the first points, in the mode's standard deviations
 _LEARNING_RATE = 0.8
+_SHEAR_STATES = 32
+_MANY_EFFECTS = 100
+_LONG_STEP = 0.6  # beyond it a tree is too small to be worth saving on
+_LONGEST_NORMAL_TREE = 2.2 * math.pi  # a normal's tree stops at the first doubling past half a turn
 
 Tuning = tuple[float, float]  # the wanted acceptance, and the step size's learning rate
 
@@ -68,6 +75,7 @@ class Chains:
             self.metric = with_ridges(self.metric, lambda x: self._density(x)[1], coordinates.population)
         self.step = min(0.8, 1.8 * size**-0.25)
         self.q = np.array([self._dispersed(rng) for rng in self._rngs])
+        self.depth = MAX_DEPTH  # of trees, once the chains have left their start
         self._traces: list[Trace] = []
         self.seconds_a_draw = 0.0  # in the latest run
 
@@ -98,7 +106,7 @@ class Chains:
         parts = (slice(draws // 4), slice(draws // 4, None)) if most_divergences < draws else (slice(0, None),)
         for part in parts:
             piece = Run(run.points[:, part], run.effects[:, part], run.statistics[:, part])
-            self._run("Sampling", piece, (0.0, 0.0), MAX_DEPTH, before=part.start or 0, total=draws)
+            self._run("Sampling", piece, (0.0, 0.0), self.depth, before=part.start or 0, total=draws)
             if part.start is None and piece.statistic("diverged").sum() > most_divergences:
                 return None
         return run
@@ -139,6 +147,22 @@ class Chains:
 
     def explore(self) -> None:
         """What warm-up does before it fits the metric."""
+
+    def economise(self) -> None:
+        """If the latest trees were long only because many nearly normal effects shorten the step, do without them."""
+        coordinates, steps = (
+            self.coordinates,
+            [trace.statistics[:, STATISTICS.index("steps")] for trace in self._traces],
+        )
+        is_normal = self.step * np.mean(steps) < _LONGEST_NORMAL_TREE
+        if coordinates.local < _MANY_EFFECTS or coordinates.shared or self.step > _LONG_STEP or not is_normal:
+            return
+        self.depth, positions = NO_TREES, list[np.ndarray]()
+        while len(positions) < _SHEAR_STATES:
+            self._run("Warming up", self._empty_run(1, 0), (0.0, 0.0), self.depth)
+            positions += list(position_of(self.metric, self.q))
+        self.metric = sheared(self.metric, lambda x: self._density(x)[1], positions, len(coordinates.entries))
+        self.q = coordinates_of(self.metric, np.array(positions[-len(self.q) :]) - self.metric.centre)
 
     def adapt(self) -> None:
         """Fit the metric to the latest run's draws and gradients."""

@@ -2,8 +2,12 @@
 
 import math
 
+import numpy as np
+
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.nuts.chains import Chains, Run, Start
+from clinfit.engine.inference.nuts.jumper import can_jump
+from clinfit.engine.inference.nuts.ridges import ridge_normals
 from clinfit.engine.inference.nuts.sweeps import Sweeps, can_sweep
 from clinfit.engine.inference.nuts.transitions import MAX_DEPTH
 from clinfit.engine.inference.nuts.verdict import MOST_DIVERGENT, Verdict
@@ -19,10 +23,12 @@ _SHORTEST_STEP, _SHORTEST_WITH_SOLVER = 0.21, 0.42
 _PILOT_SHARE = 0.75  # of that, before the metric has been fitted
 
 _RIVAL = 4.0  # in log mass, below a subject's best mode
+_RIDGE_RIVAL = 7.0  # in log mass, below the population's
 
 _MOST_RETUNINGS = 2
 _POOR_ESS, _POOR_SHARE = 100, 0.03
 _SLOW_DRAWS = 12_000  # over all chains; sweeps that would need more are tuned again
+_WORTH_JUMPING = 32_000  # the same, where that would bring jumps, which make a sweep several times as dear
 _HOPELESS = 2.0  # times the cap on draws
 _LONG_SECONDS = 30
 
@@ -35,11 +41,16 @@ class ConvergingRun:
         self.acceptances = list(_ACCEPTANCES)
         with stopwatch.phase("modes"):
             self.chains = Chains(marginal, start, settings.chains, settings.seed, settings.threads)
-        if start.rivals is not None and start.rivals.losses.min() < _RIVAL:  # a trajectory might never find that mode
+            has_ridge = self._may_switch and can_jump(marginal) and ridge_normals(start.population_modes, _RIDGE_RIVAL)
+        # A trajectory might never find the ridge's far end, or a subject's second mode, and still seem to converge.
+        if has_ridge or (start.rivals is not None and start.rivals.losses.min() < _RIVAL):
             self._switch()
+        if has_ridge:
+            self._try_harder(np.zeros((0, marginal.coordinates.population)))
         self.retunings = 0
         system = marginal.model.system
-        self._shortest_step = _SHORTEST_STEP if system is None or system.has_closed_form else _SHORTEST_WITH_SOLVER
+        self._has_solver = system is not None and not system.has_closed_form
+        self._shortest_step = _SHORTEST_WITH_SOLVER if self._has_solver else _SHORTEST_STEP
         self.has_given_up = False
 
     def single(self) -> tuple[Run, Verdict]:
@@ -63,7 +74,7 @@ class ConvergingRun:
             elif (diverges and len(self.acceptances) > 1) or (is_slow and self.retunings < _MOST_RETUNINGS):
                 run = self._retuned_run(run, verdict, diverges, is_slow)
             elif run.length < cap and verdict.divergent_share <= 2 * MOST_DIVERGENT:
-                wanted = min(max(1.3 * needed, 1.5 * run.length), 4 * run.length, cap)
+                wanted = min(max(1.2 * needed, 1.25 * run.length), 4 * run.length, cap)
                 run = run.followed_by(self._sample(math.ceil(wanted) - run.length))
             else:
                 break
@@ -72,6 +83,10 @@ class ConvergingRun:
     @property
     def _may_switch(self) -> bool:
         return not isinstance(self.chains, Sweeps) and can_sweep(self.marginal)
+
+    @property
+    def _is_crawling(self) -> bool:
+        return self._may_switch and self.chains.step < _PILOT_SHARE * self._shortest_step
 
     @property
     def _took_smaller_steps(self) -> bool:
@@ -88,7 +103,8 @@ class ConvergingRun:
     def _is_slow(self, run: Run, verdict: Verdict) -> bool:
         draws = run.length * self.settings.chains
         if can_sweep(self.marginal) and verdict.shortfall > 2:
-            return draws * verdict.shortfall > _SLOW_DRAWS
+            would_jump = isinstance(self.chains, Sweeps) and not self.chains.jumper.tries and not verdict.effect_rhats
+            return draws * verdict.shortfall > (_WORTH_JUMPING if would_jump else _SLOW_DRAWS)
         return verdict.least_ess < min(_POOR_ESS, _POOR_SHARE * draws)
 
     def _retuned_run(self, run: Run, verdict: Verdict, diverges: bool, is_slow: bool) -> Run:
@@ -100,12 +116,16 @@ class ConvergingRun:
             self.retunings += 1
             if isinstance(self.chains, Sweeps):
                 points = run.points.reshape(-1, run.points.shape[-1])[:, : self.marginal.coordinates.population]
-                with self.stopwatch.phase("warmup"):
-                    self.chains.try_harder(None if verdict.effect_rhats else points)
-                if self.chains.jumper.tries and len(self.acceptances) > 2:  # jumps reach what the step was not tuned in
-                    self.acceptances.pop(0)
+                self._try_harder(None if verdict.effect_rhats else points)
                 return self._fresh_run(self.settings.draws)
         return self._fresh_run(run.length)
+
+    def _try_harder(self, points: np.ndarray | None) -> None:
+        assert isinstance(self.chains, Sweeps)
+        with self.stopwatch.phase("warmup"):
+            self.chains.try_harder(points)
+        if self.chains.jumper.tries and not self._took_smaller_steps:  # jumps reach what the step was not tuned in
+            self.acceptances.pop(0)
 
     def _fresh_run(self, draws: int, is_first: bool = False) -> Run:
         while True:
@@ -134,14 +154,20 @@ class ConvergingRun:
         with self.stopwatch.phase("warmup"):
             if not is_first:
                 chains.adapt()
+                chains.depth = MAX_DEPTH
             chains.tune(first, acceptance, _PILOT_DEPTH if self._may_switch else _FIRST_DEPTH)
-            chains.explore()
-            for draws in fitting:
-                if self._may_switch and chains.step < _PILOT_SHARE * self._shortest_step:
-                    return False
-                chains.tune(draws, acceptance, MAX_DEPTH)
+            if self._is_crawling and not self._has_solver:  # the mode's metric may be to blame, and trying is cheap
                 chains.adapt()
-            chains.tune(3 * last if is_joint and not is_first else last, acceptance, MAX_DEPTH)
+                chains.tune(first, acceptance, _PILOT_DEPTH)
+            chains.explore()
+            for number, draws in enumerate(fitting):
+                if self._is_crawling:
+                    return False
+                chains.tune(draws, acceptance, chains.depth)
+                chains.adapt()
+                if number == 0 and (is_first or not is_joint):
+                    chains.economise()
+            chains.tune(3 * last if is_joint and not is_first else last, acceptance, chains.depth)
         return not (self._may_switch and chains.step < self._shortest_step)
 
     def _announce(self, draws: int) -> None:

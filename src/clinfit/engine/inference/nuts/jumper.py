@@ -11,14 +11,24 @@ from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.nuts.chains import Start
 from clinfit.engine.inference.nuts.jumps import Jumps, weighted_trials
 from clinfit.engine.inference.nuts.mixtures import Mixtures
-from clinfit.engine.inference.nuts.ridges import ridge_normals
+from clinfit.engine.inference.nuts.ridges import Normal, ridge_normals
 from clinfit.support.parallel import run_all
 
 _TOLERANCE = 0.02  # of the search for modes, which only guides the samples
-_TRIES = 2
+_TRIES = 3
+_MOST_COORDINATES = 24  # among more, an independent draw is seldom accepted
+_MOST_SUBJECTS = 300  # a jump's work grows with the square of their number
 _SPARE_COMPONENTS = 5
 _POWER = 0.6  # of the density that proposals are fitted to
-_ROUNDS, _TRIALS_A_ROUND, _RESAMPLED = 5, 600, 2000
+_ROUNDS, _TRIALS_A_ROUND = 6, 500
+_CHAINS_POINTS = 300
+_FINAL_WIDTH = 0.7  # of the fitted scales
+_RIDGE_SHARE = 0.04  # of each normal on a ridge
+
+
+def can_jump(marginal: Marginal) -> bool:
+    coordinates, subjects = marginal.coordinates, marginal.layout.lanes.count
+    return coordinates.population <= _MOST_COORDINATES and subjects <= _MOST_SUBJECTS and not coordinates.shared
 
 
 class Jumper:
@@ -36,8 +46,8 @@ class Jumper:
             search.set_tolerance(_TOLERANCE)
             given = {**search.arrays, **for_pooling, "pools": np.ones(1), "random_states": call.arrays["random_states"]}
             self._calls.append((search.call, call.kernel.bind(**given)))
-        self._proposal = _even_mixture([(start.point[:size], start.covariance[:size, :size])] * _SPARE_COMPONENTS)
-        self._modes, self._kept = start.population_modes, 1
+        self._fitted = _even_mixture([(start.point[:size], start.covariance[:size, :size])] * _SPARE_COMPONENTS)
+        self._modes, self._ridges = start.population_modes, list[Normal]()
         self._tried = np.zeros((0, size + 1))  # points, each with its log weight under the flattened density
 
     def jumps(self, chain: int) -> Jumps:
@@ -47,35 +57,48 @@ class Jumper:
         return Jumps(self.tries, *mixture, search.address, search.table, pool.address, pool.table, **arrays)
 
     def learn(self, points: np.ndarray, rngs: list[np.random.Generator], threads: int | None) -> None:
-        """Begin with the chains' points and the ridges between modes. Then fit a flattened density by adaptive
+        """Begin with the ridges between modes, and any points of the chains. Then fit a flattened density by adaptive
         importance sampling, since the chains may have seen little of a ridge, and that while stuck."""
 
         def trials(chain: int) -> np.ndarray:
             return weighted_trials(self.jumps(chain), math.ceil(_TRIALS_A_ROUND / len(rngs)), _POWER, rngs[chain])
 
         if not self.tries:
-            self._fit(points[:: math.ceil(len(points) / _RESAMPLED)], _SPARE_COMPONENTS)
-            ridges, fitted = ridge_normals(self._modes), self._proposal
-            self._proposal = _even_mixture([*ridges, *zip(fitted.centres[0], fitted.scales[0], strict=True)])
-            self._kept += len(ridges)
-        self.tries += _TRIES
-        self._proposal.scales[:] /= _POWER
+            self._ridges = ridge_normals(self._modes)
+            self._fitted = _even_mixture([*self._ridges, *_normals_of(self._fitted)])
+        self.tries = max(_TRIES, self.tries + 1)
+        points = points[:: max(len(points) // _CHAINS_POINTS, 1)]
+        for _ in range(_SPARE_COMPONENTS if len(points) else 0):
+            self._fit(points)
+        self._fitted.scales[:] /= _POWER
         for _ in range(_ROUNDS):
             self._tried = np.vstack([self._tried, *run_all(trials, range(len(rngs)), threads)])
-            logs = np.nan_to_num(self._tried[:, -1], nan=NO_WEIGHT, posinf=NO_WEIGHT, neginf=NO_WEIGHT)
-            top = np.sort(logs)[-round(math.sqrt(len(logs)) / 2)]  # so that no few points carry all the weight
-            weights = np.exp(np.minimum(logs - top, 0))
-            chosen = np.sort(rngs[0].choice(len(logs), _RESAMPLED, p=weights / weights.sum()))
-            self._fit(self._tried[chosen, :-1], 1)
-        self._proposal.scales[:] *= _POWER
-        self._proposal.weights[:] = (self._proposal.weights + self._proposal.weights.mean()) / 2
+            self._fit(np.vstack([self._resampled(rngs[0]), points]))
+        self._fitted.scales[:] *= _FINAL_WIDTH
+        self._fitted.weights[:] = (self._fitted.weights + self._fitted.weights.mean()) / 2
 
-    def _fit(self, points: np.ndarray, times: int) -> None:
+    def _resampled(self, rng: np.random.Generator) -> np.ndarray:
+        """No more points than the trials are worth, since a component would shrink onto a few that were repeated."""
+        logs = np.nan_to_num(self._tried[:, -1], nan=NO_WEIGHT, posinf=NO_WEIGHT, neginf=NO_WEIGHT)
+        top = np.sort(logs)[-round(math.sqrt(len(logs)))]  # so that no few points carry all the weight
+        return self._tried[rng.random(len(logs)) < np.exp(np.minimum(logs - top, 0)), :-1]
+
+    def _fit(self, points: np.ndarray) -> None:
         draws = np.ascontiguousarray(points.T)[None]
-        for _ in range(times):
-            self._proposal = self._proposal.fitted(draws, draws[:, :0], self._kept)
+        self._fitted = self._fitted.fitted(draws, draws[:, :0], kept=1 + len(self._ridges))
+
+    @property
+    def _proposal(self) -> Mixtures:
+        """The ridges' own normals keep a share, since a fit may wander off a branch that few trials reached."""
+        mixture, share = _even_mixture([*self._ridges, *_normals_of(self._fitted)]), _RIDGE_SHARE * len(self._ridges)
+        mixture.weights[0] = np.append(np.full(len(self._ridges), _RIDGE_SHARE), (1 - share) * self._fitted.weights[0])
+        return mixture
 
 
-def _even_mixture(normals: list[tuple[np.ndarray, np.ndarray]]) -> Mixtures:
+def _normals_of(mixture: Mixtures) -> list[Normal]:
+    return list(zip(mixture.centres[0], mixture.scales[0], strict=True))
+
+
+def _even_mixture(normals: list[Normal]) -> Mixtures:
     centres, scales = (np.array(parts)[None] for parts in zip(*normals, strict=True))
     return Mixtures(np.full((1, len(normals)), 1 / len(normals)), centres, scales)

@@ -56,10 +56,11 @@ class Mixtures:
 
     def weighted(self, draws: np.ndarray, given: np.ndarray) -> "Mixtures":
         """The same components, with weights that suit these draws."""
-        found = self
+        first, weights = self._shares(draws, given)[1], self.weights
         for _ in range(_EM_STEPS):
-            found = Mixtures(_weights(found._shares(draws, given)[1]), self.centres, self.scales)
-        return found
+            shares = first * (weights / self.weights)[..., None].astype(draws.dtype)
+            weights = _weights(shares / shares.sum(axis=1, keepdims=True))
+        return Mixtures(weights, self.centres, self.scales)
 
     def _shares(self, draws: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The draws' gaps from each centre, each component's share in them, and their log density."""

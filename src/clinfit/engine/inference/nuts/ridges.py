@@ -10,14 +10,16 @@ _MOST_RIVALS = 2
 _NEGLIGIBLE = 12.0  # in log mass
 _DEEPEST_SADDLE = 3.0  # in log density, below the lower mode
 
+Normal = tuple[np.ndarray, np.ndarray]  # its mean and covariance
 
-def ridge_normals(modes: list[Mode]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The means and covariances of normals that line the ridges from the first mode to the others."""
-    rivals = [mode for mode in modes[1:] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+
+def ridge_normals(modes: list[Mode], within: float = _NEGLIGIBLE) -> list[Normal]:
+    """Normals that line the ridges from the first mode to others `within` its log mass."""
+    rivals = [mode for mode in modes[1:] if mode.log_mass > modes[0].log_mass - within]
     return [normal for rival in rivals[:_MOST_RIVALS] for normal in _along_ridge(modes[0], rival)]
 
 
-def _along_ridge(mode: Mode, rival: Mode) -> list[tuple[np.ndarray, np.ndarray]]:
+def _along_ridge(mode: Mode, rival: Mode) -> list[Normal]:
     """Profile the coordinate that best tells the two apart. There are none if a valley lies between them."""
     variances = np.maximum(*(np.linalg.inv(each.curvature).diagonal() for each in (mode, rival)))
     stride = (rival.point - mode.point) / _STATIONS

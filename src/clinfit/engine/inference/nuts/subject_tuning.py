@@ -9,8 +9,8 @@ from clinfit.engine.inference.nuts.subject_moves import FOLLOWING
 
 _KNOWN_MODES = 2
 _FIRST_WEIGHTS = (0.04, 0.6)  # of the population and of Laplace's approximation
-_POOLED_WEIGHTS = (0.25, 0.6)  # where the population may be far from all that was learned
-_SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED, _MOST_POOLED = 4, 16, 75
+_POOLED_WEIGHTS = (0.1, 0.8)  # where the population may be far from all that was learned
+_SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED = 6, 12
 
 _HARD_AGE = 3.0  # a subject whose mean age passes this gets a mixture of its own
 _MOVES_AN_AGE = 2.5  # in a sweep
@@ -37,7 +37,6 @@ class SubjectTuning:
         self._history = np.zeros((lanes, entries + 1, 0), dtype=np.float32)
         self._is_hard, self._heated_ages = np.zeros(lanes, dtype=bool), np.zeros(lanes)
         pooled = max(lanes // _SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED)
-        self.can_pool = pooled <= _MOST_POOLED
         self.for_moves = {"mixtures": self._fields(), "plan": np.repeat([[2.0], [_WALK_SHARES[0]]], lanes, axis=1)}
         self.for_pooling = {
             "mixtures": self._fields(_POOLED_WEIGHTS),
@@ -65,11 +64,10 @@ class SubjectTuning:
         if self._history.shape[-1] > _MOST_DRAWS:
             self._history = self._history[..., ::2]
         self._is_hard |= ages > _HARD_AGE
-        hard = np.flatnonzero(self._is_hard)
-        for first in range(0, len(hard), _SUBJECTS_AT_ONCE):
-            some = hard[first : first + _SUBJECTS_AT_ONCE]
-            fitted = self._mixtures[some].fitted(*_with_given(self._history[some]), kept=_KNOWN_MODES)
-            self._mixtures[some] = fitted if is_heated else fitted.weighted(*_with_given(latest[some]))
+        for some in _batches(ages > _HARD_AGE):
+            self._mixtures[some] = self._mixtures[some].fitted(*_with_given(self._history[some]), kept=_KNOWN_MODES)
+        for some in [] if is_heated else _batches(self._is_hard):
+            self._mixtures[some] = self._mixtures[some].weighted(*_with_given(latest[some]))
         self.for_moves["mixtures"][:] = self._fields()
         self.for_pooling["mixtures"][:] = self._fields(_POOLED_WEIGHTS)
         if is_heated:
@@ -103,6 +101,11 @@ def _at_best_modes(search: ModeSearch, start: Start) -> Mixtures:
         scales.append(widening * scales[0])
     weights = np.tile([*_FIRST_WEIGHTS, *np.full(learned, (1 - sum(_FIRST_WEIGHTS)) / learned)], (origins.shape[1], 1))
     return Mixtures(weights, np.stack(centres, axis=1), np.stack(scales, axis=1))
+
+
+def _batches(is_chosen: np.ndarray) -> list[np.ndarray]:
+    lanes = np.flatnonzero(is_chosen)
+    return [lanes[first : first + _SUBJECTS_AT_ONCE] for first in range(0, len(lanes), _SUBJECTS_AT_ONCE)]
 
 
 def _with_given(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

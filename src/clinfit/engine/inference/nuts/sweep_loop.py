@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.engine.inference.kernel_calls import call_kernel
+from clinfit.engine.inference.nuts.chain_loop import NO_TREES, Trace, jittered, record, tuned
 from clinfit.engine.inference.nuts.jumps import Jumps, jump
 from clinfit.engine.inference.nuts.metric import Metric
-from clinfit.engine.inference.nuts.transitions import Pool, Target, Trace, evaluate, jittered, record, transition, tuned
+from clinfit.engine.inference.nuts.transitions import Pool, Target, evaluate, path_transition, transition
 from clinfit.support.jit import jit
 
+_ANGLE = 1.7  # of a path, where pi/2 gives an independent draw of a normal
 _FREE_DEPTH = 3
 _FREE_ACCEPTANCE = 0.8
 
@@ -51,7 +53,10 @@ def _move(block: GibbsBlock, log_step: float, max_depth: int, rng: np.random.Gen
     """Make and record one transition, leave its end in slot 0 and in the position, and return its acceptance."""
     target, metric, pool, trace = block
     evaluate(target, metric, pool, 0)
-    slot = transition(target, metric, pool, 0, jittered(log_step, rng), max_depth, rng, trace.statistics[row])
+    if max_depth == NO_TREES:
+        slot = path_transition(target, metric, pool, 0, jittered(log_step, rng), _ANGLE, rng, trace.statistics[row])
+    else:
+        slot = transition(target, metric, pool, 0, jittered(log_step, rng), max_depth, rng, trace.statistics[row])
     record(pool, slot, trace, row)
     for i in range(pool.q.shape[1]):
         pool.q[0, i] = pool.q[slot, i]

@@ -7,22 +7,23 @@ import numpy as np
 from clinfit.engine.compiler import Call
 from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.marginal import Marginal
+from clinfit.engine.inference.nuts.chain_loop import NO_TREES, Trace
 from clinfit.engine.inference.nuts.chains import Chains, Start, Tuning, new_trace, pooled, target_of
 from clinfit.engine.inference.nuts.free_moves import FreeMoves
-from clinfit.engine.inference.nuts.jumper import Jumper
+from clinfit.engine.inference.nuts.jumper import Jumper, can_jump
 from clinfit.engine.inference.nuts.lane_random import seeded_states
 from clinfit.engine.inference.nuts.metric import at_mode, conditioned, coordinates_of, position_of
 from clinfit.engine.inference.nuts.subject_moves import compile_subject_moves
 from clinfit.engine.inference.nuts.subject_tuning import SubjectTuning
 from clinfit.engine.inference.nuts.sweep_loop import Freedom, GibbsBlock, SubjectCall, run_sweeps
-from clinfit.engine.inference.nuts.transitions import STATISTICS, Trace, new_pool
+from clinfit.engine.inference.nuts.transitions import STATISTICS, new_pool
 from clinfit.support.parallel import run_all
 
-_FREE_ROUNDS = 2
+_MANY_SUBJECTS = 500  # whose slowest sets the pace, so that a second free move in a sweep does not pay
 _FIRST_FREE_STEP = 0.3
-_TRAJECTORY = 1.7  # the least that the population's may run, where pi/2 gives an independent draw of a normal
+_TRAJECTORY = 1.7  # the least that the population's tree may run, where pi/2 gives an independent draw of a normal
 _LENGTHENING = 4
-_MOST_JUMPING = 24  # coordinates; among more, an independent draw is seldom accepted
+_NORMAL_STEP = 0.65  # the least, before the metric has been fitted twice, of a nearly normal population
 _SPARE_FORCE = 4.0  # beyond its usual size. More would let one subject's wall fling the population far away
 _HEAT = 0.55
 _HEATED_ROUNDS, _HEATED_DRAWS = 4, 200  # over all chains
@@ -43,7 +44,8 @@ class Sweeps(Chains):
         kernel = compile_subject_moves(nodes, marginal.prepared.likelihood, free.typical(nodes, nodes.parameters))
         probe = kernel.bind(**start.whitening, position=np.pad(start.point, (0, self.coordinates.local)))
         typical = probe()["individual"].reshape(start.modes.shape) - start.modes
-        self._rounds = _FREE_ROUNDS if free.leave_likelihood(probe) else 0
+        rounds = 1 if marginal.layout.lanes.count > _MANY_SUBJECTS else 2
+        self._rounds = rounds if free.leave_likelihood(probe) else 0
         search = ModeSearch(marginal, shared_reference=start.whitening["shared_reference"])
         self.subjects = SubjectTuning(search, start, typical, 1 + self._rounds)
         self._moves: list[Call] = []
@@ -57,6 +59,7 @@ class Sweeps(Chains):
         precision = np.linalg.inv(start.covariance)[np.ix_(self._places, self._places)]
         self._free_metric = at_mode(start.point[self._places], np.linalg.inv(precision))
         self._free_step, self._trajectory = _FIRST_FREE_STEP, _TRAJECTORY
+        self._can_jump = can_jump(marginal)
         self.jumper = Jumper(marginal, start, self._moves, self.subjects.for_pooling)
 
         # Of each chain's latest run.
@@ -119,6 +122,11 @@ class Sweeps(Chains):
         arrays["heat"][0] = 0
         return draws
 
+    def economise(self) -> None:
+        """A path is all or nothing, so where a short step tells of walls or kinks, a tree gets further."""
+        if self._trajectory == _TRAJECTORY and self.step > _NORMAL_STEP:
+            self.depth = NO_TREES
+
     def adapt(self) -> None:
         chains = range(len(self.q))
         self.metric, self.q = conditioned(self.metric, *pooled(self._traces), self.q)
@@ -131,7 +139,7 @@ class Sweeps(Chains):
         """Give the subjects more moves, or if the population's `points` mixed slowly, let it go further."""
         if points is None:
             self.subjects.effort *= 2
-        elif self.subjects.can_pool and self.coordinates.population <= _MOST_JUMPING and not self.coordinates.shared:
+        elif self._can_jump:
             self.jumper.learn(points, self._rngs, self.threads)
         else:
             self._trajectory *= _LENGTHENING

@@ -11,7 +11,7 @@ import numpy as np
 from clinfit.engine.density.density import EFFECTS
 from clinfit.engine.inference.kernel_calls import call_kernel
 from clinfit.engine.inference.nuts.metric import Metric
-from clinfit.support.jit import jit, jit_inner
+from clinfit.support.jit import jit_inner
 
 MAX_DEPTH = 10
 _POOL_SLOTS = 3 * (MAX_DEPTH + 2) + 2
@@ -19,8 +19,6 @@ DIVERGENCE = 1000.0  # an error in the energy beyond this
 STATISTICS = ("log_density", "acceptance", "steps", "depth", "diverged", "failed", "energy")
 
 _FIRST, _LAST, _CHOSEN, _SIZE = range(4)
-_LONGEST_STEP = 1.2  # three of these make half a turn
-_STEP_JITTER = 0.1  # keeps a nearly Gaussian target from resonating with one step size
 
 
 class Target(NamedTuple):
@@ -61,18 +59,6 @@ def new_pool(q: np.ndarray, population: int, effects: int) -> Pool:
     )
     pool.q[0] = q
     return pool
-
-
-class Trace(NamedTuple):
-    """What a run writes, one row a transition. An array with no columns is not wanted."""
-
-    points: np.ndarray
-    effects: np.ndarray
-    statistics: np.ndarray
-    effect_places: np.ndarray
-    q: np.ndarray  # the coordinates under the dense metric
-    force: np.ndarray
-    moments: np.ndarray  # over the run: the sums of q, its square, and the squared force
 
 
 @jit_inner
@@ -198,6 +184,29 @@ def _merge(pool: Pool, top: int, direction: float, uniform: float) -> bool:
 
 
 @jit_inner
+def _fresh_energy(pool: Pool, slot: int, rng: np.random.Generator) -> float:
+    """Give a state a new momentum, and return its energy."""
+    momentum, energy = pool.momentum[slot], -pool.log_density[slot]
+    for i in range(len(momentum)):
+        momentum[i] = rng.standard_normal()
+        energy += 0.5 * momentum[i] * momentum[i]
+    return energy
+
+
+@jit_inner
+def _has_diverged(error: float) -> bool:
+    return not -np.inf < error < DIVERGENCE
+
+
+@jit_inner
+def _report(
+    statistics: np.ndarray, log_density: float, acceptance: float, steps: int, depth: int, error: float, energy: float
+) -> None:
+    statistics[0], statistics[1], statistics[2], statistics[3] = log_density, acceptance / steps, steps, depth
+    statistics[4], statistics[5], statistics[6] = _has_diverged(error), math.isnan(error), energy
+
+
+@jit_inner
 def transition(
     target: Target,
     metric: Metric,
@@ -209,11 +218,7 @@ def transition(
     statistics: np.ndarray,
 ) -> int:
     """Return the slot of the next draw. The bottom of the stack of trees is the whole trajectory so far."""
-    momentum, trees, weights = pool.momentum[current], pool.trees, pool.weights
-    energy = -pool.log_density[current]
-    for i in range(len(momentum)):
-        momentum[i] = rng.standard_normal()
-        energy += 0.5 * momentum[i] * momentum[i]
+    energy, trees, weights = _fresh_energy(pool, current, rng), pool.trees, pool.weights
     trees[0, _FIRST], trees[0, _LAST], trees[0, _CHOSEN], trees[0, _SIZE] = current, current, current, 1
     weights[0] = direction = 1.0
     top = steps = depth = 0
@@ -226,7 +231,7 @@ def transition(
         slot = _free_slot(trees, top + 1)
         error = _integrate(target, metric, pool, trees[top, _LAST], slot, direction * step) - energy
         steps += 1
-        if not -np.inf < error < DIVERGENCE:
+        if _has_diverged(error):
             break
         top += 1
         trees[top, _FIRST], trees[top, _LAST], trees[top, _CHOSEN], trees[top, _SIZE] = slot, slot, slot, 1
@@ -237,70 +242,34 @@ def transition(
             top -= 1
             depth += top == 0
     chosen = trees[0, _CHOSEN]
-    statistics[0], statistics[1], statistics[2], statistics[3] = (
-        pool.log_density[chosen],
-        acceptance / steps,
-        steps,
-        depth,
-    )
-    statistics[4], statistics[5], statistics[6] = not -np.inf < error < DIVERGENCE, math.isnan(error), energy
+    _report(statistics, pool.log_density[chosen], acceptance, steps, depth, error, energy)
     return chosen
 
 
 @jit_inner
-def record(pool: Pool, slot: int, trace: Trace, row: int) -> None:
-    q, force, effects, moments = pool.q[slot], pool.force[slot], pool.effects[slot], trace.moments
-    for i in range(trace.points.shape[1]):
-        trace.points[row, i] = pool.points[slot, i]
-    for i in range(trace.q.shape[1]):
-        trace.q[row, i] = q[i]
-        trace.force[row, i] = force[i]
-    for i in range(trace.effects.shape[1]):
-        trace.effects[row, i] = effects[trace.effect_places[i]]
-    for i in range(len(q)):
-        moments[0, i] += q[i]
-        moments[1, i] += q[i] * q[i]
-        moments[2, i] += force[i] * force[i]
-
-
-@jit_inner
-def jittered(log_step: float, rng: np.random.Generator) -> float:
-    return math.exp(log_step + _STEP_JITTER * (2 * rng.random() - 1))
-
-
-@jit_inner
-def tuned(log_step: float, change: float, row: int) -> float:
-    """The log of the step size after a transition. Changes shrink as the run goes on."""
-    return min(log_step + change / math.sqrt(1 + row / 4), math.log(_LONGEST_STEP))
-
-
-@jit
-def run_chain(
+def path_transition(
     target: Target,
     metric: Metric,
     pool: Pool,
+    current: int,
     step: float,
-    wanted_acceptance: float,
-    learning_rate: float,
-    max_depth: int,
+    angle: float,
     rng: np.random.Generator,
-    trace: Trace,
-    signals: np.ndarray,
-) -> tuple[int, float]:
-    """Run from the state in slot 0. Return the last state's slot, and the step size as the run has tuned it.
+    statistics: np.ndarray,
+) -> int:
+    """Hamiltonian Monte Carlo along a path that turns a standard normal by this angle, on average.
 
-    A learning rate of 0 holds the step size. The run counts its draws in `signals[0]`, and stops on `signals[1]`.
+    A tree's draw lies only about halfway along it, so where the right length is known, this takes half the steps.
     """
-    current, count = 0, len(trace.statistics)
-    evaluate(target, metric, pool, current)
-    log_step, late_steps = math.log(step), 0.0
-    for row in range(count):
-        if signals[1]:
+    energy, slot, steps = _fresh_energy(pool, current, rng), current, 0
+    planned, acceptance, error = min(max(int(angle / step + rng.random()), 1), 2**MAX_DEPTH), 0.0, 0.0
+    while steps < planned:
+        source, slot = slot, (current + 1 + steps % 2) % 3
+        error = _integrate(target, metric, pool, source, slot, step) - energy
+        steps += 1
+        if _has_diverged(error):
             break
-        statistics = trace.statistics[row]
-        current = transition(target, metric, pool, current, jittered(log_step, rng), max_depth, rng, statistics)
-        log_step = tuned(log_step, learning_rate * (statistics[1] - wanted_acceptance), row)
-        late_steps += log_step * (row >= count // 2)
-        record(pool, current, trace, row)
-        signals[0] += 1
-    return current, math.exp(late_steps / (count - count // 2))
+        acceptance += math.exp(-max(error, 0.0))
+    chosen = slot if not _has_diverged(error) and math.log(rng.random()) < -error else current
+    _report(statistics, pool.log_density[chosen], acceptance, steps, 0, error, energy)
+    return chosen
