@@ -109,8 +109,8 @@ ROWS = {
     ),
     "200": Row(
         "ESS per CPU second, 200 subjects with 5 effects each",
-        "10x",
-        lambda peer: samplers.ours(studies.two_hundred_subjects(), peer, seeds=3),
+        "60x",
+        lambda peer: samplers.ours(studies.two_hundred_subjects(), peer, seeds=5),
         sample_two_hundred,
     ),
     "2000": Row(

@@ -17,6 +17,7 @@ from clinfit.engine.inference.nuts.free_moves import FreeMoves
 from clinfit.engine.inference.nuts.jumps import jump
 from clinfit.engine.inference.nuts.lane_random import LaneRandom
 from clinfit.engine.inference.nuts.mixtures import Mixtures
+from clinfit.engine.inference.nuts.ridges import has_long_ridge
 from clinfit.engine.inference.nuts.sampling import _start_at
 from clinfit.engine.inference.nuts.sweeps import Sweeps
 from clinfit.engine.inference.nuts.transitions import STATISTICS, new_pool
@@ -228,6 +229,24 @@ def test_subjects_with_two_distant_modes_converge_with_each_mode_s_share():
     np.testing.assert_allclose(
         is_above.mean(axis=(0, 1)), weights @ (above / (above + below)) / weights.sum(), atol=0.04
     )
+
+
+def test_a_long_bent_ridge_is_sampled_to_both_ends():
+    y = np.random.default_rng(0).normal(4, 1, 10)
+    model = """
+        y ~ normal(a + log(b)^4 + e, 0.8)
+        e ~ 0 + (1 | g)
+        prior a ~ normal(0, 2)
+        prior b ~ lognormal(0.3, 1)
+        fix sd(e) = 0.6
+    """
+    data = {"y": y, "g": np.arange(10)}
+    assert has_long_ridge(find_modes(Marginal(prepared_model(model, data)), FitSettings(seed=1)))
+    fit = clinfit.fit(model, data, seed=1, draws=2000)
+    assert fit.converged
+    logs = np.linspace(-3, 3, 1201)
+    density = stats.norm.pdf(logs, 0.3, 1) * stats.norm.pdf(y.mean(), logs**4, np.hypot(2, 1 / np.sqrt(10)))
+    assert_follows(np.log(fit.draws["b"]), logs, density)
 
 
 @pytest.mark.parametrize(("first_level", "has_bound"), [(0.0, False), (0.05, True)])

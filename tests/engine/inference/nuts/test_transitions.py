@@ -122,7 +122,7 @@ def skewed(x):
 
 def test_paths_of_a_set_length_sample_a_skewed_distribution():
     rng = np.random.default_rng(4)
-    trace = fast_draws(skewed, random_metric(rng)[0], np.zeros(SIZE), 0.5, NO_TREES, rng, 40_000)
+    trace = fast_draws(skewed, random_metric(rng)[0], np.zeros(SIZE), 0.7, NO_TREES, rng, 40_000)
     assert 0.5 < trace.statistics[:, STATISTICS.index("acceptance")].mean() < 0.9  # so that rejections matter
     for values in trace.points[::10].T:
         assert stats.kstest(values, stats.loggamma(2).cdf).pvalue > 0.002

@@ -7,7 +7,7 @@ import numpy as np
 from clinfit.engine.inference.marginal import Marginal
 from clinfit.engine.inference.nuts.chains import Chains, Run, Start
 from clinfit.engine.inference.nuts.jumper import can_jump
-from clinfit.engine.inference.nuts.ridges import ridge_normals
+from clinfit.engine.inference.nuts.ridges import has_long_ridge
 from clinfit.engine.inference.nuts.sweeps import Sweeps, can_sweep
 from clinfit.engine.inference.nuts.transitions import MAX_DEPTH
 from clinfit.engine.inference.nuts.verdict import MOST_DIVERGENT, Verdict
@@ -23,7 +23,6 @@ _SHORTEST_STEP, _SHORTEST_WITH_SOLVER = 0.21, 0.42
 _PILOT_SHARE = 0.75  # of that, before the metric has been fitted
 
 _RIVAL = 4.0  # in log mass, below a subject's best mode
-_RIDGE_RIVAL = 7.0  # in log mass, below the population's
 
 _MOST_RETUNINGS = 2
 _POOR_ESS, _POOR_SHARE = 100, 0.03
@@ -41,7 +40,7 @@ class ConvergingRun:
         self.acceptances = list(_ACCEPTANCES)
         with stopwatch.phase("modes"):
             self.chains = Chains(marginal, start, settings.chains, settings.seed, settings.threads)
-            has_ridge = self._may_switch and can_jump(marginal) and ridge_normals(start.population_modes, _RIDGE_RIVAL)
+            has_ridge = self._may_switch and can_jump(marginal) and has_long_ridge(start.population_modes)
         # A trajectory might never find the ridge's far end, or a subject's second mode, and still seem to converge.
         if has_ridge or (start.rivals is not None and start.rivals.losses.min() < _RIVAL):
             self._switch()

@@ -6,30 +6,50 @@ from clinfit.engine.inference.marginal import Climber
 from clinfit.engine.inference.modes import Mode
 
 _STATIONS = 5  # the last is the other mode
-_MOST_RIVALS = 2
+_MOST_RIVALS, _MOST_PROFILES = 2, 3
 _NEGLIGIBLE = 12.0  # in log mass
 _DEEPEST_SADDLE = 3.0  # in log density, below the lower mode
+_FAR = 12.0  # in the first mode's sds of some coordinate
 
 Normal = tuple[np.ndarray, np.ndarray]  # its mean and covariance
 
 
-def ridge_normals(modes: list[Mode], within: float = _NEGLIGIBLE) -> list[Normal]:
-    """Normals that line the ridges from the first mode to others `within` its log mass."""
-    rivals = [mode for mode in modes[1:] if mode.log_mass > modes[0].log_mass - within]
-    return [normal for rival in rivals[:_MOST_RIVALS] for normal in _along_ridge(modes[0], rival)]
+def has_long_ridge(modes: list[Mode]) -> bool:
+    """Whether a ridge leads so far from the first mode that moves of its size might never reach the other end."""
+    mode, sds = modes[0], np.sqrt(_variances(modes[0]))
+    far = (rival for rival in _rivals(modes) if (np.abs(rival.point - mode.point) > _FAR * sds).any())
+    return any(_along_ridge(mode, rival) for rival in far)
+
+
+def ridge_normals(modes: list[Mode]) -> list[Normal]:
+    """Normals that line the ridges from the first mode to the others."""
+    return [normal for rival in _rivals(modes) for normal in _along_ridge(modes[0], rival)]
+
+
+def _rivals(modes: list[Mode]) -> list[Mode]:
+    return [mode for mode in modes[1:] if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE][:_MOST_RIVALS]
+
+
+def _variances(mode: Mode) -> np.ndarray:
+    return np.linalg.inv(mode.curvature).diagonal()
 
 
 def _along_ridge(mode: Mode, rival: Mode) -> list[Normal]:
-    """Profile the coordinate that best tells the two apart. There are none if a valley lies between them."""
-    variances = np.maximum(*(np.linalg.inv(each.curvature).diagonal() for each in (mode, rival)))
-    stride = (rival.point - mode.point) / _STATIONS
-    held = int((stride**2 / variances).argmax())
+    """Profile the coordinates that best tell the two apart. A bent ridge can look like a valley along one of them."""
+    contrasts = (rival.point - mode.point) ** 2 / np.maximum(_variances(mode), _variances(rival))
+    telling = [int(place) for place in np.argsort(-contrasts)[:_MOST_PROFILES] if contrasts[place] > 1]
+    return next(filter(None, (_profile(mode, rival, held) for held in telling)), [])
+
+
+def _profile(mode: Mode, rival: Mode, held: int) -> list[Normal]:
+    """The normals at even steps of one coordinate, or none if they meet a valley."""
+    stride = (rival.point[held] - mode.point[held]) / _STATIONS
     climber, point, normals = Climber(mode.climber.marginal, like=mode.climber), mode.point, []
     for left in range(_STATIONS, 0, -1):
         point, height, _ = climber.climb(point + (rival.point - point) / left, np.zeros(2, dtype=np.int64), [held])
         if not height > min(mode.height, rival.height) - _DEEPEST_SADDLE:
             return []
         curvature = climber.curvature(point, len(point))
-        curvature[held, held] += (2 / stride[held]) ** 2
+        curvature[held, held] += (2 / stride) ** 2
         normals.append((point, np.linalg.inv(curvature)))
     return normals
