@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import clinfit
 
@@ -48,3 +49,20 @@ def test_effects_that_share_an_sd_are_those_of_a_nested_group():
 def test_settings_that_cannot_hold_are_refused(lines, says):
     with pytest.raises(clinfit.ClinfitError, match=says):
         clinfit.fit(f"y ~ normal(mu + ifelse(x, a, b), sigma)\nmu ~ 1\na + b ~ 0 + (1 | g)\n{lines}", DATA)
+
+
+@pytest.mark.parametrize("bound", ["upper sigma = 1000", "lower sigma = 0.01"])
+@pytest.mark.parametrize(("method", "ddof"), [("ml", 0), ("least-squares", 1)])
+def test_a_distant_bound_leaves_the_noise_as_it_was(bound, method, ddof):
+    y = np.random.default_rng(0).normal(5, 2, 12)
+    found = clinfit.fit(f"y ~ mu\nmu ~ 1\n{bound}", {"y": y}, method=method, seed=1).to_dict()["parameters"]
+    assert found["sigma"]["estimate"] == pytest.approx(y.std(ddof=ddof), rel=1e-5)
+    assert found["mu"]["se"] == pytest.approx(y.std(ddof=ddof) / np.sqrt(12), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["ml", "least-squares"])
+def test_a_near_bound_holds_the_noise(method):
+    y = np.random.default_rng(0).normal(5, 2, 12)
+    found = clinfit.fit("y ~ mu\nmu ~ 1\nlower sigma = 4", {"y": y}, method=method, seed=1).to_dict()
+    assert found["parameters"]["sigma"]["estimate"] == pytest.approx(4, rel=1e-4)
+    assert found["loglik"] == pytest.approx(stats.norm(y.mean(), 4).logpdf(y).sum(), abs=1e-3)

@@ -89,7 +89,7 @@ def fit_curves(
 
 def _with_uncertainty(scoring: Scoring, solutions: Solutions, counts: np.ndarray, is_ml: bool) -> CurveFits:
     population, peaks = scoring.population, solutions.points[:, 0]
-    points, freedom = unbiased(scoring.prepared, peaks, counts)
+    points, freedom = unbiased(scoring, peaks, counts)
     if is_ml:
         points, freedom = peaks, np.where(freedom > 0, np.inf, freedom)
     uncertainty, separated = uncertainty_at(DirectLikelihood(scoring), peaks, is_ml or not is_plain(scoring))

@@ -6,14 +6,17 @@ import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.least_squares.log_likelihood import DirectLikelihood
-from clinfit.engine.inference.least_squares.scoring import Scoring, spreads_of
+from clinfit.engine.inference.least_squares.scoring import Scoring, is_confined, spreads_of
 from clinfit.engine.inference.least_squares.search import SINGULAR
 from clinfit.engine.inference.point.edges import may_have_kinks, on_bounds, separation, smoothness
 from clinfit.engine.inference.point.uncertainty import Uncertainty, parameter_slopes, root_of
+from clinfit.engine.model.population import Population
 from clinfit.graph import symbols_in
+from clinfit.graph.functions import log
 
 _AT_BOUND = 1e-6  # the distance to a prior's bound, in the parameter's unit
 _FLAT = 1e-4  # the observed information, as a share of the expected
+_BENT_BY_A_BOUND = 0.1  # the relative change in the slope of a spread's log by its coordinate
 _SAME = 1e-6
 _EXACT = 1e-9  # a coordinate's standard error, where the residuals are only rounding
 
@@ -22,15 +25,29 @@ def spread_places(prepared: PreparedModel) -> list[int]:
     return [prepared.model.free.index(spread) for spread in spreads_of(prepared)]
 
 
-def unbiased(prepared: PreparedModel, points: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points with the noise taken from rss / (n - p) instead of rss / n, and the degrees of freedom n - p."""
-    places = spread_places(prepared)
-    freedom = counts - sum(not parameter.is_noise for parameter in prepared.model.free)
+def unbiased(scoring: Scoring, peaks: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The peaks with the noise taken from rss / (n - p) instead of rss / n, and the degrees of freedom n - p."""
+    free, places = scoring.prepared.model.free, spread_places(scoring.prepared)
+    freedom = counts - sum(not parameter.is_noise for parameter in free)
     if not places:
-        return points, np.where(freedom >= 0, np.inf, freedom)
-    points = points.copy()
-    points[:, places] += 0.5 * np.log(np.where(freedom > 0, counts / np.maximum(freedom, 1), np.nan))[:, None]
+        return peaks, np.where(freedom >= 0, np.inf, freedom)
+    points, ratio = peaks.copy(), np.where(freedom > 0, counts / np.maximum(freedom, 1), np.nan)
+    for place in places:
+        if is_confined(free[place]):
+            points[:, place] = _scaled_within_bounds(scoring.population, peaks, place, np.sqrt(ratio))
+        else:
+            points[:, place] += 0.5 * np.log(ratio)
     return points, freedom
+
+
+@np.errstate(all="ignore")
+def _scaled_within_bounds(population: Population, peaks: np.ndarray, place: int, factor: np.ndarray) -> np.ndarray:
+    """A spread's coordinate once its value is scaled. It stays near a bound, where its error would not carry over."""
+    spread, values, points = population.model.free[place], population.natural(peaks), peaks.copy()
+    values[:, place] = spread.to_held(factor * spread.to_natural(values[:, place]))
+    points[:, place] = population.unconstrained(values)[:, place]
+    before, after = (population.jacobian([log(spread.natural)], each)[:, 0, place] for each in (peaks, points))
+    return np.where(np.abs(after / before - 1) < _BENT_BY_A_BOUND, points[:, place], peaks[:, place])
 
 
 def is_plain(scoring: Scoring) -> bool:

@@ -76,7 +76,7 @@ def _optimum(
         observations = counted(int(fits.counts[0]), "observation")
         raise ClinfitError(f"{observations} cannot determine {counted(len(model.free), 'parameter')}.")
     peaks = found.points[0]
-    points = peaks if is_ml else unbiased(prepared, peaks, np.repeat(fits.counts, len(peaks)))[0]
+    points = peaks if is_ml else unbiased(scoring, peaks, np.repeat(fits.counts, len(peaks)))[0]
     solutions = [
         Solution(by_name(model, scoring.population.natural(point)), float(deviance), float(share))
         for point, deviance, share in zip(points, found.deviances[0], found.shares[0], strict=True)
@@ -129,7 +129,7 @@ def _resampler(
                 unidentified = unidentified_names(scoring.population, points[0], uncertainty.of_fit(0))
             if reason := why_undetermined(separated, unidentified):
                 return reason
-        points = points if is_ml else unbiased(prepared, points, counts)[0]
+        points = points if is_ml else unbiased(scoring, points, counts)[0]
         return points[0] if ends.status[0] == SETTLED and np.isfinite(points).all() else NOT_SETTLED
 
     return Resampler(refitted, strata, seed)

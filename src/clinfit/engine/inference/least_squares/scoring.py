@@ -35,15 +35,20 @@ def spreads_of(prepared: PreparedModel) -> list[Parameter]:
     return [p for p in noise if p.place in SPREADS or p.as_written().link.name == "log"]
 
 
+def is_confined(spread: Parameter) -> bool:
+    """Whether a `lower` or `upper` line or a link bounds a spread, whose coordinate is then not its log."""
+    return spread.as_written().bounds() != (ZERO, None)
+
+
 def common_scale(prepared: PreparedModel) -> Parameter | None:
-    """The parameter that every sd is a known multiple of, if there is one and all responses are exactly normal."""
+    """The parameter that every sd is a known multiple of, if all responses are exactly normal and it has no bounds."""
     laws = [response.law for response in prepared.model.responses]
     if prepared.observations.censored or any(
         not law.distribution.is_gaussian or law.is_truncated or "sd" not in law.named_args for law in laws
     ):
         return None
     scales = [p for p in prepared.model.free if p.symbol in symbols_in([law.args[1] for law in laws])]
-    if len(scales) != 1 or scales[0] not in spreads_of(prepared):
+    if len(scales) != 1 or scales[0] not in spreads_of(prepared) or is_confined(scales[0]):
         return None
     return scales[0] if all(_is_multiple(law.args[1], scales[0].symbol) for law in laws) else None
 
