@@ -10,6 +10,8 @@ from clinfit.support.garbage import RARELY
 def run() -> None:
     # Imports make many objects and no garbage, and collecting among them is a tenth of a short command's time.
     gc.set_threshold(RARELY)
+    # Our own threads take the cores. Those of BLAS would spin while they wait, which triples a check on a busy machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     from clinfit.cli import BAD_INPUT, main
 
     if sys.stdout is None:

@@ -5,6 +5,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.pointwise import Pointwise
@@ -22,6 +23,9 @@ _STEP = 1e-3  # of a difference, in sds of the effect
 _AT_ONCE = 200  # observations
 _JOBS_A_BATCH = 8
 _LONGEST_RUN = 200  # of one subject's observations that are decorrelated together
+
+# A subject's matrices are small, so on a busy machine BLAS's threads would spend most of the time waiting.
+_one_blas_thread = threadpool_limits.wrap(1, "blas")
 
 
 def _mean_and_sd(response: Response) -> list[Node]:
@@ -57,6 +61,7 @@ class Centre:
             is_counted &= self._cells[2].pick(self._pointwise.at(moved, self.effects)) != self._sd
         return float(100 * (1 - self.iwres[is_counted].std(ddof=1))) if is_counted.sum() > 1 else None
 
+    @_one_blas_thread
     def cwres(self, subjects: Subjects | None) -> np.ndarray:
         """Hooker and others (2007), with interaction: the model is linearised in each subject's effects."""
         if subjects is None or not subjects.coordinates.local:
@@ -150,6 +155,7 @@ class PredictionErrors(NamedTuple):
     failed: float  # the share of simulations that gave no value
 
 
+@_one_blas_thread
 def prediction_errors(replicates: Replicates) -> PredictionErrors:
     """The study is treated as one more replicate throughout, so under the model its rank is exactly uniform."""
     data, count = replicates.data, len(replicates.draws)
