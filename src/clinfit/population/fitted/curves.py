@@ -1,5 +1,6 @@
 """A model's curves and simulated responses over a fit's draws, and their intervals, in bounded memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import partial
@@ -137,8 +138,9 @@ def table_bands(
 ) -> Bands:
     """The bands of a whole table's cells, computed a part of the table at a time."""
     found, done = np.empty((len(fields(Bands)), len(cells))), 0
+    cells_a_row = math.ceil(len(cells) / len(model.table))  # an ordered response has one for each category
     with progress("Predicting", len(cells)) as show:
-        for number, part in enumerate(parts(model, len(draws))):
+        for number, part in enumerate(parts(model, len(draws) * max(cells_a_row, 1))):
             positions, own = part.cells(cells)
             if len(own):
                 found[:, positions] = astuple(bands(part, own, draws, level, noise, (seed, number), threads))
