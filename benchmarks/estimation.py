@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import os
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -89,8 +87,7 @@ def fit_by(command: object, model: str, table: pl.DataFrame) -> Peer:
 
 
 def by_earlier_clinfit(model: str, table: pl.DataFrame) -> Peer:
-    command = os.environ.get("CLINFIT_EARLIER") or sys.exit("Set CLINFIT_EARLIER to an earlier release's command.")
-    return fit_by(command, model, table)
+    return fit_by(timing.earlier(), model, table)
 
 
 def earlier_with_a_solver() -> Peer:

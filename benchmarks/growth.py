@@ -50,6 +50,10 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         "`contrast` of that fit",
         lambda n: ("contrast", [inputs.saved(inputs.ratings, n)], {"compare": "arm=1/0"}),
     ),
+    "conditional": (
+        "`conditional-effects` of that fit",
+        lambda n: ("conditional_effects", [inputs.saved(inputs.ratings, n)], {}),
+    ),
     "chances": ("`predict` of its chances", lambda n: ("predict", [inputs.saved(inputs.ratings, n)], SEED)),
     "events": ("`fit`, a written hazard: 100 patients", lambda n: ("fit", inputs.follow_up(n), SEED)),
     "check-events": ("`check` of that fit", lambda n: ("check", [inputs.saved(inputs.follow_up, n)], SEED)),
@@ -100,6 +104,10 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         ),
     ),
     "define": ("`risk define`: 3 terms", lambda n: ("risk.define", [inputs.long_equation(n)], {})),
+    "ratio": (
+        "`risk ratio` of a spline, from 1,000 rows",
+        lambda n: ("risk.ratio", [inputs.spline_score(n), "d=2/0"], {}),
+    ),
     "update": (
         "`risk update`, imputing: 1,000 rows",
         lambda n: ("risk.update", [inputs.published_score(), inputs.registry(n)], SEED | {"method": "slope"}),
@@ -122,7 +130,7 @@ def cell(job: Job, is_first: bool) -> str:
     with contextlib.redirect_stderr(io.StringIO()):
         call = timing.call(lambda: operator.attrgetter(name)(clinfit)(*arguments, **options), repeats=1, warm=is_first)
     flags = [f"--{option}={value}" for option, value in options.items()]
-    done = timing.command([timing.CLINFIT, *name.split("."), *arguments, *flags], ok=(0, 3))
+    done = timing.command([timing.CLINFIT, *name.replace("_", "-").split("."), *arguments, *flags], ok=(0, 3))
     fault = "" if getattr(call.value, "converged", True) else ", **not converged**"
     return f"{call.cpu:.2f} s; {done.cpu:.1f} s, {done.megabytes:,.0f} MB{fault}"
 

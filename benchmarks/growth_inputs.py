@@ -197,6 +197,11 @@ def saved_score() -> str:
     return "score.json"
 
 
+def spline_score(size: int) -> str:
+    clinfit.risk.fit(registry(size), "death ~ a + rcs(d, 4)", seed=1, out="spline.json")
+    return "spline.json"
+
+
 @functools.cache
 def published_score() -> str:
     clinfit.risk.define("death ~ -1.5 + 0.1*b + 0.3*d", out="published.json")

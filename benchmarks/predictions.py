@@ -1,17 +1,25 @@
-"""From a fit to a report, a check and predictions, each as a whole command."""
+"""From a fit to a report, a check and predictions, each as a whole command.
 
+The rows of 2,000 subjects run beside the release that CLINFIT_EARLIER names, on a posterior that it saved. Its BLAS
+threads spin on a busy machine, which flatters the ratio; OMP_NUM_THREADS=1 prevents that.
+"""
+
+import functools
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
+import growth_inputs
 import numpy as np
 import polars as pl
 import sampling
 import studies
 import timing
 from side_by_side import Outcome, Peer, Row, fit_command, main, verdict, whole
+
+FOLDER = tempfile.TemporaryDirectory()
 
 
 @contextmanager
@@ -46,12 +54,60 @@ def million_rows(_: Peer) -> Outcome:
     return Outcome(whole(done), verdict(count == time.size, f"{count:,} intervals"))
 
 
+@functools.cache
+def large_fit() -> Path:
+    """The 2,000 unequal subjects of `growth.py`, which have 28,800 levels."""
+    with chdir(FOLDER.name):
+        timing.command([timing.earlier(), "fit", *growth_inputs.unequal(100), "--seed", 1, "--out", "large.nc"])
+    return Path(FOLDER.name, "large.nc")
+
+
+def median_run(*arguments: object) -> timing.Command:
+    return sorted((timing.command(arguments) for _ in range(3)), key=lambda run: run.cpu)[1]
+
+
+def large_check(command: object) -> Peer:
+    done = median_run(command, "check", large_fit(), "--json")
+    return {"text": whole(done), "cpu": done.cpu, "found": json.loads(done.stdout)}
+
+
+def large_report(command: object) -> Peer:
+    page = large_fit().with_suffix(".html")
+    done = median_run(command, "summary", large_fit(), "--report", page)
+    return {"text": whole(done), "cpu": done.cpu, "figures": page.read_text("utf-8").count("<svg")}
+
+
+def earlier_check() -> Peer:
+    return large_check(timing.earlier())
+
+
+def earlier_report() -> Peer:
+    return large_report(timing.earlier())
+
+
+def check_beside(peer: Peer) -> Outcome:
+    ours = large_check(timing.CLINFIT)
+    new, old = ours["found"], peer["found"]
+    elpd = max(abs(new[unit]["elpd"] - old[unit]["elpd"]) / old[unit]["se"] for unit in ("loo", "subject_loo"))
+    sd = max(abs(new["residuals"][kind]["sd"] - old["residuals"][kind]["sd"]) for kind in old["residuals"])
+    evidence = f"elpds within {elpd:.3f} standard errors; residuals' sds within {sd:.3f}"
+    return Outcome(ours["text"], verdict(elpd < 0.05 and sd < 0.01, evidence), peer["cpu"] / ours["cpu"])
+
+
+def report_beside(peer: Peer) -> Outcome:
+    ours = large_report(timing.CLINFIT)
+    evidence = f"{ours['figures']} figures, against {peer['figures']}"
+    return Outcome(ours["text"], verdict(ours["figures"] >= peer["figures"], evidence), peer["cpu"] / ours["cpu"])
+
+
 ROWS = {
     "report": sampling.ROWS["report"],
     "predictive": Row(
         "A predictive check: 1,000 replicates of 200 subjects", "2 s", lambda _: check("--only", "predictive")
     ),
     "check": Row("The same with every other check", "", lambda _: check()),
+    "large-check": Row("`check` of 2,000 subjects (ratio of CPU)", "5x", check_beside, earlier_check),
+    "large-report": Row("Their report (ratio of CPU)", "5x", report_beside, earlier_report),
     "million": Row("A million rows of new subjects, with noise", "under 1,000 MB", million_rows),
 }
 

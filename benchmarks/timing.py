@@ -83,6 +83,11 @@ def command(arguments: Sequence[object], env: Mapping[str, str] | None = None, o
     return Command(wall, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout, done.stderr)
 
 
+def earlier() -> str:
+    """The command of an earlier release."""
+    return os.environ.get("CLINFIT_EARLIER") or sys.exit("Set CLINFIT_EARLIER to an earlier release's command.")
+
+
 def _installed(name: str) -> Path:
     if not (PEERS / name).is_dir():
         sys.exit(f"{PEERS / name} does not exist. Run benchmarks/install-peers, or set CLINFIT_PEERS.")
