@@ -18,5 +18,5 @@ def regimens(
     found = clinfit.regimens(**given)
     if not csv:
         return show(found, json)
-    show_rows(found.summary, json)
+    show_rows(found.summary(), json)
     return status(found.trusted)

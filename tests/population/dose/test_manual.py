@@ -56,6 +56,6 @@ def test_the_manual(run_page):
 def test_the_manual_of_regimens(run_page):
     (_, printed), names = run_page("regimens.md")
     assert re.search(r"highest at 4\d% \(3\d% to 4\d%\) on 10 mg/kg every 12 h", printed)
-    plain, loaded = names["found"].summary.filter(measure="time_above", statistic="median")["estimate"]
+    plain, loaded = names["found"].summary().filter(measure="time_above", statistic="median")["estimate"]
     assert plain < loaded < 48
     assert_reads_on_a_phone(Path("regimens.html"))

@@ -29,7 +29,7 @@ USUAL = {"doses": 100, "intervals": 12, "seed": 1}
 
 
 def value(found, measure, statistic, column="estimate", **keys):
-    return found.summary.filter(measure=measure, statistic=statistic, **keys)[column].to_list()
+    return found.summary().filter(measure=measure, statistic=statistic, **keys)[column].to_list()
 
 
 def test_percentiles_and_shares_are_those_of_the_lognormal():
@@ -65,7 +65,7 @@ def test_subgroups_doses_by_weight_and_the_same_patients_throughout():
     fit = made_fit(MODEL, STUDY, CL=4, **{"sd(CL|ID)": 0.3})
     found = fit.regimens(**USUAL | {"doses": "100,200"}, by=["SEX", "WT=50"], subjects=256)
     assert value(found, "auc", "geometric_mean", dose=100) == approx([25 * 2**0.5, 50, 25, 50, 25], rel=5e-3)
-    assert found.summary["group"].unique(maintain_order=True).to_list() == ["all", "F", "M", "<50", "≥50"]
+    assert found.summary()["group"].unique(maintain_order=True).to_list() == ["all", "F", "M", "<50", "≥50"]
     single, double = (found.patients.filter(dose=dose)["auc"].to_numpy() for dose in (100, 200))
     assert double == approx(2 * single)
     capped = fit.regimens(**USUAL | {"doses": 2}, per="min(WT, 56)", by="SEX", subjects=256)

@@ -9,6 +9,7 @@ import numpy as np
 from clinfit.engine.model.model import Model
 from clinfit.graph import ONE, Node, as_node, substitute, symbols_in
 from clinfit.language.expressions import cell_reader, column, columns_in
+from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.scenarios import Cell, Covariates
 from clinfit.support.errors import ClinfitError, finite_number
 
@@ -71,6 +72,11 @@ class SettableColumns:
         if self.amount is not None and self.amount in values:
             given = table.numbers(self.amount)
             factor = np.divide(float(values[self.amount]), given, out=np.ones(len(table)), where=given > 0)
+            ratios = dose_covariates(self.model, self.covariates.numeric - set(values))
+            refuse_unset_dose(self.covariates.numeric - {self.amount}, {*ratios, *values})
+            for name in ratios.keys() & table.names:
+                held = table.numbers(name)
+                columns[name] = np.where(held > 0, ratios[name] * float(values[self.amount]), held)
             columns[self.amount] = given * factor
             if (rate := table.roles.rate) is not None:
                 columns[rate] = table.numbers(rate) * np.where(table.numbers(rate) > 0, factor, 1)

@@ -25,6 +25,7 @@ from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
 from clinfit.population.dose.units import check_units, patient_labels, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
+from clinfit.population.fitted.dose_covariates import dose_covariates
 from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.nonmem_curves import as_observed
 from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, system_for_regimens
@@ -83,8 +84,8 @@ class Patient:
         self.warnings += check_unread(model, [name for name in self.unread if name not in ignored])
         self.warnings += check_doses(model)
         self.occasions = [grouping for grouping in model.groupings if self._is_occasion(grouping, options.occasion)]
-        self._dose_columns: list[str] = []  # covariates that hold the dose, and so follow each candidate
         stated = {self.covariates.find(name): value for name, value in (options.at or {}).items()}
+        self._dose_covariates = self._holders_of_the_dose(self.covariates.numeric - set(stated))
         self.next_covariates = self._next_covariates(stated)
         self._check_covariates()
 
@@ -106,8 +107,17 @@ class Patient:
             )
         return model
 
+    def _holders_of_the_dose(self, names: set[str]) -> dict[str, float]:
+        """As the study's doses show, or else the patient's. The two tables may spell a column differently."""
+        study = self.study
+        found = dose_covariates(self.model, names) if study is None or self.model.records.is_dose.any() else {}
+        if study is not None:
+            own = {spelt: name for name in names if (spelt := study.table.find(name))}
+            found |= {own[spelt]: ratio for spelt, ratio in dose_covariates(study, own).items()}
+        return found
+
     def covariates_under(self, dose: Given) -> dict[str, Cell | None]:
-        return {**self.next_covariates, **dict.fromkeys(self._dose_columns, dose.amount)}
+        return self.next_covariates | {name: ratio * dose.amount for name, ratio in self._dose_covariates.items()}
 
     def _levels(self) -> PreparedModel | None:
         model, table, options = self.model, self.model.table, self._options
@@ -221,8 +231,8 @@ class Patient:
                 is_label = name not in covariates.numeric
                 labels = study.table.factor(study.table.require(name)).levels if study and is_label else ()
                 values[name] = covariates.checked(name, stated[name], labels)
-            elif is_name_for("DOSE", name) and np.array_equal(cells[doses], records.amount[records.is_dose]):
-                self._dose_columns.append(name)
+            elif name in self._dose_covariates:
+                self.notes.append(f"`{name}` holds the dose, so it follows each candidate.")
             elif not past and name in self.model.modelled_columns:
                 values[name] = None
                 self.notes.append(f"`{name}` is blank, so it comes from its distribution and from the levels.")

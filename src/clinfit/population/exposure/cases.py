@@ -17,6 +17,7 @@ from clinfit.language.expressions import columns_in, data_values
 from clinfit.population.exposure.curve import ModelCurve
 from clinfit.population.exposure.kernel import Case, RegimenKernel
 from clinfit.population.exposure.scaling import UnitScale
+from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import (
     Cell,
@@ -26,7 +27,6 @@ from clinfit.population.fitted.scenarios import (
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.tables import Factor
 from clinfit.tables.factors import fold
-from clinfit.tables.roles import is_name_for
 
 _REGIMEN = ("amt", "dur", "cmt", "ii")
 
@@ -51,6 +51,7 @@ class FittedCurve(ModelCurve):
         self.scale = float(np.nanmax(np.abs(times[self._observed]))) or 1.0
         self.subject = self._subject_factor()
         self.notes: list[str] = []
+        self.dose_covariates = dose_covariates(model, self.covariates.numeric)
         self._checked = cache(self.covariates.checked)
         self.subjects = self._subjects()
 
@@ -168,6 +169,8 @@ class FittedCurve(ModelCurve):
             known = sorted(value for value in pool if value is not None)
             is_number = name in self.covariates.numeric
             values[name] = known[(len(known) - 1) // 2] if is_number else Counter(known).most_common(1)[0][0]
+        if middle.doses:
+            values |= {name: middle.values[name] for name in self.dose_covariates}
         interval = Counter(case.interval for case in alike).most_common(1)[0][0]
         return replace(middle, values=values, interval=interval, row=-1)
 
@@ -182,7 +185,7 @@ class FittedCurve(ModelCurve):
             if name == "II":
                 case = self._with_interval(case, positive_number("interval", value))
             elif name == "AMT":
-                case = self._with_amount(case, positive_number("dose", value))
+                case = self._with_amount(case, positive_number("dose", value), settings.keys() - {name})
             elif name in ("DUR", "CMT") and name not in self.covariates.cells:
                 case = replace(case, doses=(self._by_route(case, name, value),))
             else:
@@ -196,11 +199,12 @@ class FittedCurve(ModelCurve):
             )
         return replace(case, interval=interval)
 
-    def _with_amount(self, case: Case, amount: float) -> Case:
+    def _with_amount(self, case: Case, amount: float, stated: set[str]) -> Case:
         if self.model.has_records and case.doses:
             if len({dose.amount for dose in case.doses}) > 1:
                 raise ClinfitError("A dose here is several records of different amounts, so one amount cannot set it.")
-            named = {name: amount for name in case.values if is_name_for("DOSE", name)}
+            refuse_unset_dose(self.covariates.numeric, {*self.dose_covariates, *stated})
+            named = {name: ratio * amount for name, ratio in self.dose_covariates.items() if name not in stated}
             return replace(case, doses=tuple(d.with_amount(amount) for d in case.doses), values=case.values | named)
         if self.dose is None:
             return replace(case, stated_dose=amount)

@@ -31,7 +31,9 @@ def covariate_effects(fitted: Fitted, response: str | int | None, threads: int |
     if the typical subject's dose repeats."""
     curve = FittedCurve(fitted.prepared, response, None)
     typical = curve.typical()
-    names = [name for name in curve.covariates.cells if not is_name_for("DOSE", name)]
+    names = [
+        name for name in curve.covariates.cells if not (is_name_for("DOSE", name) or name in curve.dose_covariates)
+    ]
     settings = [(name, value) for name in names for value in _values(curve, name) if value != typical.values[name]]
     if not settings:
         raise ClinfitError(f"No covariate acts on `{curve.label}`, so there is no effect to draw.")

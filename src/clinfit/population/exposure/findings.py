@@ -93,8 +93,8 @@ class ExposureAnalysis:
                 raise ClinfitError(f"--compare needs two different values of `{name}`.")
         has_subjects = curve.model.groupings or (curve.subject is not None and curve.model.has_records)
         self.subjects = {label: curve.changed(case, settings) for label, case in curve.subjects.items() if has_subjects}
-        self.notes = curve.notes
-        if self.subjects and (held := [name for name in curve.changing_covariates() if name not in settings]):
+        self.notes, given = curve.notes, {*settings, *(curve.dose_covariates if "AMT" in settings else ())}
+        if self.subjects and (held := [name for name in curve.changing_covariates() if name not in given]):
             self.notes.append(f"Changing within subjects, and held at each one's first value: {', '.join(held)}.")
         if fitted.prior_only:
             self.notes.append("The fit is of the priors alone, so these figures owe nothing to the data.")

@@ -86,7 +86,7 @@ class RegimenDoses:
         if model.has_records:
             studied = model.records.amount[model.records.is_dose]
         else:
-            studied = model.table.numbers(self._patients.dose_columns[0])
+            studied = model.table.numbers(next(iter(self._patients.dose_columns)))
         if not len(studied := studied[studied > 0]):
             return
         amounts = np.array([regimen.dose for regimen in self._options.regimens]) * np.median(self._patients.sizes)
@@ -100,7 +100,7 @@ class RegimenDoses:
         patients = self._patients
         amount = dose * float(patients.sizes[patient])
         values = {name: cells[patient] for name, cells in patients.cells.items()}
-        values |= dict.fromkeys(patients.dose_columns, amount)
+        values |= {name: ratio * amount for name, ratio in patients.dose_columns.items()}
         if not self._curve.model.has_records:
             return Case(values, self.parts, stated_dose=amount)
         return Case(values, tuple(part.with_amount(amount) for part in self.parts))

@@ -30,7 +30,6 @@ class Regimens(Result):
     def doubts(self) -> list[str]:
         return list(self._simulation.doubts)
 
-    @property
     def summary(self) -> pl.DataFrame:
         """One row for each regimen, subgroup, measure and statistic. The measure `all` is all the targets together."""
         rows = [

@@ -12,6 +12,7 @@ from clinfit.language.expressions import columns_in, data_values
 from clinfit.language.units import units_differ
 from clinfit.population.dose.published import refuse_near_miss
 from clinfit.population.exposure.cases import first_rows
+from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import Cell
 from clinfit.population.regimens.options import RegimenOptions, repeated
@@ -81,36 +82,29 @@ class Patients:
             codes = np.zeros(len(source), dtype=int) if holds_records(source) else np.arange(len(source))
         return Factor(codes, tuple(map(str, range(codes.max() + 1))))
 
-    def _dose_columns(self) -> list[str]:
-        curve, model, stated = self._curve, self._curve.model, set(map(fold, self._population.at))
-        named = [name for name in curve.covariates.numeric if is_name_for("DOSE", name)]
-        if not model.has_records:
+    def _dose_columns(self) -> dict[str, float]:
+        """Each with what it holds for one unit of the dose."""
+        curve, stated = self._curve, self._population.at
+        if not curve.model.has_records:
             own = columns_in([] if curve.dose is None else [curve.dose])
-            if len(columns := own if len(own) == 1 else [name for name in own if name in named]) != 1:
+            if len(columns := own if len(own) == 1 else [name for name in own if is_name_for("DOSE", name)]) != 1:
                 raise ClinfitError(
                     f"`{curve.label}` has no dose to set. A formula's is a column named `Dose`, or `pk`'s `dose=`."
                 )
-            return columns
-        records = model.records
-        rows, amounts = records.row[records.is_dose], records.amount[records.is_dose]
-        columns = []
-        for name in sorted(curve.covariates.numeric):
-            is_amount = np.array_equal(curve.covariates.cells[name][rows], amounts)
-            if fold(name) not in stated and is_amount and (name in named or len(set(amounts)) > 1):
-                columns.append(name)
-            elif fold(name) not in stated and name in named:
-                raise ClinfitError(
-                    f"The model reads `{name}`, which is not the amount of each dose, so no regimen can set it. "
-                    f"Give one dose at a time, with --at {name}=VALUE."
-                )
-        return columns
+            return {columns[0]: 1.0}
+        unstated = [name for name in curve.covariates.numeric if fold(name) not in map(fold, stated)]
+        ratios = dose_covariates(curve.model, unstated)
+        refuse_unset_dose(unstated, ratios)
+        self._population.notes += [f"`{name}` holds the dose, so it follows each regimen." for name in ratios]
+        return ratios
 
     def _settings(self, used: list[str]) -> dict[str, Cell]:
         """The covariates that are set, by their folded names."""
         at, mentioned = self._population.at, columns_in(self._curve.model.nodes)
-        for name in at:
+        for name in (*at, *(by for by, _ in self._splits)):
             if fold(name) in map(fold, self.dose_columns):
                 raise ClinfitError(f"`{name}` is the dose, which --doses sets.")
+        for name in at:
             if fold(name) in (fold(by) for by, _ in self._splits):
                 raise ClinfitError(f"`{name}` is both set and split into subgroups. Keep one of the two.")
             if fold(name) not in map(fold, used if self._population.has_study else [*used, *mentioned]):
