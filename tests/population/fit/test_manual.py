@@ -108,9 +108,10 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def test_the_readme_runs(beside_examples):
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in re.findall("^clinfit (.*)", blocks("../README.md", "sh")[0], re.MULTILINE):
+        assert main(shlex.split(line, comments=True)) == 0
     names = {}
     exec(blocks("../README.md", "python")[0], names)
     assert names["fit"].converged
-    for line in re.findall("^clinfit (.*)", blocks("../README.md", "sh")[0], re.MULTILINE):
-        assert main(shlex.split(line, comments=True)) == 0
