@@ -37,7 +37,7 @@ def amounts(rates):
     for (source, target), rate in rates.items():
         matrix[target, source] += rate
         matrix[source, source] -= rate
-    return np.array([100 * linalg.expm(matrix * time)[:, 1] for time in TIMES]), -np.linalg.eigvals(matrix[1:, 1:])
+    return np.array([100 * linalg.expm(matrix * time)[:, 1] for time in TIMES]), -np.linalg.eigvals(matrix[1:, 1:]).real
 
 
 TWO = {(1, 0): 0.2, (1, 2): 0.5, (2, 1): 0.25}

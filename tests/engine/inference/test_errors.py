@@ -89,7 +89,7 @@ def test_the_profile_of_a_ratio_is_fiellers_interval():
     result = fit("y ~ a + b*x\na + b ~ 1\nratio = a/b", LINE, "least-squares", errors="profile")
     peer = sm.OLS(LINE["y"], DESIGN).fit()
     (a, b), v, t = peer.params, peer.cov_params(), stats.t(118).ppf(0.975)
-    wanted = np.sort(np.roots([b**2 - t**2 * v[1, 1], -2 * (a * b - t**2 * v[0, 1]), a**2 - t**2 * v[0, 0]]))
+    wanted = np.sort(np.roots([b**2 - t**2 * v[1, 1], -2 * (a * b - t**2 * v[0, 1]), a**2 - t**2 * v[0, 0]]).real)
     np.testing.assert_allclose(ends(result.to_dict()["parameters"]["ratio"]), wanted, rtol=2e-3)
     with pytest.raises(ClinfitError, match="fit again"):
         result.at_level(0.8)

@@ -115,7 +115,7 @@ def test_an_infusion_peaks_at_its_end_and_may_overlap_the_next(interval):
 def test_two_compartments_after_a_lagged_bolus():
     text = "DV ~ pk(cl=CL, v=V, q=Q, vp=VP)\nlag(central) = delay\nCL + V + Q + VP + delay ~ 1"
     fit = made_fit(text, records(), CL=4, V=10, Q=0.5, VP=200, delay=0.3)
-    beta = -max(np.linalg.eigvals([[-0.45, 0.0025], [0.05, -0.0025]]))
+    beta = -max(np.linalg.eigvals([[-0.45, 0.0025], [0.05, -0.0025]]).real)
     expected = {"auc": 25, "cmax": 10, "tmax": 0.3, "half_life": LOG2 / beta, "mrt": 52.5, "cl": 4, "vss": 210}
     assert typical(fit) == approx(expected | {"vz": 4 / beta}, rel=ACCURACY)
     assert typical(fit, infusion=3, dose=200)["tmax"] == approx(3.3, rel=ACCURACY)
