@@ -157,6 +157,13 @@ def test_refusals_give_their_line(old, new, says):
         clinfit.translate(STREAM.replace(old, new))
 
 
+def test_only_a_misspelt_option_gets_a_suggestion():
+    for option, suggests in (("CENTERING", False), ("LNTWOPI", False), ("INTERACTON", True)):
+        with pytest.raises(clinfit.ClinfitError) as refusal:
+            clinfit.translate(STREAM.replace("MAXEVAL=999", option))
+        assert ("Did you mean" in str(refusal.value)) is suggests
+
+
 PIECES = re.findall(r"\w+|\W", STREAM)
 STRANGE = ["1E999", "-1", "0", "INF", "99999999999", "&\n", '"', "\x00", "é", "٣", "\nDO WHILE (1.GT.0)\n", "\nENDDO\n"]
 DATA = {"ID": [1, 1], "TIME": [0, 1], "DOSE": [5, 0], "CP": [0, 2], "NAME": ["a", "b"], "OCC": [1, 1], "CMT": [1, 2]}

@@ -18,7 +18,7 @@ Command = Callable[..., int | None]  # returns the exit status, or None for 0
 
 def flag(help: str) -> cyclopts.Parameter:
     """Describe an option that only chooses how the result is printed, and so has no place in Python."""
-    return cyclopts.Parameter(help=help)
+    return cyclopts.Parameter(help=help, show_default=False)
 
 
 Json = Annotated[bool, flag("Print one JSON document instead.")]
@@ -60,7 +60,10 @@ def result_command(function: str, options: type[Options]) -> Command:
 def _on_command_line(declaration: Declared) -> Parameter:
     parameter, option = declaration
     described = cyclopts.Parameter(
-        help=option.help, allow_leading_hyphen=option.allows_hyphen, negative=option.opposite or ()
+        help=option.help,
+        allow_leading_hyphen=option.allows_hyphen,
+        negative=option.opposite or (),
+        show_default=False if parameter.default is False else None,
     )
     if option.group:  # Cyclopts would take None for no group at all, and leave the option out of the help
         described = cyclopts.Parameter.combine(described, cyclopts.Parameter(group=option.group))

@@ -50,6 +50,8 @@ _SYNONYMS = {
 _REMEDIES = {
     "MSFI": " Give $THETA, $OMEGA and $SIGMA, and the earlier run's estimates with --values RUN.ext.",
 }
+# NONMEM has these, so they are no misspellings, and the nearest name would mean something else.
+_UNSUPPORTED_OPTIONS = ("CENTERING", "LNTWOPI", "OLNTWOPI", "PRIORC", "STIELTJES", "ZERO")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class RecordOption:
         """The name that this spells or abbreviates."""
         names = list(names)
         if (name := spelt_out(self.word, names)) is None:
-            nearest = did_you_mean(self.word, names)
+            nearest = "" if spelt_out(self.word, _UNSUPPORTED_OPTIONS) else did_you_mean(self.word, names)
             raise self.span.error(f"clinfit does not support `{self.span.text}` in ${record}.{nearest}")
         return name
 

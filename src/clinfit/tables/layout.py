@@ -135,7 +135,7 @@ def find_header(rows: Sequence[Row], name: str) -> HeaderRow:
     while body < len(rows):
         if shape.is_units(rows[body]):
             units = units or rows[body]
-            note(f"Skipped a row of units below the header of {name}: `{_quoted(rows[body])}`.")
+            note(f"A row below the header of {name} holds units, not data: `{_quoted(rows[body])}`.")
         elif not all(_RULE.fullmatch(cell) for cell in rows[body] if cell):
             break
         body += 1

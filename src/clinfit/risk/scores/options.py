@@ -135,7 +135,7 @@ class DefineOptions(Options):
     """Enter a published score by its equation."""
 
     equation: Annotated[
-        str, Option('The logit, as in "death ~ -6 + 0.06*age", or a Cox index, as in "Surv(days, death) ~ 0.03*age".')
+        str, Option("The logit, as in `death ~ -6 + 0.06*age`, or a Cox index, as in `Surv(days, death) ~ 0.03*age`.")
     ]
     _: KW_ONLY
     horizon: Horizon = None
