@@ -1,11 +1,13 @@
 """Every command is one public function, and its help is complete and light."""
 
 import inspect
+import re
 import subprocess
 import sys
 from functools import reduce
 
 import pytest
+from repository import DOCS
 
 import clinfit
 from clinfit.cli import app, main
@@ -29,6 +31,29 @@ def test_the_help_has_every_option_of_the_function(command, capsys, monkeypatch)
     words = capsys.readouterr().out.split()
     for name in inspect.signature(function_of(command)).parameters:
         assert {f"--{name.rstrip('_').replace('_', '-')}", name.upper()} & set(words), name
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=" ".join)
+def test_the_help_loses_no_character_to_markdown(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    main([*command, "--help"])
+    printed = " ".join(re.sub("[│|]", "", capsys.readouterr().out).split())
+    for line in function_of(command).__doc__.split("\n\n")[-1].strip().splitlines():
+        assert line.partition(": ")[2].replace("`", "") in printed
+
+
+def test_the_manual_has_every_command_and_names_no_option_that_is_not_there(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    for command in COMMANDS:
+        main([*command, "--help"])
+    flag = re.compile(r"(?<![\w-])--[a-z][\w-]*")
+    offered = set(flag.findall(capsys.readouterr().out))
+    of_other_programs = {"--help", "--nworkers", "--nthreads"}
+    pages = [page for page in DOCS.glob("*.md") if page.stem not in ("speed", "validation")]  # those run benchmarks
+    manual = "".join(page.read_text("utf-8") for page in pages)
+    assert set(flag.findall(manual)) - of_other_programs <= offered
+    python = (DOCS / "python.md").read_text("utf-8")
+    assert [command for command in COMMANDS if f"`{function_of(command).__name__}(" not in python] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=" ".join)

@@ -6,7 +6,6 @@ import re
 import numpy as np
 import polars as pl
 import pytest
-from engine_shortcuts import EXAMPLES
 from repository import DOCS
 from scipy import linalg, stats
 
@@ -250,14 +249,14 @@ def test_the_manuals_stream_translates_as_shown_and_runs(tmp_path, capsys):
     stream, text = re.findall(r"```(?:nonmem|text)\n(.*?)```", (DOCS / "from-nonmem.md").read_text("utf-8"), re.DOTALL)[
         :2
     ]
-    (tmp_path / "run1.mod").write_text(stream)
-    (tmp_path / "infusions.csv").write_bytes((EXAMPLES / "infusions.csv").read_bytes())
+    clinfit.example("run1", folder=tmp_path)
+    assert (tmp_path / "run1.mod").read_text() == stream
     assert main(["translate", str(tmp_path / "run1.mod")]) == 0
     assert capsys.readouterr().out == text
     posterior = clinfit.fit(tmp_path / "run1.mod", method="nuts", seed=1)
     estimate = clinfit.fit(tmp_path / "run1.mod", seed=1).to_dict()["parameters"]["TVCL"]
     assert np.median(posterior.draws["TVCL"]) == pytest.approx(estimate["estimate"], abs=estimate["se"])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["infusions.csv", "run1.mod"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run1.csv", "run1.mod"]
 
 
 def test_three_compartments_with_occasions_agree_with_their_differential_equations():

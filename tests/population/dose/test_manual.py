@@ -26,7 +26,9 @@ def run_page(beside_examples, capsys):
                 continue
             for command in code.replace("\\\n", "").splitlines():
                 assert main(shlex.split(command)[1:]) == 0
-                printed.append(capsys.readouterr().out)
+                output = capsys.readouterr().out
+                if not command.startswith("clinfit example"):
+                    printed.append(output)
         return printed, names
 
     return run

@@ -77,10 +77,14 @@ def test_a_gap_keeps_exponentials_in_order():
     assert report["parameters"]["beta"]["estimate"] == pytest.approx(1.5, rel=0.01)
 
 
-@pytest.mark.parametrize("page", ["posteriors.md", "point-estimates.md"])
+@pytest.mark.parametrize(
+    "page", ["posteriors.md", "point-estimates.md", "from-nonmem.md", "nonmem-output.md", "dosing-records.md", "nca.md"]
+)
 def test_the_commands_run(page, beside_examples):
-    for line in blocks(page, "sh")[0].splitlines():
-        assert main(shlex.split(line)[1:]) == 0
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        assert main(shlex.split(line.replace("--replicates 20", "--replicates 2 --threads 1"), comments=True)[1:]) == 0
+    for code in blocks(page, "python"):
+        exec(code, {})
 
 
 @pytest.mark.parametrize(
