@@ -44,6 +44,20 @@ def test_the_true_model_passes(model, study):
     assert not [line for line in checks.attention if "Shrinkage" not in line]
 
 
+def test_few_replicates_do_not_bias_the_coverage():
+    study = {"y": np.random.default_rng(0).normal(size=30_000)}
+    checks = fit("y ~ normal(mean, sigma)\nmean ~ 1", study, method="ml").check(only="predictive", replicates=50)
+    expected = {"50%": 0.5, "90%": 0.9, "95%": 0.95}
+    assert checks.to_dict()["predictive"]["coverage"] == pytest.approx(expected, abs=0.007)
+
+
+def test_a_fit_that_no_check_applies_to_is_not_called_sound(tmp_path):
+    study = lines(10).with_columns(w=1 + pl.col("ID") % 2)
+    checks = fit("y ~ t\nweight(y) = w", study, method="ml").check(report=tmp_path / "fit.html")
+    for page in (str(checks), (tmp_path / "fit.html").read_text("utf-8")):
+        assert "No check" in page and "calls for attention" not in page
+
+
 def test_follow_up_that_ends_at_different_times_is_no_misfit():
     rng = np.random.default_rng(0)
     event, end = rng.exponential(1, 2000), rng.uniform(0.2, 3, 2000)

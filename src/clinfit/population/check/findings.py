@@ -88,7 +88,7 @@ class PredictiveCheck:
             for line, name in enumerate(panel.names)
             if np.isfinite(panel.observed[line, place])
         ]
-        coverage = {f"{level}%": np.mean(np.abs(errors.ranks - 0.5) < level / 200) for level in (50, 90, 95)}
+        coverage = {f"{level}%": _covered(errors.ranks, examination.count, level / 100) for level in (50, 90, 95)}
         misses, axis = Misses.of(panels), examination.default_axis
         return cls(examination.count, errors.failed, coverage, axis, misses.statistics, misses.outside, misses.p, bins)
 
@@ -181,6 +181,10 @@ class CheckFindings:
             [_unreliable(examination, unit, each) for unit, each in units.items() if each and each.unreliable],
         )
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.loo or self.subject_loo or self.residuals or self.predictive or self.survival or self.priors)
+
     def sections(self, labels: Labels, full: bool) -> Iterator[Section]:
         """A section for each check. A full page has the fit's criteria already, and explains the tables."""
 
@@ -225,6 +229,12 @@ class CheckFindings:
                 "much the fit leans on one observation or subject; above about 0.7, its elpd is unreliable."
             )
         return section
+
+
+def _covered(ranks: np.ndarray, replicates: int, level: float) -> float:
+    """The share within a central interval. A rank on its edge counts in part, so that few replicates give no bias."""
+    steps_inside = (level / 2 - np.abs(ranks - 0.5)) * (replicates + 1)
+    return float(np.clip(steps_inside + 0.5, 0, 1).mean())
 
 
 def _survival_section(checks: list[SurvivalCheck], labels: Labels) -> Section:

@@ -46,6 +46,8 @@ def _verdict(found: CheckFindings, reasons: int) -> tuple[str, Tone]:
     if reasons:
         verb = "deserves" if reasons == 1 else "deserve"
         return f"The fit converged. {counted(reasons, 'point')} {verb} attention.", "caution"
+    if found.is_empty:
+        return "The fit converged. No check of its agreement with the data applies to it.", "neutral"
     return "The fit converged, and its checks find nothing that calls for attention.", "good"
 
 

@@ -77,5 +77,7 @@ class Checks(Result):
             return fit_page(self._examination)
         verdict = "" if self._attention else "Nothing in these checks calls for attention."
         tone: Tone = "bad" if self.doubts else "caution" if self._attention else "good"
+        if tone == "good" and self._found.is_empty:
+            verdict, tone = "No check of its agreement with the data applies to this fit.", "neutral"
         sections = list(self._found.sections(self._examination.fitted.labels, full))
         return Page("Checks", verdict, tone, self._attention, terminal=Terminal(bullet="- "), sections=sections)
