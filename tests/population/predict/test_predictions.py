@@ -134,6 +134,12 @@ def test_the_seed_alone_decides():
     assert not one.equals(other)
 
 
+@pytest.mark.parametrize(("subjects", "left_out", "is_noted"), [("new", [], 1), ("new", "DV", 0), ("fitted", [], 0)])
+def test_a_new_subjects_unused_levels_get_a_note(caplog, subjects, left_out, is_noted):
+    bolus_fit().predict(boluses().filter(pl.col("ID") == 1).drop(left_out), subjects=subjects)
+    assert caplog.text.count("do not change its predictions") == is_noted
+
+
 def test_the_command_prints_csv_and_flags_rows_with_no_value(tmp_path, capsys):
     saved, rows = tmp_path / "fit.nc", tmp_path / "rows.csv"
     fit("y ~ a + b*sqrt(t)\na + b ~ 1", lines(10), out=saved)

@@ -141,10 +141,22 @@ def predict_rows(fitted: Fitted, table: Table | None, options: PredictOptions) -
     if len(cells) > len(frame):
         frame = frame[cells.row]
     _note_what_is_predicted(fitted.labels, model, claimed)
+    if options.data is not None and _has_unused_levels(model, sources):
+        note("A new subject's levels in the table do not change its predictions. `dose` updates a patient from them.")
     if len(model.responses) > 1:
         labels = pl.Series("response", list(map(predicted_name, model.responses))).gather(cells.response)
         columns.insert(0, labels.set(pl.Series(is_unclaimed[cells.row] & is_observation[cells.row]), None))
     return with_added(frame, columns)
+
+
+def _has_unused_levels(model: Model, sources: np.ndarray) -> bool:
+    """Whether dosing records hold a measured response of a subject whose effects are all drawn afresh."""
+    if not (model.has_records and model.groupings):
+        return False
+    is_new = np.all([sources[model.effect_slices[g.effects[0]]][g.factor.codes] == FRESH for g in model.groupings], 0)
+    rows, table = pl.Series(is_new & sample_rows(model)), model.table
+    names = [table.find(response.column) for response in model.responses if response.follow_up is None]
+    return any(table.frame[name].filter(rows).count() for name in names if name)
 
 
 def _note_what_is_predicted(labels: Labels, model: Model, claimed: list[np.ndarray]) -> None:
