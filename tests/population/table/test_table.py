@@ -200,6 +200,7 @@ def test_a_run_s_doubts(run):
     assert "error 134" in results(status=134).doubts[0]
     assert "not NONMEM's" in results(shift=25).doubts[0]
     assert results("Stochastic Approximation Expectation-Maximization").to_dict()["fits"][0]["objective"] is None
+    assert "posterior sds" in str(results("MCMC Bayesian Analysis")) and "covariance step" in str(results())
 
 
 @pytest.mark.parametrize(

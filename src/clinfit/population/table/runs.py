@@ -23,7 +23,8 @@ from clinfit.tables.options import USUAL_READING
 
 _NEAR_BOUND = 1e-3  # as a share of the bound
 _OTHER_OBJECTIVE = 1.0  # a greater difference is no matter of rounding
-_WITHOUT_LIKELIHOOD = ("Stochastic Approximation", "MCMC", "NUTS")
+_BAYESIAN = ("MCMC", "NUTS")
+_WITHOUT_LIKELIHOOD = ("Stochastic Approximation", *_BAYESIAN)
 _SHORT_NAMES = {
     **{title: METHODS[method].title for method, title in METHOD_TITLES.items()},
     "Stochastic Approximation Expectation-Maximization": "SAEM",
@@ -55,17 +56,24 @@ def estimates_of_run(stream: PathLike, values: PathLike | None, data: Data | Non
         )
     has_objective = not results.method.startswith(_WITHOUT_LIKELIHOOD)
     remarks = [] if has_objective else [f"The objective of {method} is not −2 log-likelihood, so it is left out."]
-    no_errors = "The .ext file has no standard errors, since NONMEM's covariance step was not run or failed."
     return replace(
         found,
         method=f"NONMEM {method}".strip(),
         approximation=f"{method}, with the prior of {values}" if has_prior else method,
         objective=results.objective if has_objective else None,
-        uncertainty=wald_sentence("NONMEM's covariance step") if results.errors else no_errors,
+        uncertainty=_uncertainty(results),
         is_optimum=not doubts,
         doubts=doubts,
         warnings=[*found.warnings, *remarks],
     )
+
+
+def _uncertainty(results: RunResults) -> str:
+    if not results.errors:
+        return "The .ext file has no standard errors, since NONMEM's covariance step was not run or failed."
+    if results.method.startswith(_BAYESIAN):
+        return f"Estimates are from NONMEM's posterior means. {wald_sentence('its posterior sds')}"
+    return wald_sentence("NONMEM's covariance step")
 
 
 def _with_results(fitted: Fitted, results: RunResults, level: float) -> Fitted:

@@ -13,7 +13,7 @@ from clinfit.engine.model.responses import MEASURED, Response
 from clinfit.graph import ONE, ZERO, Node, evaluate, substitute, symbol, symbols_in
 from clinfit.graph.functions import TRUTH_OPS, log
 from clinfit.graph.traversal import nodes_under
-from clinfit.language.expressions import column, data_values, is_data
+from clinfit.language.expressions import cell_reader, column, data_values, is_data
 from clinfit.population.fitted.grid import axis_of, axis_values
 from clinfit.population.fitted.parts import subjects_in
 
@@ -109,7 +109,7 @@ class ParameterUses:
                     return False
                 if lost and 0 < abs(_typical_value(rest)) < math.inf:
                     return True
-            if symbols_in(others, "effect"):
+            if symbols_in(others, "effect") and node.op not in ("add", "sub"):  # a sum may be a logarithm
                 return False
         return False
 
@@ -134,14 +134,21 @@ class ParameterUses:
         fixed.pop(parameter, None)
         mean, sd = distribution.args
         [sd] = substitute([sd], fixed | {mean: _CURVE})
-        if not all(leaf is _CURVE or leaf.detail[0] == "parameter" for leaf in symbols_in([sd])):
+        if not all(leaf is _CURVE or leaf.detail[0] == "parameter" or is_data(leaf) for leaf in symbols_in([sd])):
             return None
         if (distribution.is_logged, response.transform) in ((True, MEASURED), (False, log(MEASURED))):
-            return lognormal_cv_percent(value) if sd in (parameter, abs(parameter)) else None
-        trial = {parameter: _ANY_VALUE / 2, _CURVE: _LARGE_CURVE}
-        share = evaluate([sd], lambda leaf: trial.get(leaf, _ANY_VALUE))[0] / _LARGE_CURVE
+            return lognormal_cv_percent(value) if self._is_the_sd(parameter, sd, _ANY_VALUE) else None
         is_plain = response.transform is MEASURED and not distribution.is_logged
-        return 100 * value if is_plain and math.isclose(share, trial[parameter]) else None
+        return 100 * value if is_plain and self._is_the_sd(parameter, sd / _CURVE, _LARGE_CURVE) else None
+
+    def _is_the_sd(self, parameter: Node, sd: Node, curve: float) -> bool:
+        """On every row where it counts at all, as one study's or one assay's error does on its own rows."""
+        cells, tried = cell_reader(self._model.table), np.array([[0.2], [0.3]])
+        trial = {parameter: tried, _CURVE: curve}
+        [found] = evaluate([sd], lambda leaf: cells(leaf) if is_data(leaf) else trial.get(leaf, _ANY_VALUE))
+        found = found + 0 * tried
+        counts = np.abs(found[0] - found[1]) > 0
+        return bool(counts.any() and np.allclose(found[:, counts], tried))
 
     def is_on_log_scale(self, parameter: Parameter) -> bool:
         """Whether a typical value is estimated as its logarithm, as in `CL = exp(theta + eta)`."""
