@@ -176,3 +176,12 @@ def test_the_command_line(tmp_path, capsys):
     assert rows["estimate"].to_list() == approx(
         [row["targets"]["all"]["within"]["estimate"] for row in found["regimens"]]
     )
+
+
+def test_a_range_with_no_upper_end_is_drawn():
+    model = "DV ~ pk(v=40, vmax=VM, km=1)\nlog(VM) ~ 1 + (1 | ID)\nfix VM = 10\nfix sd(VM|ID) = 0.3"
+    found = clinfit.regimens(model, subjects=16, infusion=0, **USUAL)
+    assert value(found, "peak", "p95") == [math.inf]
+    bar = found.plot.measures().axes[1].collections[0].get_segments()[0][:, 0]
+    assert bar[0] < value(found, "peak", "median")[0] < bar[1] < math.inf
+    assert found.plot.bands().axes[0].collections[0].get_paths()[0].get_extents().height > 0

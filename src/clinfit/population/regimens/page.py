@@ -43,7 +43,7 @@ class RegimensPage:
         section = page.section("Regimens")
         self._add_shares(section)
         self._add_measures(section)
-        section.bullets([*found.notes, self._precision()])
+        section.bullets([*found.notes, self._precision(has_intervals=bool(found.targets))])
         return page
 
     def _verdict(self) -> str:
@@ -63,7 +63,8 @@ class RegimensPage:
 
     def _facts(self) -> dict[str, str]:
         found, words, simulation = self._found, self._words, self._simulation
-        source = "the study's " if simulation.population.has_study and self._options.patients is None else ""
+        is_whole_study = simulation.population.has_study and self._options.patients is None and not self._options.where
+        source = "the study's " if is_whole_study else ""
         subjects = counted(len(simulation.patients.table), "subject")
         patients = f"{found.subjects:,} simulated" + (
             ", and as many for each subgroup" if len(self._groups) > 1 else ""
@@ -165,18 +166,16 @@ class RegimensPage:
     def _share(share: UncertainValue) -> str:
         return _with_interval(share, chance)
 
-    def _precision(self) -> str:
+    def _precision(self, has_intervals: bool = True) -> str:
         found = self._found
         error = f"Simulation adds a standard error of at most about {50 / found.subjects**0.5:.1f} points to a share. "
-        return (
-            "Square brackets show how patients differ. "
-            + (
-                f"Round ones are {self._interval}s for the uncertainty of the model's parameters. "
-                if found.draws
-                else "The parameters are taken as exact. "
-            )
-            + f"{error if found.targets else ''}Seed {found.seed}."
-        )
+        if not found.draws:
+            doubt = "The parameters are taken as exact."
+        elif has_intervals:
+            doubt = f"Round ones are {self._interval}s for the uncertainty of the model's parameters."
+        else:
+            doubt = f"Each figure's {self._interval} is in --csv, --json and `.summary()`."
+        return f"Square brackets show how patients differ. {doubt} {error if found.targets else ''}Seed {found.seed}."
 
     def _add_report(self, page: Page) -> None:
         from clinfit.population.regimens.plots import RegimenPlots

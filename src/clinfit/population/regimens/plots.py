@@ -20,6 +20,8 @@ from clinfit.tables.factors import fold
 
 _MOST_PANELS = 24
 _COLOURS = (style.BLUE, style.RED, style.ORANGE, style.PURPLE, style.SKY, style.GREY)  # green is the target's
+_UNBOUNDED = "No upper limit"
+_WIDE_NUMBER = 10_000  # the usual number of such ticks would run together
 _LEVELS = ("trough", "peak", "nadir", "average")
 
 
@@ -45,13 +47,16 @@ class RegimenPlots:
         simulation, words, options, groups = self._simulation, self._words, self._options, self._groups(by)
         regimens, middle = options.regimens[:_MOST_PANELS], options.shown_percentiles.index(50)
         with style.figure(height=_height(len(regimens))) as figure:
+            top = _edge(simulation.bands[: len(regimens), [place for place, _, _ in groups]])
             for number, axes in enumerate(_panels(figure, len(regimens))):
                 times = simulation.outcomes.times[number]
                 for place, name, look in groups:
                     band = simulation.bands[number, place]
                     axes.plot(times, band[middle], label=name if by else "Median", **look)
                     shade = {"color": look["color"], "alpha": 0.1 if by else 0.2, "label": "" if by else words.range}
-                    axes.fill_between(times, band[0], band[-1], linewidth=0, **shade)
+                    axes.fill_between(times, band[0], np.minimum(band[-1], top), linewidth=0, **shade)
+                    if np.isinf(band[-1]).any():
+                        axes.plot(times[[0, -1]].mean(), top, "^", color=look["color"], label=_UNBOUNDED)
                 self._mark_levels(axes)
                 axes.set(title=words.regimen(regimens[number]), xmargin=0.01)
                 axes.title.set_fontsize(9)
@@ -76,17 +81,20 @@ class RegimenPlots:
     def measures(self, by: str | None = None) -> Figure:
         """Each regimen's median and outer percentiles, in a panel for each measure."""
         words, regimens, groups = self._words, self._options.regimens, self._groups(by, with_all=True)
-        shown, names = words.shown, list(map(percentile_name, self._options.shown_percentiles))
+        shown = words.shown
         columns, targets = _columns(len(shown)), {target.measure: target for target in self._options.targets}
         height = math.ceil(len(shown) / columns) * (0.7 + len(regimens) * (0.16 + 0.09 * len(groups)))
         with style.figure(height=height + (0.5 if by else 0)) as figure:
             for measure, axes in zip(shown, _panels(figure, len(shown)), strict=True):
-                for order, (place, name, look) in enumerate(groups):
-                    rows = [summaries[place].measures[measure] for summaries in self._simulation.summaries]
-                    low, median, high = ([row[x].estimate for row in rows] for x in (names[0], "median", names[-1]))
-                    heights = np.arange(len(rows)) + 0.75 * (order - (len(groups) - 1) / 2) / len(groups)
-                    axes.hlines(heights, low, high, linewidth=1.4, **look)
+                ranges = np.array([self._ranges(measure, place) for place, _, _ in groups])
+                edge = _edge(ranges)
+                for order, ((_, name, look), (low, median, high)) in enumerate(zip(groups, ranges, strict=True)):
+                    heights = np.arange(len(regimens)) + 0.75 * (order - (len(groups) - 1) / 2) / len(groups)
+                    axes.hlines(heights, low, np.minimum(high, edge), linewidth=1.4, **look)
                     axes.plot(median, heights, "o", color=look["color"], label=name if by else "")
+                    if len(open_ended := heights[np.isinf(high)]):
+                        axes.plot([edge] * len(open_ended), open_ended, ">", color=look["color"], label=_UNBOUNDED)
+                axes.locator_params(axis="x", nbins=3 if edge >= _WIDE_NUMBER else "auto")
                 if target := targets.get(measure):
                     _shade(axes, target.low, target.high)
                 axes.set_yticks(range(len(regimens)), list(map(words.regimen, regimens)))
@@ -94,6 +102,12 @@ class RegimenPlots:
                 axes.grid(axis="x")
             _legend(figure)
         return figure
+
+    def _ranges(self, measure: str, group: int) -> list[list[float]]:
+        """The lowest percentile, the median and the highest, each by regimen."""
+        names = list(map(percentile_name, self._options.shown_percentiles))
+        rows = [summaries[group].measures[measure] for summaries in self._simulation.summaries]
+        return [[row[name].estimate for row in rows] for name in (names[0], "median", names[-1])]
 
     def attainment(self, by: str | None = None) -> Figure:
         """The share within the target by dose, in a panel for each interval and loading dose."""
@@ -124,6 +138,11 @@ class RegimenPlots:
         return figure
 
 
+def _edge(values: np.ndarray) -> float:
+    """A little beyond all that is finite, where a range with no upper end is cut."""
+    return 1.15 * float(values[np.isfinite(values)].max(initial=0))
+
+
 def _columns(panels: int) -> int:
     return 2 if panels == 4 else min(panels, 3)
 
@@ -151,7 +170,7 @@ def _shade(axes: Axes, low: float, high: float) -> None:
 
 
 def _legend(figure: Figure) -> None:
-    handles, names = figure.axes[0].get_legend_handles_labels()
-    if distinct := dict(zip(names, handles, strict=True)):
+    entries = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    if distinct := {name: handle for own in entries for handle, name in own}:
         columns = 2 if max(map(len, distinct)) > 34 else 3
         figure.legend(distinct.values(), distinct, loc="outside lower center", ncols=columns)
