@@ -44,7 +44,7 @@ def test_the_tutorial(run_page):
         assert int(re.match(rf"Best candidate: {regimen}, with a chance of (\d+)%", text)[1]) == approx(percent, abs=3)
     assert names["advice"].regimens["dose"][0] == 250 and "`CRCL` is 25, outside" in repr(names["advice"])
 
-    patient = Path("examples/infusions_patient.csv")
+    patient = Path("infusions_patient.csv")
     patient.write_text(patient.read_text().replace("22.4", "224"))
     assert main(["dose", "study.nc", str(patient), "--target=trough=10:20", "--doses=500", "--intervals=12"]) == 3
 
@@ -61,3 +61,9 @@ def test_the_manual_of_regimens(run_page):
     plain, loaded = names["found"].summary().filter(measure="time_above", statistic="median")["estimate"]
     assert plain < loaded < 48
     assert_reads_on_a_phone(Path("regimens.html"))
+
+
+def test_the_manual_of_tables(run_page):
+    (*_, one, both), _ = run_page("parameter-tables.md")
+    assert "Change from Base" in both and "Change" not in one
+    assert Path("table.docx").exists() and "Clearance (L/h)" in Path("table.tex").read_text()
