@@ -114,6 +114,11 @@ def test_each_way_of_updating_is_its_regression():
         assert rows["lower"].null_count() == (0 if method == "refit" else 800)
 
 
+def test_an_updated_score_does_not_show_the_published_coefficients_as_its_own():
+    new = risk.update(risk.define("death ~ -4 + 0.03*age + 0.5*diabetes"), FRAME, method="refit", bootstrap=0)
+    assert new.to_dict()["formula"] == new.validate(FRAME).to_dict()["formula"] == "death ~ age + diabetes"
+
+
 def test_a_fitted_score_with_an_offset_is_recalibrated_with_an_interval(tmp_path):
     old = risk.fit(patients(500, seed=7), "death ~ rcs(age, 3) + offset(0.3*creatinine)", bootstrap=0)
     reference = glm(logit(old.predict(FRAME)["risk"].to_numpy())).fit().get_prediction().summary_frame()

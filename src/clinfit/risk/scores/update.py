@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.graph import ZERO
-from clinfit.language import columns_in
+from clinfit.language import columns_in, parse_formula
 from clinfit.risk.notes import Notes
 from clinfit.risk.patients.design import INTERCEPT, Design, Term
 from clinfit.risk.regression.fitter import one_blas_thread
@@ -32,7 +32,7 @@ def update(options: UpdateOptions) -> Score:
     [patients] = read_patients([old], options, notes, options.horizon)
     cohort, data = patients.cohort(_design(old.equation, options.method)), name_to_save(options.data, options.where)
     findings, equation = build_score(
-        old.details.formula, data, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
+        _formula(old), data, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
     )
     findings = replace(findings, updated=options.method, old_score=name_of_score(options.score, old))
     if options.method != "refit" or _chose_its_terms(old.details):  # the old patients still shape the score
@@ -42,6 +42,13 @@ def update(options: UpdateOptions) -> Score:
     if options.method != "refit":
         equation = _recalibrated(patients, equation)
     return Score(findings, equation).written(options.out, options.report)
+
+
+def _formula(old: Score) -> str:
+    """A published equation gives only its terms, since its coefficients are not the new score's."""
+    if not isinstance(old.details, PublishedFindings):
+        return old.details.formula
+    return f"{parse_formula(old.details.formula).left.span.text} ~ {' + '.join(old.equation.design.names[1:])}"
 
 
 def _chose_its_terms(old: ScoreFindings | PublishedFindings) -> bool:
