@@ -8,7 +8,7 @@ from clinfit.population.conditional.options import ConditionalOptions
 
 @command(ConditionalOptions)
 def conditional_effects(given: Given, *, json: Json = False) -> int:
-    fit = clinfit.load(given.pop("fit"))
+    fit = clinfit.summary(given.pop("fit"), values=given.pop("values", None))
     rows = clinfit.conditional_effects(fit, **given)
     show_rows(rows, json)
     return status(fit.converged and not rows["estimate"].is_nan().any())

@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from repository import EXAMPLES
 from simulated_studies import fit
 
 import clinfit
@@ -83,3 +84,20 @@ def test_the_command_prints_the_numbers(tmp_path, capsys):
 def test_unclear_requests_are_refused(columns, at, message):
     with pytest.raises(clinfit.ClinfitError, match=message):
         fitted().conditional_effects(columns, at=at)
+
+
+def test_covariates_written_in_definitions_have_their_effects_once_each():
+    model = """
+    DV ~ proportional(pk(cl=k*V, v=V), prop)
+    k = CL/V
+    CL = TVCL*(CRCL/100)^renal*exp(eta)
+    V = TVV*size
+    size = WT/70
+    eta ~ 0 + (1 | ID)
+    log(TVCL) + log(TVV) + renal ~ 1
+    """
+    found = clinfit.fit(model, EXAMPLES / "infusions.csv", method="focei", seed=1, starts=1)
+    rows, values = found.conditional_effects(), dict(found.summary().select("parameter", "estimate").iter_rows())
+    assert set(rows.select("quantity", "effect").rows()) == {("CL", "CRCL"), ("V", "WT")}
+    rows = rows.filter(quantity="CL")
+    np.testing.assert_allclose(rows["estimate"], values["TVCL"] * (rows["CRCL"] / 100) ** values["renal"])

@@ -7,7 +7,8 @@ import numpy as np
 
 from clinfit.engine.inference.quantities import tails
 from clinfit.engine.model.model import Model
-from clinfit.graph import Node, evaluate, symbols_in
+from clinfit.graph import ZERO, Node, evaluate, substitute, symbols_in
+from clinfit.graph.traversal import nodes_under
 from clinfit.language import columns_in
 from clinfit.language.expressions import cell_reader, column
 from clinfit.population.conditional.options import Conditions
@@ -127,11 +128,29 @@ def _targets(model: Model) -> dict[str, Node]:
     """Each response that is a plain formula; where amounts are carried along, the parameters that depend on columns."""
     named = {predicted_name(response): response.curve for response in model.responses if not response.follow_up}
     named = {name: node for name, node in named.items() if not symbols_in([node], "state", "time")}
-    return named | {
+    defined = {} if len(named) == len(model.responses) else _definitions_of_covariates(model)
+    predictors = {
         predictor.name: node
         for predictor in model.sketch.predictors
         if (node := model.individual[predictor.name]) not in named.values() and not symbols_in([node], "state", "time")
     }
+    return named | predictors | {name: node for name, node in defined.items() if node not in named.values()}
+
+
+def _definitions_of_covariates(model: Model) -> dict[str, Node]:
+    """Those that bring a column in, as `CL = TVCL*WT/70` does. `k = CL/V` would only repeat its parts."""
+    estimated: dict[Node, str] = {}
+    for name in [*(predictor.name for predictor in model.sketch.predictors), *model.sketch.definitions]:
+        kinds = {leaf.detail[0] for leaf in symbols_in([model.individual[name]])} - {"column", "level"}
+        if kinds and kinds <= {"parameter", "effect"}:
+            estimated.setdefault(model.individual[name], name)
+    found = {}
+    for node, name in estimated.items():
+        [typical] = substitute([node], dict.fromkeys(symbols_in([node], "effect"), ZERO))
+        parts = [part for part in nodes_under(node.args) if part in estimated]
+        if name in model.sketch.definitions and set(columns_in([typical])) - set(columns_in(parts)):
+            found[name] = typical
+    return found
 
 
 def _used_column(model: Model, name: str, used: list[str]) -> str:

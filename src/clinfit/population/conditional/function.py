@@ -15,7 +15,7 @@ _NAMING, _NUMBERS = ("effect", "quantity"), ("estimate", "lower", "upper")
 @takes(ConditionalOptions)
 def conditional_effects(options: ConditionalOptions) -> pl.DataFrame:
     """Returns a row a point: its `effect` and `quantity`, the columns' values, and `estimate`, `lower` and `upper`."""
-    fitted = as_fitted(options.fit)
+    fitted = as_fitted(options.fit, options.values)
     found = required_conditionals(fitted, options.columns, options.at, options.level)
     if not fitted.converged:
         note("The fit did not converge, so do not trust these effects.")

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from clinfit.population.fitted.options import SavedFit
+from clinfit.nmtran.options import RunValues
+from clinfit.population.fitted.options import FitOrRun
 from clinfit.support.options import Level, Names, Option, Options, named_texts
 
 Conditions = Mapping[str, float | str | Sequence[float | str]] | None
@@ -14,11 +15,12 @@ Conditions = Mapping[str, float | str | Sequence[float | str]] | None
 class ConditionalOptions(Options):
     """The typical subject's curve or parameters as a column changes, or two together, with the others held."""
 
-    fit: SavedFit
+    fit: FitOrRun
     columns: Annotated[
         Names, Option("Such as WT,SEX, or WT:SEX for an interaction. By default each, and the model's interactions.")
     ] = None
     _: KW_ONLY
+    values: RunValues = None
     at: Annotated[
         Conditions,
         Option(
