@@ -148,8 +148,16 @@ def _with_error(cell: str) -> str:
     """Mark what follows a number in brackets or after ±, which a narrow screen may set below it."""
     from markupsafe import Markup
 
-    found = re.fullmatch(r"(\S+) ([(±].*)", str(cell))
+    found = re.fullmatch(r"(\S+) ([(\[±].*)", str(cell))
     return Markup('%s <span class="error-range">%s</span>') % found.groups() if found else cell
+
+
+def _with_gloss(cell: str) -> str:
+    """Mark a cell's second line, which says in words what its first names."""
+    from markupsafe import Markup
+
+    name, _, words = str(cell).partition("\n")
+    return Markup('%s <span class="gloss">%s</span>') % (name, words) if words else cell
 
 
 @cache
@@ -165,4 +173,5 @@ def _templates() -> "jinja2.Environment":
     )
     templates.filters["prose"] = _with_code
     templates.filters["with_error"] = _with_error
+    templates.filters["with_gloss"] = _with_gloss
     return templates

@@ -20,8 +20,11 @@ function fitTable(frame, table) {
   const overflows = () => frame.scrollWidth > frame.clientWidth;
   table.classList.remove("names-above", "errors-below");
   if (!overflows() || frame.clientWidth > NARROW) return;
-  table.classList.toggle("names-above", table.tHead.rows[0].cells[0].offsetWidth > frame.clientWidth / 6);
+  const names = table.tHead.rows[0].cells[0];
+  const areShort = names.offsetWidth < frame.clientWidth / 6;
+  table.classList.toggle("names-above", !names.matches(".number"));
   table.classList.toggle("errors-below", overflows());
+  if (areShort && overflows()) table.classList.remove("names-above"); // it has to scroll anyway
 }
 
 // The style shrinks a printed table until this many of its ems fit across the paper.
