@@ -105,7 +105,8 @@ def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys
     found = json.loads(capsys.readouterr().out)
     assert found["best"]["covariates"] == ["CL~WT"]
     assert found["bootstrap"]["shares"]["CL~WT"] == 1
-    assert "too narrow" in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "too narrow" in page and "is an effect of <code>WT</code>" in page
 
 
 def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(beside_examples, capsys):

@@ -22,7 +22,8 @@ def path_figure(found: BuildFindings) -> Figure:
             if numbers := [number for number in heights if is_sound[number] == wanted]:
                 axes.plot(numbers, [heights[number] for number in numbers], marker, color=colour, label=label)
         axes.plot(found.path, [heights[number] for number in found.path], "o-", color=style.BLUE, label="Kept")
-        axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
+        if max(heights.values()) > 10 * _LINEAR_WITHIN:  # a shorter logarithmic axis has too few ticks
+            axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
         axes.yaxis.set_major_formatter("{x:,g}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="Candidate", ylabel="Criterion above the winner's")

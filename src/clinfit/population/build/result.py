@@ -1,5 +1,6 @@
 """The object that `build` returns, and its page."""
 
+import re
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -69,6 +70,7 @@ class BuiltModel(Result):
                 [*reasons, *(each for each in of_fit.reasons if each not in reasons)],
                 of_fit.facts,
             )
+            page.tone = page.tone if self.doubts or of_fit.tone == "good" else of_fit.tone
             page.sections += of_fit.sections
             page.section("Every candidate", folded=True).table(*_table(found.candidates), left=4)
         else:
@@ -92,7 +94,17 @@ class BuiltModel(Result):
         if faults := sum(record.verdict not in ("best", "kept", "no better", GIVEN_UP) for record in found.candidates):
             section.paragraph(f"{counted(faults, 'candidate')} could not win; the record of each says why.")
         if full:
+            section.paragraph(self._key())
             section.figure(self.plot_path(), "Each candidate in the order tried. The line joins those that were kept.")
+
+    def _key(self) -> str:
+        """The words for the names in the tables, which are spelt as --force and --forbid take them."""
+        pairs = re.findall(r"(\w+)~([\w.]+)", " ".join(each.change for each in self._findings.candidates))
+        if not pairs:
+            return ""
+        labels = {name: str(self.fit.fitted.labels.of(name)) for pair in pairs for name in pair}
+        meanings = [f" `{name}` is {words}." for name, words in labels.items() if words != name]
+        return "`{0}~{1}` is an effect of `{1}` on `{0}`.".format(*pairs[0]) + "".join(meanings)
 
     def _add_rivals(self, section: Section) -> None:
         best = self._findings.best
