@@ -1,7 +1,10 @@
 """A model's labels reach what a reader sees, last in the saved fit, and leave what a program reads alone."""
 
+import re
+
 import polars as pl
 import pytest
+from markupsafe import Markup
 from repository import EXAMPLES
 
 import clinfit
@@ -49,6 +52,25 @@ def test_a_label_is_only_text_in_the_page(fit, tmp_path):
     page = (tmp_path / "fit.html").read_text("utf-8")
     assert "<i>$" not in page
     assert "Model of &lt;i&gt;$x_$" in page and "&lt;i&gt;$x_$ (mg/L)</text>" in page
+    assert 'CL[sex=1] <span class="gloss">Clearance: Sex = Male</span>' in page
+    assert page.count('sd(CL|ID) <span class="gloss">Clearance, sd by ID</span>') == 2  # estimates and shrinkage
+
+
+def test_a_contrast_s_page_leads_with_its_difference_in_words_and_units(fit, tmp_path):
+    difference = fit.contrast("sex=1/0", report=tmp_path / "page.html").to_dict()["difference"]["estimate"]
+    page = Markup((tmp_path / "page.html").read_text("utf-8")).striptags()
+    assert f"With Sex = Male in place of Sex = 0, the mean of <i>$x_$ changes by {difference:+.3g}" in page
+
+
+def test_a_comparison_s_page_names_the_response_and_the_lines_that_differ(fit, tmp_path):
+    smaller = clinfit.fit(PLAIN.replace(" + factor(sex)", "") + LABELS, DATA, method="focei", seed=1)
+    clinfit.compare(fit, smaller, report=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "<dd>&lt;i&gt;$x_$ (mg/L)</dd>" in page
+    assert set(re.findall(r"(?m)(?:^|<code>)[+-] (log[^<\n]*)", page)) == {
+        "log(CL) ~ 1 + factor(sex) + (1 | ID)",
+        "log(CL) ~ 1 + (1 | ID)",
+    }
 
 
 def test_new_rows_in_another_unit_get_a_note(fit, tmp_path, caplog):

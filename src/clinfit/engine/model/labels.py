@@ -34,8 +34,13 @@ class Labels:
                 return self.transformed(response)
         return self.column(name)
 
-    def beside(self, name: str) -> Label:
-        """For a table in which the name itself must show, as in `CL: Clearance (L/h)`."""
+    def beside(self, name: str, full: bool = False) -> Label:
+        """For a table in which the name itself must show, as in `CL: Clearance (L/h)`.
+
+        A `full` page has room for a second line, and so for the words that follow from other labels too.
+        """
+        if full and (label := self.of(name)).name != name:
+            return Label(f"{name}\n{label.name}", label.unit)
         words = self._lines["model", name].name
         return Label(f"{name}: {words}" if words and words != name else name, self.of(name).unit)
 

@@ -52,7 +52,9 @@ def compare_fits(fits: Mapping[str, Examination], by: Unit | None) -> Comparison
         tests = likelihood_ratios({name: each.fitted for name, each in fits.items()})
         if not tests and len(others) == 1:
             untested = why_no_test(first.fitted, others[0][1].fitted) or "neither model is seen to include the other"
-    return Comparison(ranked, by, len(first.scored.cells), owner is not None, tests, untested)
+    models = {name: each.fitted.data.model for name, each in fits.items()}
+    responses = ", ".join(str(first.fitted.labels.response(each)) for each in first.model.responses)
+    return Comparison(ranked, by, len(first.scored.cells), owner is not None, tests, untested, models, responses)
 
 
 def _order(examination: Examination) -> np.ndarray:

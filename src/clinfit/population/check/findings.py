@@ -206,7 +206,7 @@ class CheckFindings:
         if self.residuals:
             yield explained(self.residuals.section(), _ABOUT_RESIDUALS)
         if self.shrinkage:
-            rows = [[name, f"{round(share)}%"] for name, share in self.shrinkage.items()]
+            rows = [[labels.beside(name, full).name, f"{round(share)}%"] for name, share in self.shrinkage.items()]
             yield explained(Section(Topic.EFFECTS).table(["Shrinkage", ""], rows, grouped=True), _ABOUT_SHRINKAGE)
         if self.priors:
             yield _priors_section(self.priors, labels, full)
@@ -256,7 +256,7 @@ def _priors_section(priors: dict[str, PriorWeight], labels: Labels, full: bool) 
     for name, weight in priors.items():
         moved = fixed_point(weight.prior_sensitivity, 2), fixed_point(weight.likelihood_sensitivity, 2)
         place = fixed_point(weight.prior_percentile), percent(weight.width_ratio)
-        rows.append([labels.beside(name).name, *place, *moved])
+        rows.append([labels.beside(name, full).name, *place, *moved])
     section.table([Topic.PRIORS, "percentile", "width", "moved by priors", "moved by data"], rows, grouped=True)
     if full:
         section.paragraph(

@@ -54,6 +54,8 @@ class Comparison(Result):
     _has_subjects: bool
     _tests: list[LikelihoodRatio]
     _untested: str  # why two point fits have no test
+    _models: dict[str, str]  # each fit's text
+    _responses: str  # in words
 
     @property
     def _is_loo(self) -> bool:
@@ -90,11 +92,12 @@ class Comparison(Result):
         rows = [[fit.name, *fit.cells().values()] for fit in self._fits]
         section = page.section("Ranking").table(["", *self._fits[0].cells()], rows, caption=caption, grouped=True)
         if full:
-            from clinfit.population.check.plots.ranking import explain_ranking  # loads Matplotlib
+            from clinfit.population.check.plots.ranking import add_models, explain_ranking  # loads Matplotlib
 
-            page.facts = {"Fits": str(len(self._fits)), "Observations": f"{self._rows:,}"}
+            page.facts = {"Response": self._responses, "Fits": str(len(self._fits)), "Observations": f"{self._rows:,}"}
             leads = {fit.name: (fit.difference, fit.se_difference) for fit in self._fits}
-            explain_ranking(section, leads, self._by if self._is_loo else None)
+            explain_ranking(section, leads, self._by if self._is_loo else None, bool(self._tests))
+            add_models(page.section("The models"), {name: self._models[name] for name in leads})
         return page
 
     def _shaky(self) -> list[str]:

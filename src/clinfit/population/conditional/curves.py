@@ -65,7 +65,8 @@ class _ColumnValues:
         else:
             own, observed = self._by_row[column(name)], known[fitted.prepared.observations.used[known]]
             even = np.linspace(own[known].min(), own[known].max(), _POINTS)
-            self.along = np.unique([*even, *np.quantile(own[known], np.linspace(0, 1, _POINTS // 2))]).tolist()
+            points = [*even, *np.quantile(own[known], np.linspace(0, 1, _POINTS // 2))]
+            self.along = sorted({float(f"{x:.13g}") for x in points})  # some differ only by rounding
             typical = np.quantile(own[observed if len(observed) else known], _LINE_QUANTILES, method="higher")
             lines = typical if typical[0] < typical[-1] else even[[0, -1]]
             self.lines, self._usual = np.unique(lines).tolist(), [float(typical[1])]

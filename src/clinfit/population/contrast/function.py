@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from clinfit.engine.model.labels import Labels
+from clinfit.language.units import Label
 from clinfit.pages.page import Page, Terminal
 from clinfit.pages.result import Result
+from clinfit.population.contrast.explanation import explain_contrast
 from clinfit.population.contrast.means import Averaged, MeanResponse
 from clinfit.population.contrast.options import ContrastOptions
 from clinfit.population.contrast.risks import MeanRisk
@@ -76,22 +78,28 @@ class AverageEffect(Result):
         held = f", with {', '.join(labels.setting(*each) for each in found.at.items())}" if found.at else ""
         section = page.section("Means")
         if found.time is None:
-            caption = f"The mean of {labels.of(found.response)} over {counted(found.rows, 'row')}"
+            response, case = labels.of(found.response), "row"
+            quantity = Label(f"mean of {response.name}", response.unit)
         else:
-            event = f"{labels.of(found.response).name} by {labels.time.amount(found.time)}"
-            caption = f"The mean risk of {event} over {counted(found.rows, 'subject')}"
+            event, case = f"{labels.of(found.response).name} by {labels.time.amount(found.time)}", "subject"
+            quantity = Label(f"mean risk of {event}")
+        caption = f"The {quantity} over {counted(found.rows, case)}"
         weighted = "" if found.cases == found.rows else f", weighted as {found.cases:,.6g} cases"
         sides = [labels.setting(compared.name, value) for value in (compared.test, compared.reference)]
         rows = self._rows(*sides) if sides[0] != sides[1] else self._rows()
         add_summaries(section, rows, found.level, caption + weighted + held)
-        section.bullets(found.notes)
+        if full:
+            page.reasons = found.notes
+            explain_contrast(page, quantity, case, list(rows)[:2], found.difference, found.level)
+        else:
+            section.bullets(found.notes)
         return page
 
 
 @takes(ContrastOptions)
 def contrast(options: ContrastOptions) -> AverageEffect:
     """Each row keeps its other columns and its fitted group effects. The interval takes those rows as given."""
-    fitted, compared = as_fitted(options.fit), ColumnComparison.of(options.compare)
+    fitted, compared = as_fitted(options.fit, options.values), ColumnComparison.of(options.compare)
     averaged = _averaged(fitted, options)
     columns, notes = SettableColumns(fitted.model, averaged.curve), list(averaged.notes)
     name = columns.find(compared.name)
@@ -118,12 +126,15 @@ def contrast(options: ContrastOptions) -> AverageEffect:
     summaries = summary(test), summary(reference), summary(test - reference)
     ratio = summary(test / reference) if has_ratio else None
     sizes = len(averaged.rows), float(averaged.weights.sum())
-    return AverageEffect(
+    result = AverageEffect(
         ContrastFindings(
             averaged.label, compared, held, options.time, *sizes, level, *summaries, ratio, fitted.converged, notes
         ),
         fitted.labels,
     )
+    if options.report is not None:
+        result.report(options.report)
+    return result
 
 
 def _averaged(fitted: Fitted, options: ContrastOptions) -> Averaged:

@@ -15,6 +15,12 @@ from clinfit.support.text import counted, listed, number
 from clinfit.tables import write_csv
 
 _REGIMENS_SHOWN = 15  # in a terminal, and as bars
+_ABOUT_CANDIDATES = (
+    "The population's model is updated with this patient's measured levels, and each candidate is then predicted. "
+    "Within, below and above are the chances that the patient's true value meets the target, or misses it either way. "
+    "The trough is the level at an interval's end, the peak is its highest, and auc24 is the area under the curve "
+    "for each 24 units of time."
+)
 
 
 def dosing_page(advice: Advice, full: bool) -> Page:
@@ -46,7 +52,7 @@ def dosing_page(advice: Advice, full: bool) -> Page:
     first = len(header) - len(MEASURES)  # one table would be wider than the page
     candidates.table(header[:first], [row[:first] for row in rows], left=0)
     candidates.table(header[:2] + header[first:], [row[:2] + row[first:] for row in rows], left=0)
-    candidates.paragraph(precision)
+    candidates.paragraph(_ABOUT_CANDIDATES).paragraph(precision)
     _add_patient(page, found, labels, full).bullets(found.notes)
     page.section("Model and records", folded=True).code(model.text).code(write_csv(model.table.frame))
     return page

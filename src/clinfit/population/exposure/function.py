@@ -52,7 +52,10 @@ class Exposure(Result):
 def exposure(options: ExposureOptions) -> Exposure:
     """The metrics are for one dose at time 0, and for the steady state if there is an interval."""
     fitted = as_fitted(options.fit, options.values, options.data, needs_observations=False)
-    return Exposure(ExposureAnalysis(fitted, options))
+    result = Exposure(ExposureAnalysis(fitted, options))
+    if options.report is not None:
+        result.report(options.report)
+    return result
 
 
 def _rows(summaries: Summaries) -> list[dict[str, object]]:

@@ -9,7 +9,7 @@ from typing import Annotated
 from clinfit.nmtran.options import RunValues
 from clinfit.population.fitted.options import FitOrRun, RunData
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number, positive_number
-from clinfit.support.options import ColumnComparison, Option, Options, Threads, named_texts, share, whole
+from clinfit.support.options import ColumnComparison, Option, Options, Report, Threads, named_texts, share, whole
 
 Settings = Mapping[str, float | str] | None
 Numbers = str | float | Iterable[float]
@@ -95,6 +95,7 @@ class ExposureOptions(Options):
         Option("How many of the fit's draws to use. By default, fewer the more subjects there are.", whole(2)),
     ] = None
     threads: Threads = None
+    report: Report = None
 
     @property
     def settings(self) -> dict[str, float | str]:

@@ -11,6 +11,18 @@ from clinfit.population.exposure.summaries import add_summaries
 from clinfit.support.text import counted, number
 
 _SUBJECTS_SHOWN = 40
+_MEANINGS = {
+    "auc": "the area under the curve after one dose, to infinity",
+    "cmax": "the highest level",
+    "tmax": "its time from the dose",
+    "half_life": "the time in which the curve's tail halves",
+    "mrt": "the mean time for which the drug stays in the body",
+    "cl": "the clearance; it and the volumes are divided by any bioavailability",
+    "vz": "the volume of distribution in the curve's tail",
+    "vss": "the volume of distribution at steady state",
+    "auc_ss": "the area over one interval at steady state",
+    "trough": "the level at that interval's end",
+}
 
 
 class ExposurePage:
@@ -25,6 +37,7 @@ class ExposurePage:
         self._units |= dict.fromkeys(("auc", "auc_window", "auc_ss"), unit_times(level, time))
         self._units |= dict.fromkeys(("cmax", "cmax_ss", "trough"), level)
         self._units |= dict.fromkeys(("tmax", "tmax_ss", "half_life", "mrt", "interval"), time)
+        self._clock = Label(labels.column(found.time).name, time)
         values = found.regimen.covariates.items()
         self._covariates = [labels.setting(name, "blank" if value is None else value) for name, value in values]
         self._ratio = ""
@@ -49,6 +62,12 @@ class ExposurePage:
         add_summaries(typical, self._with_units(found.typical), found.level)
         if found.ratio:
             add_summaries(typical, found.ratio, found.level, self._ratio)
+        if full:
+            typical.bullets(f"{name}: {words}" for name, words in _MEANINGS.items() if name in found.typical)
+            typical.paragraph(
+                "The figures come from the fitted curve. The typical subject has no group effects. The "
+                f"{100 * found.level:g}% intervals show the fit's uncertainty, and not how subjects differ."
+            )
         if found.subjects:
             self._add_subjects(page.section("Each subject"), len(found.subjects) if full else _SUBJECTS_SHOWN)
         page.sections[-1].bullets(found.notes)
@@ -59,7 +78,7 @@ class ExposurePage:
 
     def _conditions(self) -> list[str]:
         found, regimen, time = self._found, self._found.regimen, self._time
-        lines = [f"Exposure to {self._response} over {Label(found.time, time.unit)}, for the typical subject"]
+        lines = [f"Exposure to {self._response} over {self._clock}, for the typical subject"]
         if regimen.doses:
             parts = (f"{self._dose.amount(part.amount)} {route_with_unit(part.route, time)}" for part in regimen.doses)
             lines.append(f"  One dose: {' and '.join(parts)}")

@@ -42,7 +42,7 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
     else:
         page.section("Fit").bullets(filter(None, [_data_line(fitted.data), method_line(fitted), _totals_line(fitted)]))
     section = page.section("Priors' summaries" if fitted.prior_only else "Estimates")
-    _add_estimates(section, fitted)
+    _add_estimates(section, fitted, full)
     if full:
         section.paragraph(
             f"Intervals are {100 * fitted.level:g}%. An intercept is on its natural scale, "
@@ -53,8 +53,8 @@ def summary_page(fitted: Fitted, full: bool) -> Page:
     if fitted.nonmem is not None:
         add_nonmem_estimates(section, fitted.nonmem)
     _add_unknowns(section, summary, full)
-    _add_solutions(section, fitted)
-    _add_priors(section, fitted)
+    _add_solutions(section, fitted, full)
+    _add_priors(section, fitted, full)
     return page
 
 
@@ -72,6 +72,10 @@ def _terms_explained(fitted: Fitted) -> Iterator[str]:
         )
     else:
         yield "se is the standard error. Of models of the same observations, a lower AIC or BIC marks the better."
+    if getattr(fitted.summary, "objective", None) is not None:
+        yield "The objective is -2 times the log-likelihood, less a constant, as NONMEM gives it."
+    if fitted.data.rows_left_out:
+        yield "The rows left out gave no observation, as when the response is blank or flagged as missing."
 
 
 def _response_names(fitted: Fitted) -> Iterator[str]:
@@ -81,8 +85,8 @@ def _response_names(fitted: Fitted) -> Iterator[str]:
         yield fitted.labels.column(response.column).name if name in (response.label, response_name(response)) else name
 
 
-def _entry(fitted: Fitted, name: str) -> str:
-    return str(fitted.labels.beside(name)) if has_labels(fitted.recipe.text, fitted.recipe.table) else name
+def _entry(fitted: Fitted, name: str, full: bool) -> str:
+    return str(fitted.labels.beside(name, full)) if has_labels(fitted.recipe.text, fitted.recipe.table) else name
 
 
 def verdict(fitted: Fitted) -> str:
@@ -162,7 +166,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     return facts
 
 
-def _add_estimates(section: Section, fitted: Fitted) -> None:
+def _add_estimates(section: Section, fitted: Fitted, full: bool) -> None:
     parameters = dict(readable_row(name, row) for name, row in fitted.summary.parameters.items())
     ends = {"lower": f"{50 * (1 - fitted.level):.4g}%", "upper": f"{50 * (1 + fitted.level):.4g}%"}
     if fitted.is_posterior:
@@ -177,7 +181,7 @@ def _add_estimates(section: Section, fitted: Fitted) -> None:
     for kind, heading in _KINDS.items():
         if names := [name for name, row in parameters.items() if row.kind == kind]:
             rows.append([heading])
-            rows += [[_entry(fitted, name), *(_cell(key, parameters[name]) for key in titles)] for name in names]
+            rows += [[_entry(fitted, name, full), *(_cell(key, parameters[name]) for key in titles)] for name in names]
     section.table(["", *titles.values()], rows, grouped=True)
 
 
@@ -239,7 +243,7 @@ def _add_unknowns(section: Section, summary: PosteriorSummary | PointSummary, fu
         section.table(["Imputed", "blanks", "mean", "sd of each"], rows, grouped=True)
 
 
-def _add_solutions(section: Section, fitted: Fitted) -> None:
+def _add_solutions(section: Section, fitted: Fitted, full: bool) -> None:
     """Other modes or optima beside the reported one."""
     summary = fitted.summary
     solutions = summary.modes if isinstance(summary, PosteriorSummary) else summary.solutions
@@ -248,7 +252,9 @@ def _add_solutions(section: Section, fitted: Fitted) -> None:
         values = solutions[0].parameters
         shown = {name: readable_row(name, row)[0] for name, row in summary.parameters.items() if name in values}
         names = [label if label in values else name for name, label in shown.items()]
-        rows = [[_entry(fitted, name), *(number(each.parameters[name], 4) for each in solutions)] for name in names]
+        rows = [
+            [_entry(fitted, name, full), *(number(each.parameters[name], 4) for each in solutions)] for name in names
+        ]
         if isinstance(summary, PointSummary):
             rows.append(_objectives(summary))
         rows.append([share, *(f"{each.share:.0%}" for each in solutions)])
@@ -261,11 +267,11 @@ def _objectives(summary: PointSummary) -> list[str]:
     return [title, *(f"{first + each.deviance - reported:.3f}" for each in summary.solutions)]
 
 
-def _add_priors(section: Section, fitted: Fitted) -> None:
+def _add_priors(section: Section, fitted: Fitted, full: bool) -> None:
     rows = [
-        [name, f"~ {row.prior}", "default" if row.default_prior else ""]
+        [_entry(fitted, name, full), f"~ {row.prior}", "default" if row.default_prior else ""]
         for name, row in fitted.summary.parameters.items()
         if isinstance(row, PosteriorRow) and row.prior is not None
     ]
-    rows += [[_entry(fitted, name), f"= {value:g}", "fixed"] for name, value in fitted.data.fixed.items()]
+    rows += [[_entry(fitted, name, full), f"= {value:g}", "fixed"] for name, value in fitted.data.fixed.items()]
     section.table(["Priors" if fitted.is_posterior else "Held", "", ""], rows, left=3, grouped=True)

@@ -51,7 +51,7 @@ def study_page(findings: StudyFindings, outcomes: list[Replicate], labels: Label
             "shows what the design and the method can deliver if the model is right, and not whether it is."
         )
     if findings.parameters:
-        _add_table(page.section("Bias, precision and coverage"), findings, labels)
+        _add_table(page.section("Bias, precision and coverage"), findings, labels, full)
         if full:
             _add_figures(page, findings, outcomes, labels)
     if full:
@@ -90,9 +90,9 @@ def _facts(findings: StudyFindings) -> dict[str, str]:
     }
 
 
-def _add_table(section: Section, findings: StudyFindings, labels: Labels) -> None:
+def _add_table(section: Section, findings: StudyFindings, labels: Labels, full: bool) -> None:
     """Add the table of bias and coverage, without the columns that apply to no parameter."""
-    names, columns = [str(labels.beside(name)) for name in findings.parameters], {}
+    names, columns = [str(labels.beside(name, full)) for name in findings.parameters], {}
     for title, column in _COLUMNS.items():
         values = list(map(attrgetter(column.field), findings.parameters.values()))
         if any(value is not None for value in values):

@@ -104,7 +104,7 @@ class CurvePlots(PlotGroup):
             if count > SUBJECTS_A_PAGE:
                 caption += (
                     f" These are {SUBJECTS_A_PAGE} of the {count:,}, evenly spread from the one that the population "
-                    "predicts best, the first, to the one that it predicts worst."
+                    "predicts best, shown first, to the one that it predicts worst."
                 )
             caption += " The band is the curve's uncertainty; observations scatter beyond it by their own noise."
             yield self.individuals(response=response, log=data.spans_decades(response)), caption

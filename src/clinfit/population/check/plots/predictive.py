@@ -84,12 +84,12 @@ class PredictivePlots(PlotGroup):
             axis = AFTER_DOSE if has_repeats else None
             corrected = examination.panels(axis, corrected=True)
             misses = Misses.of(corrected)
-            count = f"{misses.outside} of its {misses.statistics} statistics lie outside their bands"
+            count = f"{misses.outside} of the {misses.statistics} statistics lie outside their bands"
             if misses.p < RARE_P <= Misses.of(examination.panels()).p:
                 self._concerns.append(f"The prediction-corrected check finds a misfit: {count}.")
             caption = (
                 "The same check, prediction-corrected: what doses and covariates explain within a bin is taken out. "
-                f"{count}, and {misses.p:.1%} of the simulations have as many."
+                f"Here {count}, and {misses.p:.1%} of the simulations have as many or more."
             )
             yield self._vpc_of(corrected, axis, True, log), caption
 
