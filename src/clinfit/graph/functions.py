@@ -12,6 +12,7 @@ from clinfit.graph.node import FUNCTIONS, ONE, ZERO, Function, Node, Value, appl
 
 LARGEST_UNROLLED_POWER = 32
 TRUTH_OPS = frozenset({"less", "at_most", "equal", "and", "or", "not"})
+SWITCH_OPS = frozenset({"abs", "min", "max", "less", "at_most"})  # which have a kink or a jump
 
 _MINUS_ONE = as_node(-1.0)
 

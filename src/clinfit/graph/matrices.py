@@ -27,8 +27,20 @@ def lower_pairs(size: int) -> list[tuple[int, int]]:
     return [(row, column) for row in range(size) for column in range(row + 1)]
 
 
-def symmetric(lower_entries: Sequence[Node], size: int) -> Matrix:
-    entries = dict(zip(lower_pairs(size), lower_entries, strict=True))
+def lower_entries(matrix: Matrix) -> Vector:
+    return [matrix[row][column] for row, column in lower_pairs(len(matrix))]
+
+
+def block_diagonal(blocks: Sequence[Matrix]) -> Matrix:
+    size, matrix = sum(map(len, blocks)), Matrix()
+    for block in blocks:
+        before, after = [ZERO] * len(matrix), [ZERO] * (size - len(matrix) - len(block))
+        matrix += [[*before, *row, *after] for row in block]
+    return matrix
+
+
+def symmetric(lower_triangle: Sequence[Node], size: int) -> Matrix:
+    entries = dict(zip(lower_pairs(size), lower_triangle, strict=True))
     return [[entries[max(row, column), min(row, column)] for column in range(size)] for row in range(size)]
 
 

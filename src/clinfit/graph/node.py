@@ -35,6 +35,10 @@ class Node:
         """A node that travels to another process is interned there."""
         return intern, (self.op, self.args, self.detail, self.loop)
 
+    def is_symbol(self, *kinds: str) -> bool:
+        """Whether it is a symbol of one of these kinds, or with none given, of any."""
+        return self.op == "symbol" and (not kinds or self.detail[0] in kinds)
+
     def __add__(self, other: Value) -> Node:
         return apply("add", self, other)
 

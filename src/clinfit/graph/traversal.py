@@ -47,6 +47,20 @@ def symbols_in(roots: Iterable[Node], *kinds: str) -> list[Node]:
     return [node for node in nodes_under(roots) if node.op == "symbol" and (not kinds or node.detail[0] in kinds)]
 
 
+def signed_terms(node: Node) -> list[tuple[Node, int]]:
+    """A sum's terms with their signs."""
+    terms, pending = [], [(node, 1)]
+    while pending:
+        node, sign = pending.pop()
+        if node.op in ("add", "sub"):
+            pending += [(node.args[1], sign if node.op == "add" else -sign), (node.args[0], sign)]
+        elif node.op == "neg":
+            pending.append((node.args[0], -sign))
+        else:
+            terms.append((node, sign))
+    return terms
+
+
 def rewrite(roots: Sequence[Node], replace: Callable[[Node], Node | None]) -> list[Node]:
     """Rebuild loop-free expressions with some nodes replaced. What lies under a replaced node is not visited."""
     rebuilt: dict[Node, Node] = {}

@@ -18,6 +18,7 @@ from clinfit.support.errors import ClinfitError, did_you_mean
 MAX_LEVELS = 500
 MAX_COLUMNS = 2000
 MANY_LEVELS = 17
+UNNAMED_REFERENCE = "(reference)"  # stands for the reference level of a published model that does not name it
 
 
 @dataclass
@@ -133,7 +134,7 @@ def _factor(expr: Expr, reference: Expr | None, scope: Scope, coding: Coding) ->
 def _reference(expr: Expr, stated: Expr | None, unnamed: list[str], given: list[str]) -> str:
     """The one level with no coefficient. Unless it is stated, it must sort first, which catches most misspellings."""
     if stated is not None or not unnamed:
-        return "(reference)" if stated is None else stated.text
+        return UNNAMED_REFERENCE if stated is None else stated.text
     if not all(_sort_key(unnamed[0]) < _sort_key(level) for level in given):
         raise expr.error(
             f"`{expr.label}` is `{unnamed[0]}`, and the model has values only for {', '.join(given)}. "

@@ -169,7 +169,7 @@ def cell_reader(table: Table, writable: bool = True) -> Callable[[Node], np.ndar
         if kind == "stand_in":
             return np.random.default_rng(name[0]).permutation(np.resize(name[1], len(table)))
         if kind == "blank":
-            return table.frame[name].is_null().to_numpy().astype(float)
+            return blank_rows(table, name).astype(float)
         if kind == "column":
             is_dated = is_name_for("TIME", name) and table.is_dated(name)
             return table.times(name) if is_dated else table.numbers(name, writable=writable)
@@ -192,6 +192,15 @@ def data_nodes(roots: Iterable[Node]) -> set[Node]:
 def data_values(nodes: Sequence[Node], table: Table) -> list[np.ndarray]:
     """Each data-only node's value on every row; NaN where a cell that it needs is missing."""
     return [np.broadcast_to(values, len(table)) for values in evaluate(nodes, cell_reader(table, writable=False))]
+
+
+def rows_where(condition: Node, table: Table) -> np.ndarray:
+    """Whether a data-only condition holds on each row. It does not where a cell that it needs is missing."""
+    return np.abs(data_values([condition], table)[0]) > 0
+
+
+def blank_rows(table: Table, name: str) -> np.ndarray:
+    return table.frame[name].is_null().to_numpy()
 
 
 def categories(expr: Expr, scope: Scope) -> Factor:

@@ -45,7 +45,6 @@ def test_units_follow_from_the_time_the_dose_and_the_response():
     labels = Labels(model)
     units = {"CL": "L/h", "V": "L", "ka": "1/h", "wait": "h", "add": "mg/L", "prop": "", "C": "mg/L", "AMT": "mg"}
     assert {name: labels.of(name).unit for name in units} == units
-    assert labels.area_unit(model.responses[0]) == "mg·h/L"
     assert labels.regimen(500, 12) == "500 mg every 12 h"
 
 

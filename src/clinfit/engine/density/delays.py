@@ -12,8 +12,8 @@ import numpy as np
 from clinfit.engine.density.layout import Expansion, Layout
 from clinfit.engine.kinetics.events import Events
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
-from clinfit.graph.functions import add_up, select
-from clinfit.graph.traversal import nodes_under
+from clinfit.graph.functions import SWITCH_OPS, add_up, select
+from clinfit.graph.traversal import nodes_under, signed_terms
 from clinfit.language.expressions import DATA_SYMBOLS, is_data
 
 _MOST_DELAYS = 8  # of one subject, as when each occasion has its own; any further ones are searched as if smooth
@@ -74,26 +74,17 @@ def _doses(layout: Layout, events: Events) -> Iterator[_Source]:
 def _comparisons(layout: Layout) -> Iterator[_Source]:
     """What a formula compares with a column, as in `max(t - lag, 0)`."""
     thresholds: dict[Node, list[np.ndarray]] = {}
-    for node in nodes_under(node for response in layout.model.responses for node in response.law.nodes):
-        if node.op in ("abs", "min", "max", "less", "at_most"):
-            terms = list(_terms(node.args[0] - (ZERO if node.op == "abs" else node.args[1]), 1))
-            moving = [(sign, term) for sign, term in terms if not is_data(term)]
-            data = add_up(sign * term for sign, term in terms if is_data(term))
+    for node in nodes_under(layout.model.response_nodes):
+        if node.op in SWITCH_OPS:
+            terms = signed_terms(node.args[0] - (ZERO if node.op == "abs" else node.args[1]))
+            moving = [(sign, term) for term, sign in terms if not is_data(term)]
+            data = add_up(sign * term for term, sign in terms if is_data(term))
             if symbols_in([term for _, term in moving], "effect") and symbols_in([data]):
                 delay = add_up(moving[0][0] * sign * term for sign, term in moving)
                 thresholds.setdefault(delay, []).append(-moving[0][0] * layout.item_values(data))
     for delay, columns in thresholds.items():
         values = np.column_stack(columns)
         yield _Source(delay, np.isfinite(values).all(axis=1), values.__getitem__, np.nanmax(np.abs(values)))
-
-
-def _terms(node: Node, sign: int) -> Iterator[tuple[int, Node]]:
-    signs = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}.get(node.op)
-    if signs is None:
-        yield sign, node
-    else:
-        for own, arg in zip(signs, node.args, strict=True):
-            yield from _terms(arg, sign * own)
 
 
 def _split(layout: Layout, source: _Source) -> Iterator[Delay]:

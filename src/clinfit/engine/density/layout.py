@@ -85,13 +85,12 @@ def _local_groupings(groupings: Sequence[Grouping], subject: np.ndarray, room: i
 
 def _width(model: Model) -> int:
     """The number of lanes. A solver's lanes wait for the slowest, and a few subjects cannot fill many."""
-    has_solver = model.system is not None and not model.system.has_closed_form
     subjects = (
         len(subjects_of(model.table).levels)
         if model.has_records
         else min((g.size for g in model.groupings), default=_MANY_ROWS)
     )
-    return vector_width(is_long=len(model.table) >= _MANY_ROWS and subjects >= _MANY_SUBJECTS and not has_solver)
+    return vector_width(is_long=len(model.table) >= _MANY_ROWS and subjects >= _MANY_SUBJECTS and not model.has_solver)
 
 
 class Layout:
@@ -163,6 +162,10 @@ class Layout:
         return np.broadcast_to(evaluate([node], value_of)[0], len(self.row))
 
     @cached_property
+    def lane_of_subject(self) -> np.ndarray:
+        return np.argsort(self.lanes.order)
+
+    @cached_property
     def lookups(self) -> Lookups:
         return Lookups(self.model.free, self.item_values, is_carried=self.events is not None)
 
@@ -214,7 +217,7 @@ class RowPass:
         if layout.events is None:
             self.reader = layout.lanes.scan(parent)
         else:
-            observed = symbols_in([node for response in layout.model.responses for node in response.law.nodes], "state")
+            observed = symbols_in(layout.model.response_nodes, "state")
             scan = scan_events(layout.events, layout.lanes, self._bind, parent, observed, beside)
             self.reader, self.state, self.fault, interval = scan.reader, scan.state, scan.fault, scan.interval
             self.reports = layout.events.field("reports")  # not yet bound; false at the events between rows

@@ -93,6 +93,11 @@ class PreparedModel:
         """Each response's curve, on its column's scale."""
         return Pointwise(Layout(self.model), [response.curve for response in self.model.responses])
 
+    @cached_property
+    def log_densities(self) -> Pointwise:
+        """Each row's log-likelihood."""
+        return Pointwise(self.layout, lambda rows: [self.likelihood.log_density(rows)])
+
     @property
     def guessed_values(self) -> np.ndarray:
         return np.array([self.guesses[parameter].value for parameter in self.model.free])

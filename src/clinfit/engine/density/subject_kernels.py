@@ -26,7 +26,7 @@ from clinfit.graph import ONE, ZERO, Node
 from clinfit.graph.derivatives import gradients, jacobian
 from clinfit.graph.functions import add_up, equal, frozen, is_finite, maximum, minimum, select, softplus, sqrt
 from clinfit.graph.loops import Buffer, address
-from clinfit.graph.matrices import Matrix, Vector, dot, lower_pairs, solve_lower, symmetric, transposed
+from clinfit.graph.matrices import Matrix, Vector, dot, lower_entries, lower_pairs, solve_lower, symmetric, transposed
 from clinfit.graph.node import Loop
 
 MOST_ITERATIONS = 100
@@ -115,7 +115,7 @@ def _peak(
         effects, objective, information, _ = _scoring(nodes, likelihood, confinement, effects, tolerance, True)
     prior = nodes.local_prior
     linear = [dot(row, effects) + pull for row, pull in zip(information, prior.pull(effects), strict=True)]
-    reference = [*(information[i][j] for i, j in lower_pairs(len(effects))), *linear]
+    reference = [*lower_entries(information), *linear]
     return _Peak(effects, reference, objective - log_determinant(prior.posterior_factor(information)))
 
 
@@ -195,8 +195,7 @@ def _scoring(
     ran_out = last_step**2 * keep(promise, new_promise) > tolerance
     for carried, value in zip(direction, newton, strict=True):
         keep(carried, value)
-    entries = [information[i][j] for i, j in lower_pairs(count)]
-    kept = [ZERO if entry is ZERO else keep(loop.carry(math.nan), entry) for entry in entries]
+    kept = [ZERO if entry is ZERO else keep(loop.carry(math.nan), entry) for entry in lower_entries(information)]
     mode = [keep(*pair) for pair in zip(best, trial, strict=True)]
     return mode, keep(height, new_height), symmetric(kept, count), ran_out
 

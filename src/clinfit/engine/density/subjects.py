@@ -27,7 +27,8 @@ from clinfit.engine.kinetics.transit import has_transit
 from clinfit.engine.model.covariances import effect_covariance
 from clinfit.engine.model.parameters import Effect, Grouping
 from clinfit.engine.model.population import Population
-from clinfit.graph import ZERO, Node
+from clinfit.graph import Node
+from clinfit.graph.matrices import block_diagonal
 from clinfit.support.parallel import run_all
 
 # A search ends once a step promises less than its tolerance, in log density.
@@ -52,7 +53,7 @@ class SubjectEffects:
         self.prepared, self.model, self.layout, self.exact_curvature = prepared, prepared.model, layout, exact_curvature
         self.population, self.coordinates = Population(prepared.model, prepared.guesses), Coordinates(layout)
         self.delays, self.effort = delays_of(layout), effort or Effort()
-        self._lane_of = np.argsort(layout.lanes.order)
+        self._lane_of = layout.lane_of_subject
 
     @property
     def turns_a_pass(self) -> float:
@@ -91,12 +92,8 @@ class SubjectEffects:
     @cached_property
     def _root_entries(self) -> list[Node]:
         blocks = [block for grouping in self.layout.local_slots for block in grouping.blocks]
-        size, entries = len(self.coordinates.entries), list[Node]()
-        for factor in map(self.population.covariance_factor, blocks):
-            before = len(entries) // size
-            for row in factor:
-                entries += [*[ZERO] * before, *row, *[ZERO] * (size - before - len(row))]
-        return entries
+        root = block_diagonal(list(map(self.population.covariance_factor, blocks)))
+        return [entry for row in root for entry in row]
 
     def covariance_root(self, point: np.ndarray) -> np.ndarray:
         """The Cholesky factor of the covariance of a subject's own effects, at the population's coordinates."""

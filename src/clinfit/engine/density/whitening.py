@@ -7,15 +7,33 @@ H and h: non-centred for a subject with few data and centred for one with many. 
 
 from dataclasses import dataclass
 
-from clinfit.graph import ZERO, Node
+from clinfit.graph import Node
 from clinfit.graph.functions import add_up, log, multiply_out
-from clinfit.graph.matrices import Matrix, Vector, cholesky, dot, identity, solve_lower, solve_upper, transposed
+from clinfit.graph.matrices import (
+    Matrix,
+    Vector,
+    block_diagonal,
+    cholesky,
+    dot,
+    identity,
+    lower_pairs,
+    solve_lower,
+    solve_upper,
+    symmetric,
+    transposed,
+)
 
 _FACTORS_A_LOG = 6  # a longer product could overflow
 
 
 def log_product(values: Vector) -> Node:
     return add_up(log(multiply_out(values[i : i + _FACTORS_A_LOG])) for i in range(0, len(values), _FACTORS_A_LOG))
+
+
+def _precision(factor: Matrix) -> Matrix:
+    """The inverse of L L', from L."""
+    columns = [solve_lower(factor, unit) for unit in identity(len(factor))]
+    return symmetric([dot(columns[i], columns[j]) for i, j in lower_pairs(len(factor))], len(factor))
 
 
 @dataclass(frozen=True)
@@ -27,15 +45,7 @@ class EffectPrior:
 
     @classmethod
     def of(cls, factors: list[Matrix]) -> "EffectPrior":
-        size = sum(map(len, factors))
-        precision: Matrix = []
-        for factor in factors:
-            before, after = [ZERO] * len(precision), [ZERO] * (size - len(precision) - len(factor))
-            columns = [solve_lower(factor, unit) for unit in identity(len(factor))]
-            pair = {(i, j): dot(columns[i], columns[j]) for i in range(len(factor)) for j in range(i + 1)}
-            precision += [
-                [*before, *(pair[max(i, j), min(i, j)] for j in range(len(factor))), *after] for i in range(len(factor))
-            ]
+        precision = block_diagonal(list(map(_precision, factors)))
         return cls(precision, add_up(log(factor[i][i]) for factor in factors for i in range(len(factor))))
 
     def pull(self, effects: Vector) -> Vector:

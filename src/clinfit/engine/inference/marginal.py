@@ -105,8 +105,7 @@ class Climber:
     def climb(self, point: np.ndarray, signals: np.ndarray, held: Sequence[int] = ()) -> tuple[np.ndarray, float, bool]:
         """The top of the hill that a point is on, its height, and whether the climb ended by itself."""
         point, surface = point.copy(), self._surface(held)
-        system = self.marginal.model.system
-        iterations = MOST_ITERATIONS if system is None or system.has_closed_form else _ITERATIONS_WITH_A_SOLVER
+        iterations = _ITERATIONS_WITH_A_SOLVER if self.marginal.model.has_solver else MOST_ITERATIONS
         for _ in range(3):
             if self.search is not None:
                 self.search.set_tolerance(ROUGH, iterations)

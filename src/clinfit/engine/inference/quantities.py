@@ -23,8 +23,8 @@ def quantities(model: Model, parameters: np.ndarray) -> dict[str, np.ndarray]:
 def held_quantities(model: Model, parameters: np.ndarray) -> dict[str, np.ndarray]:
     """Like `quantities`, but an intercept that `is_linked` stays on its link's scale."""
     derived = at_parameters(list(model.derived.values()), model, parameters)
-    names = [*(parameter.name for parameter in model.free), *model.derived]
-    return dict(zip(names, np.moveaxis(np.concatenate([parameters, derived], axis=-1), -1, 0), strict=True))
+    values = np.moveaxis(np.concatenate([parameters, derived], axis=-1), -1, 0)
+    return dict(zip(model.quantity_names, values, strict=True))
 
 
 def carried_over(old: Parameter, new: Parameter, value: float) -> float:

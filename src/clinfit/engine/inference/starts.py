@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.model.guesses.guesses import Guess, about_the_means
 from clinfit.engine.model.parameters import Parameter, Role
@@ -57,7 +56,7 @@ def no_start_error(prepared: PreparedModel) -> ClinfitError:
         for parameter, value in zip(model.free, start, strict=True)
     )
     advice = f"The search began around {values}. Check the formula, or give `start` values or priors."
-    [densities] = Pointwise(prepared.layout, lambda rows: [prepared.likelihood.log_density(rows)]).at(start)
+    [densities] = prepared.log_densities.at(start)
     curves = prepared.curves.at(start)
     for response, observed, curve in zip(model.responses, prepared.observations.by_response, curves, strict=True):
         for row in np.flatnonzero(observed.used & ~np.isfinite(densities))[:1]:

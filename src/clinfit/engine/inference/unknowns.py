@@ -9,7 +9,7 @@ from clinfit.engine.inference.summaries import ClassChances, ImputedValue, Imput
 from clinfit.engine.model.latents import Imputed, Latent
 from clinfit.engine.model.model import Model
 from clinfit.graph import Node, evaluate
-from clinfit.language.expressions import cell_reader
+from clinfit.language.expressions import blank_rows, cell_reader
 
 _MOST_DRAWS = 4000
 
@@ -17,7 +17,7 @@ _MOST_DRAWS = 4000
 def _unknown_levels(model: Model, unknown: Latent | Imputed) -> tuple[list[str], np.ndarray]:
     """The levels whose value the table does not give, and one row of each."""
     [factor] = (grouping.factor for grouping in model.groupings if unknown.effect in grouping.effects)
-    is_blank = True if unknown.column is None else model.table.frame[unknown.column].is_null().to_numpy()
+    is_blank = True if unknown.column is None else blank_rows(model.table, unknown.column)
     rows = np.flatnonzero(np.broadcast_to(is_blank, len(model.table)))
     codes, first = np.unique(factor.codes[rows], return_index=True)
     return [factor.levels[code] for code in codes], rows[first]
@@ -61,9 +61,7 @@ def chances_in_search(search: ModeSearch) -> ClassChances | None:
         shares = search.arrays["class_shares"].reshape(*(len(each.labels) for each in model.latents), -1)
         by_lane = shares.sum(axis=tuple(other for other in range(len(model.latents)) if other != axis)).T
         levels, rows = _unknown_levels(model, latent)
-        found[latent.name] = _by_label(
-            latent, levels, by_lane[np.argsort(layout.lanes.order)[layout.subject_of_row[rows]]]
-        )
+        found[latent.name] = _by_label(latent, levels, by_lane[layout.lane_of_subject[layout.subject_of_row[rows]]])
     return found or None
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from clinfit.engine.model.centring import Decorrelated
 from clinfit.engine.model.families.family import FAMILIES, SPREADS
 from clinfit.engine.model.families.laws import Law
+from clinfit.engine.model.families.links import IDENTITY
 from clinfit.engine.model.guesses.from_events import reach_of_powers
 from clinfit.engine.model.guesses.guesses import Guess
 from clinfit.engine.model.model import Model, at_parameters
@@ -139,7 +140,7 @@ def _default(parameter: Parameter, guess: Guess, reach: float) -> tuple[str, tup
         return "inv_gamma", (0.5, _NARROWEST * guess.centre)
     if parameter.role is Role.VALUE and parameter.place == "df":
         return "gamma", (2, 0.1)
-    if parameter.role is Role.VALUE and parameter.link.name == "identity" and parameter.place in SPREADS:
+    if parameter.role is Role.VALUE and parameter.link is IDENTITY and parameter.place in SPREADS:
         return "student_t", (3, 0, _WIDE * guess.unit)
     is_kept_positive = guess.is_magnitude and parameter.lower is not None and parameter.lower >= 0
     if is_kept_positive or replace(parameter, lower=None).bounds()[0] is not None:

@@ -12,7 +12,7 @@ from clinfit.engine.model.reading.label_lines import LabelLines, WrittenLabel, c
 from clinfit.engine.model.reading.regressions import IMPLIED_MEAN
 from clinfit.engine.model.responses import MEASURED, Response, response_name, split_rows
 from clinfit.graph import ONE, Node
-from clinfit.language.units import Label, unit_over, unit_times
+from clinfit.language.units import Label, unit_over
 from clinfit.tables import Table
 
 
@@ -109,9 +109,6 @@ class Labels:
         name = self._variable(response.label) if response.follow_up is None else response.label
         return _completed(self._lines["left", response.label], Label(name))
 
-    def area_unit(self, response: Response) -> str:
-        return unit_times(self.response(response).unit, self.time.unit)
-
     @property
     def rate_unit(self) -> str:
         """Of a rate constant or a hazard."""
@@ -173,7 +170,7 @@ class Labels:
         unit, design = self.of(parameter.owner).unit if is_natural else "1", parameter.design
         if column := column_in(design):
             return unit_over(unit, self.column(column).unit)
-        is_indicator = design is ONE or design.op == "equal" or (design.op == "symbol" and design.detail[0] == "level")
+        is_indicator = design is ONE or design.op == "equal" or (design.is_symbol("level"))
         return unit if is_indicator and is_natural else ""
 
     @cached_property
@@ -181,7 +178,7 @@ class Labels:
         """The units of names that stand alone as an argument or a curve. One in places that disagree has none."""
         found = defaultdict(set)
         for node, unit in [*self._noise_units(), *self._event_units(), *self._kinetic_units()]:
-            if node.op == "symbol" and node.detail[0] in ("parameter", "predictor"):
+            if node.is_symbol("parameter", "predictor"):
                 found[node.detail[1]].add(unit)
         for response in self._model.responses:
             if response.follow_up is None and not response.law.distribution.is_only_a_density:

@@ -19,7 +19,7 @@ from clinfit.graph import ONE, ZERO, Node, as_node
 from clinfit.graph.functions import add_up, equal, exp, frozen, log, select
 from clinfit.graph.special import normal_cdf, probit
 from clinfit.language import Statement
-from clinfit.language.expressions import blank, column, level
+from clinfit.language.expressions import blank, blank_rows, column, level
 from clinfit.tables import Table
 
 BY_ROW = "(row)"  # the grouping of values that each row has for itself
@@ -131,7 +131,7 @@ def with_blanks_borrowed(table: Table, names: Sequence[str]) -> Table:
     """The table with other rows' values in these columns' blanks, which is good enough for a first guess."""
     filled = {}
     for name in names:
-        is_blank = table.frame[name].is_null().to_numpy()
+        is_blank = blank_rows(table, name)
         source = np.arange(len(table))
         source[is_blank] = np.resize(source[~is_blank], is_blank.sum())
         filled[name] = table.frame[name].gather(source)

@@ -79,6 +79,21 @@ class Model:
         return [parameter for parameter in self.parameters.values() if parameter.fixed is None]
 
     @property
+    def fixed_values(self) -> dict[Node, Node]:
+        """Each fixed parameter's constant, by its symbol."""
+        return {p.symbol: p.given for p in self.parameters.values() if p.fixed is not None}
+
+    @property
+    def quantity_names(self) -> list[str]:
+        """The free parameters and then the derived quantities, in the order of results."""
+        return [*(parameter.name for parameter in self.free), *self.derived]
+
+    @property
+    def has_solver(self) -> bool:
+        """Whether its differential equations have no closed form."""
+        return self.system is not None and not self.system.has_closed_form
+
+    @property
     def has_records(self) -> bool:
         return bool(self.system and self.system.compartments) and self.single_dose_time is None
 
@@ -123,10 +138,14 @@ class Model:
         return sum(grouping.size * len(grouping.effects) for grouping in self.groupings)
 
     @property
+    def response_nodes(self) -> list[Node]:
+        """The arguments and bounds of the responses' distributions."""
+        return [node for response in self.responses for node in response.law.nodes]
+
+    @property
     def nodes(self) -> list[Node]:
         """Every expression that the likelihood depends on."""
-        laws = [node for response in self.responses for node in response.law.nodes]
-        return laws + ([] if self.system is None else self.system.nodes)
+        return self.response_nodes + ([] if self.system is None else self.system.nodes)
 
 
 def at_parameters(nodes: list[Node], model: Model, natural: np.ndarray) -> np.ndarray:

@@ -151,5 +151,4 @@ def _predictor(model: Model, leaf: Node) -> Predictor | None:
 
 
 def _intercept(model: Model, leaf: Node) -> Parameter | None:
-    is_named = leaf.op == "symbol" and leaf.detail[0] in ("parameter", "predictor")
-    return model.parameters.get(leaf.detail[1]) if is_named else None
+    return model.parameters.get(leaf.detail[1]) if leaf.is_symbol("parameter", "predictor") else None

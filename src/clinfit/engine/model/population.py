@@ -74,14 +74,13 @@ class Population:
             shifts |= {intercept: shift for intercept, shift in centring.shifts.items() if intercept in mixed}
             for slope, column in centring.decorrelated(mixed, apart).items():
                 shifts[slope], steps[slope] = column.shift, self.guesses[slope].predictor_unit / column.spread
-        fixed = {p.symbol: p.given for p in self.model.parameters.values() if p.fixed is not None}  # since the guesses
+        fixed = self.model.fixed_values  # some may have been fixed since the guesses
         return dict(zip(shifts, substitute(list(shifts.values()), fixed), strict=True)), steps
 
     def _between(self, parameter: Parameter) -> tuple[Node | None, Node | None]:
         """The bounds that its order sets, at the rows' mean: the one before it, and the next one that is fixed."""
         order = [self.model.parameters[each.name] for each in self.guesses[parameter].order]
         place = order.index(parameter)
-        fixed = {p.symbol: p.given for p in self.model.parameters.values() if p.fixed is not None}
 
         def shift_of(each: Parameter) -> Node:
             centring = self.guesses.get(each, self.guesses[parameter]).centring
@@ -90,7 +89,7 @@ class Population:
         def level_with(other: Parameter | None) -> Node | None:
             if other is None or shift_of(other) is shift_of(parameter):
                 return None if other is None else other.given
-            return substitute([other.given + shift_of(other) - shift_of(parameter)], fixed)[0]
+            return substitute([other.given + shift_of(other) - shift_of(parameter)], self.model.fixed_values)[0]
 
         after = next((each for each in order[place + 1 :] if each.fixed is not None), None)
         return level_with(order[place - 1] if place else None), level_with(after)

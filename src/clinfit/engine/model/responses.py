@@ -186,7 +186,7 @@ def _refuse_unlogged_part(response: Response, law: Law) -> None:
     node = law.named_args.get("mean", law.args[0])
     while node.op in ("mul", "div") and any(map(is_data, node.args)):
         node = next((arg for arg in node.args if not is_data(arg)), ONE)
-    if node.op == "symbol" and node.detail[0] == "pk":
+    if node.is_symbol("pk"):
         right = "log(y) ~ log(pk(...))"
         if law.distribution.is_logged:
             right = f"{law.family.name}(log(pk(...)), {', '.join(law.family.arguments[1:])})"

@@ -14,8 +14,8 @@ from clinfit.population.exposure.courses import Compartmental
 from clinfit.population.exposure.kernel import Case, RegimenKernel
 from clinfit.population.exposure.quadrature import over_interval
 from clinfit.population.fitted.curves import slices
+from clinfit.tables.dates import HOURS_A_DAY
 
-_HOURS_A_DAY = 24
 _RECORDS_AT_ONCE = 80_000  # of made-up tables, in which each regimen repeats the history
 
 
@@ -54,7 +54,7 @@ def _evaluate(forecaster: Forecaster, regimens: Sequence[Regimen], carried: Carr
     else:
         course = _continued(kernel, kernel.system, carried)
     profile = over_interval(course, kernel.interval, kernel.loop)
-    outputs = [profile.last, profile.peak, profile.area * _HOURS_A_DAY / kernel.interval]
+    outputs = [profile.last, profile.peak, profile.area * HOURS_A_DAY / kernel.interval]
     kernel.compile([*outputs, is_whole := profile.reach >= kernel.interval])
     places = np.tile(np.arange(effects.shape[1]), (len(cases), 1))
     found = kernel.read(np.arange(len(cases)), forecaster.parameters, effects, places, forecaster.threads)

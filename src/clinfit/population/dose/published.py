@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from clinfit.engine.model.outline import outline_of
 from clinfit.language import Coding, Expr, expand_terms
+from clinfit.language.design import UNNAMED_REFERENCE
 from clinfit.language.terms import Terms
 from clinfit.support.errors import ClinfitError
 from clinfit.tables import Table
 from clinfit.tables.factors import fold
-
-_UNNAMED_REFERENCE = "(reference)"
 
 
 def published_coding(text: str, values: Iterable[str], table: Table, notes: list[str]) -> Coding:
@@ -46,7 +45,7 @@ def _reference(
         refuse_near_miss(subject.label, others[0], labels)
         notes.append(f"`{subject.label}` is `{others[0]}`, which is taken as the model's reference level.")
         return others
-    return [_UNNAMED_REFERENCE]
+    return [UNNAMED_REFERENCE]
 
 
 def _sorts_before(a: str, b: str) -> bool:

@@ -42,7 +42,7 @@ def compile_weights(nodes: PositionNodes, likelihood: Likelihood, with_slopes: b
     information = Buffer("information", (1 + coordinates.classes) * len(lower_pairs(count)) * lanes.count)
     samples = Buffer("samples", BATCH * (count + 1) * lanes.count)
     loop = Loop(BATCH, lanes.blocks)
-    lane = lanes.of_subject(np.argsort(lanes.order))
+    lane = lanes.of_subject(nodes.layout.lane_of_subject)
     *z, proposal = (samples.gather((loop.index * (count + 1) + i) * lanes.count + lane, loop) for i in range(count + 1))
 
     def log_weight(each: PositionNodes) -> Node:

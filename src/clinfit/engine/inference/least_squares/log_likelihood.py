@@ -13,8 +13,8 @@ class DirectLikelihood(WithGradient):
 
     def __init__(self, scoring: Scoring, weights: np.ndarray | None = None) -> None:
         self.prepared, self.population, self.scoring = scoring.prepared, scoring.population, scoring
-        self._scorer, system = Scorer(scoring, weights), scoring.prepared.model.system
-        self.step = 1e-4 if system is None or system.has_closed_form else 0.03
+        self._scorer = Scorer(scoring, weights)
+        self.step = 0.03 if scoring.prepared.model.has_solver else 1e-4
         self._sizes = scoring.observations_by_subject[scoring.layout.lanes.order]
         self.counts = np.bincount(scoring.fit_of_lane, self._sizes * self._scorer.scores.weights)
 

@@ -22,7 +22,7 @@ from clinfit.graph import ONE, ZERO, Node, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up, log, select
 from clinfit.graph.loops import Buffer, branch
-from clinfit.graph.matrices import lower_pairs
+from clinfit.graph.matrices import lower_entries, lower_pairs
 from clinfit.graph.node import Loop
 from clinfit.language.expressions import is_data
 
@@ -111,17 +111,16 @@ class Scoring:
         rows = RowPass(self.layout, parent, values | ({self.scale.symbol: ONE} if self.scale else {}), lambda *_: [])
         residuals = [term.squared_residual(rows) for term in likelihood.terms]
         squares = add_up(node for node in residuals if node is not None)
-        height = -0.5 * squares if self.scale else likelihood.log_density(rows)
-        row_height = height
-        height, slopes, information = score(rows, height, likelihood.information(rows), point)
+        row_height = -0.5 * squares if self.scale else likelihood.log_density(rows)
+        height, slopes, information = score(rows, row_height, likelihood.information(rows), point)
         # Where a family gives no information on a coordinate, the rows' squared scores stand in.
         if lacking := [i for i in range(len(point)) if information[i][i] is ZERO]:
             [row_slopes] = jacobian([row_height], point)
             for i, j in product(lacking, repeat=2):
                 information[i][j] = rows.loop.total(row_slopes[i] * row_slopes[j])
         log_weights = [_log_weight(term, rows) for term in likelihood.terms] if self.scale else []
-        entries = [information[i][j] for i, j in lower_pairs(len(point))]
-        return [height, *slopes, *entries, rows.loop.total(squares), rows.loop.total(add_up(log_weights))]
+        sums = map(rows.loop.total, (squares, add_up(log_weights)))
+        return [height, *slopes, *lower_entries(information), *sums]
 
     def information(self, fields: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each fit's information over the searched coordinates. `counts` are the fits' numbers of observations."""

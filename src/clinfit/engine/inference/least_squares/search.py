@@ -224,7 +224,7 @@ class _Searcher:
 
     def fit_of_row(self) -> np.ndarray:
         layout = self.scoring.layout
-        return self.scoring.fit_of_lane[np.argsort(layout.lanes.order)][layout.subject_of_row]
+        return self.scoring.fit_of_lane[layout.lane_of_subject][layout.subject_of_row]
 
     def witnesses(self) -> np.ndarray:
         """How many starts have reached each fit's best height."""

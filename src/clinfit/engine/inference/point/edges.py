@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clinfit.engine.density.pointwise import Pointwise
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.graph import substitute, symbol, symbols_in
+from clinfit.graph.functions import SWITCH_OPS
 from clinfit.graph.traversal import nodes_under
 
 FLAT = 0.01  # information, by coordinate
@@ -93,7 +93,7 @@ def smoothness(log_likelihood: LogLikelihood, points: np.ndarray, widths: np.nda
 def may_have_kinks(model: Model) -> bool:
     """Whether a parameter meets a comparison, times a dose, or sets an end of a response's range."""
     nodes = substitute(model.nodes, {latent.index: symbol("class", latent.name) for latent in model.latents})  # summed
-    switches = [node for node in nodes_under(nodes) if node.op in ("abs", "min", "max", "less", "at_most")]
+    switches = [node for node in nodes_under(nodes) if node.op in SWITCH_OPS]
     timings = [node for place, node in model.sketch.system.dosing_places() if place != "f"]
     ends = [end for response in model.responses for end in response.law.bounds() if end is not None]
     return bool(timings or symbols_in([*switches, *ends], "parameter", "effect", "state"))
@@ -149,9 +149,6 @@ def _chance_rows(prepared: PreparedModel) -> np.ndarray:
 def _has_certain_rows(prepared: PreparedModel, parameters: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
     found = np.zeros(np.shape(is_asked), dtype=bool)
     if is_asked.any():
-        pointwise, rows = (
-            Pointwise(prepared.layout, lambda rows: [prepared.likelihood.log_density(rows)]),
-            _chance_rows(prepared),
-        )
+        pointwise, rows = prepared.log_densities, _chance_rows(prepared)
         found[is_asked] = [(pointwise.at(values)[0, rows] > _CERTAIN).any() for values in parameters[is_asked]]
     return found

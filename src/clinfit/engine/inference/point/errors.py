@@ -48,8 +48,7 @@ def errors_at(optimum: Optimum, settings: FitSettings) -> Errors:
     errors = Errors(optimum.uncertainty)
     if settings.errors in ("sandwich", "scores"):
         errors = _by_scores(optimum, settings.errors)
-    model = population.model
-    names = np.array([*(parameter.name for parameter in model.free), *model.derived])
+    names = np.array(population.model.quantity_names)
     if settings.errors == "profile":
         return _with_profiles(replace(errors, kind="profile"), optimum, names.tolist(), settings.level)
     if optimum.uncertainty.has_kink.any():

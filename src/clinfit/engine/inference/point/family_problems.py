@@ -8,6 +8,7 @@ from clinfit.engine.inference.estimation import PointEstimate
 from clinfit.engine.model.orders import cutpoints
 from clinfit.engine.model.responses import Response
 from clinfit.graph import symbols_in
+from clinfit.graph.functions import SWITCH_OPS
 from clinfit.graph.traversal import nodes_under
 from clinfit.language import columns_in
 
@@ -35,5 +36,5 @@ def family_problems(prepared: PreparedModel, estimate: PointEstimate) -> Iterato
 
 def _has_kink_at_the_curve(response: Response) -> bool:
     """Whether the response and an effect meet in a switch, as they do in `abs(y - mu)`."""
-    switches = [node for node in nodes_under(response.law.nodes) if node.op in ("abs", "min", "max", "less", "at_most")]
+    switches = [node for node in nodes_under(response.law.nodes) if node.op in SWITCH_OPS]
     return any(response.column in columns_in([node]) and symbols_in([node], "effect", "state") for node in switches)

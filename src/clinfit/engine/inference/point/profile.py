@@ -8,7 +8,7 @@ import numpy as np
 
 from clinfit.engine.inference.point.edges import toward_bound
 from clinfit.engine.inference.point.optimum import Optimum
-from clinfit.engine.inference.point.uncertainty import bounds_of, quantity_slopes, root_of
+from clinfit.engine.inference.point.uncertainty import basis_of, bounds_of, quantity_slopes
 from clinfit.engine.inference.quantities import held_quantities, tails
 from clinfit.support.messages import progress
 
@@ -45,12 +45,11 @@ class Profiler:
         self.correction = optimum.point - peak  # of the noise, for its degrees of freedom
         self.root = _root_at_ends(level, optimum.freedom, log_likelihood.prepared.observations.cases.sum())
         self.population, self.is_pinned = log_likelihood.population, uncertainty.is_pinned
-        columns = root_of(uncertainty.covariance)
         # What is on a bound at the peak may leave it along a profile.
-        self.basis = np.hstack([columns[:, columns.any(axis=0)], np.eye(len(peak))[:, self.is_pinned]])
+        self.basis = np.hstack([basis_of(uncertainty.covariance), np.eye(len(peak))[:, self.is_pinned]])
         self.top, self.gain = float(log_likelihood.afresh(peak)), 0.0
         model = self.population.model
-        self.names = [*(parameter.name for parameter in model.free), *model.derived]
+        self.names = model.quantity_names
         self.outward = np.array([toward_bound(*pair) for pair in zip(model.free, peak, strict=True)]) * self.is_pinned
 
     def intervals(self, names: Iterable[str]) -> dict[str, tuple[float, float]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
-from clinfit.engine.inference.point.uncertainty import root_of
+from clinfit.engine.inference.point.uncertainty import basis_of
 
 
 def sandwich(
@@ -13,8 +13,7 @@ def sandwich(
 
     With `by_scores_alone`, that sum stands for the Hessian too, which leaves its inverse.
     """
-    columns = root_of(covariance)
-    basis = columns[:, columns.any(axis=0)]
+    basis = basis_of(covariance)
     log_likelihood.afresh(peak)
     scores = log_likelihood.scores(peak, basis)
     squares = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clinfit.engine.inference.point.log_likelihood import LogLikelihood
-from clinfit.engine.inference.point.uncertainty import is_spread, root_of
+from clinfit.engine.inference.point.uncertainty import basis_of, is_spread
 from clinfit.engine.model.parameters import Role
 from clinfit.support.messages import progress
 
@@ -22,8 +22,7 @@ class Resampled(NamedTuple):
 def importance_resample(
     log_likelihood: LogLikelihood, peak: np.ndarray, covariance: np.ndarray, count: int, rng: np.random.Generator
 ) -> Resampled:
-    columns = root_of(covariance)
-    basis = columns[:, columns.any(axis=0)]
+    basis = basis_of(covariance)
     size, rounds = basis.shape[1], (*_ADAPTING, max(_FEWEST, _PER_DRAW * count))
     centre, spread, done = np.zeros(size), np.eye(size), 0
     with progress("Weighing samples", sum(rounds)) as show:

@@ -77,6 +77,12 @@ def root_of(covariance: np.ndarray) -> np.ndarray:
     return scales * vectors * np.sqrt(np.where(values > _ROUNDING, values, 0))[..., None, :]
 
 
+def basis_of(covariance: np.ndarray) -> np.ndarray:
+    """The independent directions in which one fit's covariance has any spread, each a standard error long."""
+    columns = root_of(covariance)
+    return columns[:, columns.any(axis=0)]
+
+
 def quantity_slopes(population: Population, points: np.ndarray) -> np.ndarray:
     """The derivatives of the parameters and then the derived quantities by the coordinates, as the last two axes."""
     model = population.model

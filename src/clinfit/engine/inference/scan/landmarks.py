@@ -11,11 +11,10 @@ from functools import lru_cache
 import numpy as np
 
 from clinfit.engine.inference.scan.axes import SINCE_DOSE, Axes, is_on_axis
-from clinfit.engine.model.guesses.magnitudes import signed_terms
 from clinfit.engine.model.model import Model, at_parameters
 from clinfit.graph import ONE, ZERO, Node, as_node, substitute, symbol, symbols_in
-from clinfit.graph.functions import add_up
-from clinfit.graph.traversal import nodes_under
+from clinfit.graph.functions import SWITCH_OPS, add_up
+from clinfit.graph.traversal import nodes_under, signed_terms
 
 DISTANCE = symbol("distance", "from a location")
 
@@ -240,4 +239,4 @@ def _is_ratio(gap: Node) -> bool:
 
 
 def _is_kink_or_square(node: Node) -> bool:
-    return node.op in (*_COMPARISONS, "abs") or (node.op == "mul" and node.args[0] is node.args[1])
+    return node.op in SWITCH_OPS or (node.op == "mul" and node.args[0] is node.args[1])

@@ -6,13 +6,13 @@ import numpy as np
 
 from clinfit.engine.kinetics.system import TIME
 from clinfit.engine.model.families.follow_up import RUNNING_TIME, AtRisk
-from clinfit.engine.model.guesses.magnitudes import Magnitudes, Size, signed_terms, size_of, typical
+from clinfit.engine.model.guesses.magnitudes import Magnitudes, Size, size_of, typical
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations.risk_windows import windows_of
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.responses import Response
 from clinfit.graph import ONE, Node, as_node, substitute, symbols_in
-from clinfit.graph.traversal import nodes_under
+from clinfit.graph.traversal import nodes_under, signed_terms
 from clinfit.language.expressions import is_data
 
 _EXPONENTS_REACH = 4
@@ -86,4 +86,4 @@ def _plain_factors(node: Node) -> list[Node]:
     if node.op in ("mul", "add", "select"):
         return [leaf for arg in node.args[-2:] for leaf in _plain_factors(arg)]
     terms = [term for term, _ in signed_terms(node.args[0])] if node.op == "exp" else [node]
-    return [term for term in terms if term.op == "symbol" and term.detail[0] in ("parameter", "predictor")]
+    return [term for term in terms if term.is_symbol("parameter", "predictor")]

@@ -9,12 +9,12 @@ from clinfit.engine.model.centring import Centring
 from clinfit.engine.model.families.laws import Law
 from clinfit.engine.model.families.links import IDENTITY, applied
 from clinfit.engine.model.families.ordinal import Ordinal
-from clinfit.engine.model.guesses.magnitudes import signed_terms
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations.observations import Observed
 from clinfit.engine.model.parameters import Parameter
 from clinfit.engine.model.responses import Response
 from clinfit.graph import ZERO, Node
+from clinfit.graph.traversal import signed_terms
 from clinfit.language.expressions import is_data
 
 _CLEARLY_APART = 5.0  # standard errors
@@ -33,7 +33,7 @@ def cut_values(response: Response, observed: Observed) -> np.ndarray:
 def added_predictors(response: Response) -> list[str]:
     """The names of the predictors that are terms of an ordered response's `eta`."""
     terms = signed_terms(response.law.args[0]) if response.law.distribution.categories else []
-    return [term.detail[1] for term, _ in terms if term.op == "symbol" and term.detail[0] == "predictor"]
+    return [term.detail[1] for term, _ in terms if term.is_symbol("predictor")]
 
 
 def cut_shift(response: Response, centrings: Mapping[str, Centring], values_of: Callable[[Node], np.ndarray]) -> Node:

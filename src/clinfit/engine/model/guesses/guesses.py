@@ -21,7 +21,7 @@ from clinfit.engine.model.guesses.from_families import (
 )
 from clinfit.engine.model.guesses.from_kinetics import match_kinetics
 from clinfit.engine.model.guesses.from_responses import match_imputed, match_responses
-from clinfit.engine.model.guesses.magnitudes import FIRM, Magnitudes, Size, signed_terms, size_of, typical
+from clinfit.engine.model.guesses.magnitudes import FIRM, Magnitudes, Size, size_of, typical
 from clinfit.engine.model.guesses.written_lines import written_lines
 from clinfit.engine.model.latents import with_blanks_borrowed
 from clinfit.engine.model.model import Model
@@ -31,6 +31,7 @@ from clinfit.engine.model.parameters import Block, Parameter, Predictor, Role
 from clinfit.engine.model.priors import sample_prior
 from clinfit.graph import ZERO, Node, evaluate, symbols_in
 from clinfit.graph.functions import add_up
+from clinfit.graph.traversal import signed_terms
 from clinfit.language.expressions import cell_reader, is_data
 
 FIRST_SD = 0.3  # of its unit

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from clinfit.graph import ZERO, Node
-from clinfit.graph.traversal import nodes_under
+from clinfit.graph.traversal import nodes_under, signed_terms
 from clinfit.language.expressions import data_nodes
 
 FIRM = 10.0  # the weight of an equation that is a fact rather than a guess
@@ -161,17 +161,3 @@ def _is_negated(node: Node) -> bool:
     if node.op in ("mul", "div"):
         return _is_negated(node.args[0]) != _is_negated(node.args[1])
     return node.op == "neg" or (node.op == "constant" and node.detail < 0)
-
-
-def signed_terms(node: Node) -> list[tuple[Node, int]]:
-    """A sum's terms with their signs."""
-    terms, pending = [], [(node, 1)]
-    while pending:
-        node, sign = pending.pop()
-        if node.op in ("add", "sub"):
-            pending += [(node.args[1], sign if node.op == "add" else -sign), (node.args[0], sign)]
-        elif node.op == "neg":
-            pending.append((node.args[0], -sign))
-        else:
-            terms.append((node, sign))
-    return terms

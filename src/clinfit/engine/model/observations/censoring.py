@@ -7,7 +7,7 @@ from clinfit.engine.model.reading.categories import are_numbered, category_value
 from clinfit.engine.model.responses import MEASURED, CensorRule, Response
 from clinfit.graph import Node, evaluate
 from clinfit.language import columns_in, data_values
-from clinfit.language.expressions import cell_reader, is_data
+from clinfit.language.expressions import blank_rows, cell_reader, is_data, rows_where
 from clinfit.language.spelling import spelt
 from clinfit.records.flags import flagged_rows
 from clinfit.records.records import numbers_or_zero, refuse_rows
@@ -53,7 +53,7 @@ def values_and_sides(model: Model, response: Response, lloq: float | None) -> tu
     values, side = table.censored_numbers(response.column, lloq)
     if response.law.distribution.is_discrete:
         advice = f"write a count's limit as a number, and mark its rows with `censor {response.column} below ...`."
-        is_own = np.abs(data_values([response.rows], table)[0]) > 0
+        is_own = rows_where(response.rows, table)
         refuse_rows(table, is_own & (side != 0), response.column, advice)
     if flag_column(model, response) is not None:
         flags = numbers_or_zero(table, "CENS")
@@ -92,7 +92,7 @@ def marked_rows(table: Table, rule: CensorRule, rows: np.ndarray, values: np.nda
         )
     if (measured & (holds == 0)).any():  # else the column is blank wherever it flags nothing
         for name in names:
-            is_unknown = measured & np.isnan(holds) & table.frame[name].is_null().to_numpy()
+            is_unknown = measured & np.isnan(holds) & blank_rows(table, name)
             refuse_rows(table, is_unknown, name, "the cell is empty, so it is unknown whether the row is censored.")
     return rows & (holds == 1)
 

@@ -72,8 +72,7 @@ def _idle_dose_statements(model: Model, is_fitting: bool) -> list[str]:
             with_flag = "" if flag is None else f" with RATE {flag}"
             idle[statement, name] = f"`{statement}({name})` does nothing, since no dose enters `{name}`{with_flag}."
     active = [node for key, node in system.dosing.items() if key not in idle]
-    laws = [node for response in model.responses for node in response.law.nodes]
-    informed = set(symbols_in([*laws, *system.slopes.values(), *system.initial.values(), *active]))
+    informed = set(symbols_in([*model.response_nodes, *system.slopes.values(), *system.initial.values(), *active]))
     for (statement, name), note in idle.items():
         lacks_column = statement in needs and not (model.table.roles.rate or model.table.roles.duration)
         if lacks_column or (is_fitting and set(symbols_in([system.dosing[statement, name]], "parameter")) - informed):

@@ -19,6 +19,7 @@ from clinfit.tables import Table
 _FLAG_WORDS = {"cens", "censor", "censored", "censoring", "censure", "cnsr"}
 _EVENT_WORDS = {"status", "fustat", "event", "dead", "death", "died", "delta", "observed", "failed"}
 _DURATION = re.compile(r".*times?|t|tte|(day|week|month|year)s?|surv(ival)?|os|[pdr]fs|duration|fu|follow.*")
+_UNSET = {"0", "n", "no", "false", "none"}  # what a flag holds where it flags nothing
 _MOST_CODES = 4  # none, left, right and interval
 _FEW_LIMITS = 3
 
@@ -90,7 +91,7 @@ def _says_nothing_new(table: Table, name: str, observed: Observed, observations:
     """Whether the column flags no row, or only tells apart the rows that are censored anyway."""
     factor = table.factor(name)
     labels = {factor.levels[code].casefold() for code in np.unique(factor.codes[observed.used]) if code >= 0}
-    if labels <= {"0", "n", "no", "false", "none"}:
+    if labels <= _UNSET:
         return True
     for each in observations.by_response:
         is_censored = each.side[observed.used] != 0
@@ -160,7 +161,7 @@ def _which_rows(table: Table, response: Response, name: str) -> ClinfitError:
         f"  censor {y} below {equality(table, name, label)}    # if {label} means that the true value is less, "
         "as under a limit of quantification"
         for label in labels
-        if label.casefold() not in ("0", "n", "no", "false", "none")
+        if label.casefold() not in _UNSET
     ]
     return ClinfitError(
         f"Column `{name}` seems to say which values of `{response.column}` are censored, but programs code that in "

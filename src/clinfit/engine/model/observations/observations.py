@@ -21,7 +21,7 @@ from clinfit.engine.model.reading.weights import counted_rows
 from clinfit.engine.model.responses import MEASURED, Response
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.language import columns_in, data_values
-from clinfit.language.expressions import is_data
+from clinfit.language.expressions import blank_rows, is_data, rows_where
 from clinfit.records.flags import flagged_rows
 from clinfit.records.kinds import kind_column, mixed_kinds
 from clinfit.records.records import numbers_or_zero, refuse_rows, row_error, subjects_of, with_levels_on_doses
@@ -79,7 +79,7 @@ class Observations:
 
 def response_rows(model: Model) -> list[np.ndarray]:
     """The rows that each response line is for."""
-    chosen = [np.abs(rows) > 0 for rows in data_values([response.rows for response in model.responses], model.table)]
+    chosen = [rows_where(response.rows, model.table) for response in model.responses]
     for later, response in enumerate(model.responses):
         if response.follow_up is not None:
             chosen[later] = windows_of(model, response.follow_up).rows
@@ -237,7 +237,7 @@ def check_support(model: Model, observations: Observations) -> None:
 def _impossible(model: Model, response: Response, observed: Observed) -> Iterator[tuple[np.ndarray, str]]:
     law, value, is_exact = response.law, observed.value, observed.side == 0
     yield ~np.isfinite(value), f"`{response.label}` cannot be computed from it"
-    if response.is_multiplicative and model.system is not None and not model.system.has_closed_form:
+    if response.is_multiplicative and model.has_solver:
         peak = observed.measured[observed.used].max(initial=0)
         is_tiny = is_exact & (observed.measured > 0) & (observed.measured < _RESOLVED * peak)
         yield is_tiny, f"the ODE solver does not resolve {_RESOLVED:g} of the largest level. Censor it, with --lloq"
@@ -279,7 +279,7 @@ def check_complete(model: Model, rows_by_response: list[np.ndarray]) -> None:
     for nodes, rows in needs:
         for name in (name for name in columns_in(nodes) if name not in model.modelled_columns):
             advice = f"Fill it in, leave the row out, or give the column a distribution: `missing {name} ~ ...`."
-            refuse_rows(table, rows & table.frame[name].is_null().to_numpy(), name, f"the value is missing. {advice}")
+            refuse_rows(table, rows & blank_rows(table, name), name, f"the value is missing. {advice}")
     for grouping in model.groupings:
         refuse_rows(table, grouping.factor.codes < 0, grouping.name, "the group is missing.")
     used = np.any(rows_by_response, axis=0)

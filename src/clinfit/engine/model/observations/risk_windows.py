@@ -12,6 +12,7 @@ from clinfit.engine.model.reading.surv_lines import spelled_times
 from clinfit.engine.model.responses import Response
 from clinfit.graph import ONE, Node
 from clinfit.language import columns_in, data_values
+from clinfit.language.expressions import blank_rows, rows_where
 from clinfit.language.spelling import spelt
 from clinfit.records.records import numbers_or_zero, refuse_rows, subjects_of
 from clinfit.tables import Table
@@ -56,7 +57,7 @@ def _about_something_else(model: Model, follow_up: FollowUp, rows: np.ndarray, e
 def claimed_rows(model: Model, follow_up: FollowUp) -> np.ndarray:
     """The rows that meet the line's condition. EVID and MDV are about DV, and not about another column's event."""
     table = model.table
-    rows = np.abs(data_values([follow_up.rows], table)[0]) > 0
+    rows = rows_where(follow_up.rows, table)
     if follow_up.event is not None and table.roles.response in columns_in([follow_up.event]):
         return rows & (numbers_or_zero(table, "MDV") == 0) & (numbers_or_zero(table, "EVID") == 0) & ~dose_rows(model)
     return rows
@@ -72,7 +73,7 @@ def successive(model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _times(node: Node, model: Model) -> np.ndarray:
     table = model.table
-    if node.op != "symbol" or node.detail[0] != "column":
+    if not node.is_symbol("column"):
         return data_values([node], table)[0]
     name = node.detail[1]
     if name == table.roles.time and (model.has_records or table.is_dated(name)):
@@ -162,7 +163,7 @@ def refuse_unknown_course(model: Model, response: Response, windows: Windows) ->
         )
         refuse_rows(table, _marked(table, records.row[restarts & is_pending & is_skipped]), name, reason)
     for name in (name for name in columns_in(response.law.nodes) if name not in model.modelled_columns):
-        is_blank = table.frame[name].is_null().to_numpy() & _marked(table, records.row[is_pending])
+        is_blank = blank_rows(table, name) & _marked(table, records.row[is_pending])
         refuse_rows(table, is_blank, name, "the value is missing, and the hazard needs it all through the follow-up.")
 
 
@@ -199,7 +200,7 @@ def _refuse_unclear_events(model: Model, response: Response, windows: Windows) -
     is_untimed = claimed & ~np.isnan(windows.event) & np.isnan(windows.start + windows.stop)
     blank = "this row says whether the event happened, but a time is missing. Fill it in, or leave the row out."
     for column in columns_in([node for node in (follow_up.stop, follow_up.start) if node is not None]):
-        refuse_rows(table, is_untimed & table.frame[column].is_null().to_numpy(), column, blank)
+        refuse_rows(table, is_untimed & blank_rows(table, column), column, blank)
     refuse_rows(table, is_untimed, name, blank)
 
 

@@ -25,8 +25,7 @@ def with_least_carried(model: Model, intermediate: set[str]) -> Model:
         return model
     carried = system.carried
     results = [node for name, node in model.individual.items() if name not in intermediate]
-    laws = [node for response in model.responses for node in response.law.nodes]
-    roots = [*results, *laws, *replace(system, carried={}).nodes]
+    roots = [*results, *model.response_nodes, *replace(system, carried={}).nodes]
     needed = in_order(_read(roots, carried, model.table), lambda leaf: _read([carried[leaf]], carried, model.table))
     idle = {leaf: ZERO for leaf in system.carried if leaf not in needed}
 

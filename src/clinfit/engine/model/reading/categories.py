@@ -17,8 +17,8 @@ from clinfit.engine.model.responses import MEASURED, Response, split_rows
 from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import Node
 from clinfit.graph.traversal import in_order
-from clinfit.language import Coding, Expr, Statement, data_values
-from clinfit.language.expressions import data_node
+from clinfit.language import Coding, Expr, Statement
+from clinfit.language.expressions import data_node, rows_where
 from clinfit.records.records import numbers_or_zero, refuse_rows
 from clinfit.tables import Table
 from clinfit.tables.factors import label_of
@@ -97,7 +97,7 @@ def _found_labels(line: Statement, scope: ModelScope, given_cuts: int) -> list[s
     if column is not None:
         rows = _may_be_observations(table, scope.has_state)
         if condition is not None:
-            rows &= np.abs(data_values([data_node(condition, scope)], table)[0]) > 0
+            rows &= rows_where(data_node(condition, scope), table)
         labels = _labels_in(table, column, rows)
     if given_cuts and len(labels) != given_cuts + 1:
         return [str(value) for value in range(1, given_cuts + 2)]
@@ -154,7 +154,7 @@ def category_values(response: Response, table: Table, has_records: bool) -> np.n
         if (code := factor.code_of(label)) is not None:
             by_code[code] = value
     values = by_code[factor.codes]
-    is_own = (np.abs(data_values([response.rows], table)[0]) > 0) & _may_be_observations(table, has_records)
+    is_own = rows_where(response.rows, table) & _may_be_observations(table, has_records)
     known = ", ".join(label for _, label in categories)
     is_unknown = is_own & np.isnan(values) & (factor.codes >= 0)
     refuse_rows(table, is_unknown, response.column, f"this is not one of the model's categories, which are {known}.")

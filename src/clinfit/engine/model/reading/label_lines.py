@@ -105,7 +105,7 @@ class LabelLines:
 
 def column_in(node: Node | None) -> str | None:
     """The column, if the node is nothing but one."""
-    return node.detail[1] if node is not None and node.op == "symbol" and node.detail[0] == "column" else None
+    return node.detail[1] if node is not None and node.is_symbol("column") else None
 
 
 def spelt_alike(first: str, second: str) -> bool:

@@ -18,7 +18,7 @@ from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import ONE, Node, substitute, symbols_in
 from clinfit.graph.functions import add_up
 from clinfit.language import Coding, Expr, Statement, columns_in
-from clinfit.language.expressions import column, stand_in
+from clinfit.language.expressions import blank_rows, column, stand_in
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.tables import Factor, Table
 
@@ -137,7 +137,7 @@ class LatentLines:
         by_row = {line: name for line, name in self.columns.items() if _parts(line)[1] is None}
         if any(line.right.is_call(*_DISCRETE) for line in by_row):
             return Factor(rows, tuple(map(str, table.row_numbers)))
-        has_blank = np.any([table.frame[name].is_null().to_numpy() for name in by_row.values()], axis=0)
+        has_blank = np.any([blank_rows(table, name) for name in by_row.values()], axis=0)
         keys = [grouping.factor.codes for grouping in groupings]
         keys += [subjects_of(table).codes] if self.scope.has_state else []
         cell = np.unique(np.transpose(keys or [rows]), axis=0, return_inverse=True)[1]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from clinfit.engine.model.families.family import SCALE_PLACES
 from clinfit.engine.model.families.laws import Law, law_of, spelled_arguments
+from clinfit.engine.model.families.links import IDENTITY
 from clinfit.engine.model.parameters import Parameter, Role
 from clinfit.engine.model.scope import ModelScope
 from clinfit.graph import ZERO, Node, symbols_in
@@ -160,7 +161,8 @@ def _prior(call: Expr, target: Expr, parameter: Parameter, scope: ModelScope) ->
 def _refuse_link_scale(call: Expr, law: Law, parameter: Parameter) -> None:
     link = parameter.link.name
     place = next((name for name in law.named_args if name in ("mean", "median")), None)
-    if parameter.role is not Role.VALUE or link == "identity" or not place or law.distribution.support()[0] is not None:
+    has_link = parameter.role is Role.VALUE and parameter.link is not IDENTITY
+    if not has_link or not place or law.distribution.support()[0] is not None:
         return
     centre, spelled = law.named_args[place], spelled_arguments(call)[place]
     most = 1 if parameter.link.is_for_chances else math.inf
@@ -185,7 +187,7 @@ def check_values(parameter: Parameter) -> None:
         raise ClinfitError(f"The {cause} no value that it can take.")
     if parameter.fixed is not None:
         may_touch = parameter.role is Role.SD or bool(parameter.place) or (parameter.is_noise and not parameter.owner)
-        may_touch |= parameter.role is Role.VALUE and parameter.link.name != "identity"
+        may_touch |= parameter.role is Role.VALUE and parameter.link is not IDENTITY
         may_touch |= parameter.fixed in (parameter.lower, parameter.upper)
         _check_inside("fixed at", parameter, parameter.fixed, parameter.bounds(), may_touch)
     elif parameter.start is not None:
