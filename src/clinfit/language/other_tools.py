@@ -33,6 +33,8 @@ _ADVICE = {
     "cens": "Add a `censor` line, such as `censor y above c == 1` or `censor y below c == -1`.",
     "trunc": "Give the distribution `lower=` or `upper=`, as in `normal(mu, sigma, lower=0)`.",
     "se": "Write `y ~ normal(mu, se)` with the column of standard errors.",
+    "mi": "Write the term `x`, and add a line such as `missing x ~ normal(m, s)`.",
+    "ar arma": "Write `y ~ normal(mu + rho*previous(y - mu), sigma)`.",
     "subset": "Write `y[CONDITION] ~ ...`.",
     "mvbind": "Give each response a line of its own, as in `y1 ~ normal(m1, s1)`.",
     "gaussian dnorm norm": "Write `normal(mean, sd)`.",

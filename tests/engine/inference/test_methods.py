@@ -15,7 +15,7 @@ MODEL = "y ~ mu\nmu ~ 1"
 
 @pytest.mark.parametrize("name", METHODS)
 def test_each_method_finds_the_mean_and_is_the_kind_that_the_table_says(name):
-    model = f"{MODEL} + (1 | ID)" if METHODS[name].needs == "group effects" else MODEL
+    model = f"{MODEL} + (1 | ID)" if name in ("focei", "importance") else MODEL
     fit = clinfit.fit(model, DATA, method=name, seed=1)
     assert fit.fitted.summary.parameters["mu"].estimate == pytest.approx(DATA["y"].mean(), abs=0.02)
     assert fit.fitted.is_posterior == METHODS[name].is_posterior

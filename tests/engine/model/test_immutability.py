@@ -28,7 +28,7 @@ def described(model):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_fit_leaves_its_model_unchanged(method):
-    prepared = prepared_model(GROUPED if METHODS[method].needs == "group effects" else CURVE, DATA)
+    prepared = prepared_model(GROUPED if method in ("focei", "importance") else CURVE, DATA)
     model, before = prepared.model, described(prepared.model)
     estimation = METHODS[method].estimate(prepared, FitSettings(draws=50, max_draws=50, seed=1), Stopwatch())
     assert prepared.model is model

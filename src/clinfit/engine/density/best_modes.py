@@ -20,7 +20,7 @@ _FIRST_STARTS, _ALL_STARTS = 7, 33  # the rest run only if the first show that s
 _SPREAD = 1.7  # of the starts, in sds of the effects
 _TOLERANCE, _ACROSS_KINKS = 1e-5, 1e-2
 _MOST_CROSSINGS = 4
-_TIE_BREAK = 1e-3
+_TIE_BREAK = 1e-3  # in log-likelihood
 _APART = 0.05  # the squared distance between distinct modes, in the subject's own standard errors
 _WITHIN_REACH = 10.0  # in log-likelihood, below a subject's best
 

@@ -41,11 +41,8 @@ class InClass(PositionNodes):
 
     def of_subject(self, node: Node, effects: Mapping[Node, Node] | None = None) -> Node:
         """An expression of the parameters and a subject's first row: in this class, or else at the given effects."""
-        layout, data, given = (
-            self.layout,
-            data_nodes([node]),
-            self.parameters if effects is None else {**self._unclassed, **effects},
-        )
+        layout, data = self.layout, data_nodes([node])
+        given = self.parameters if effects is None else {**self._unclassed, **effects}
 
         def replace(part: Node) -> Node | None:
             if part in data:
@@ -67,7 +64,7 @@ class InClass(PositionNodes):
 
 
 def classes_of(nodes: PositionNodes) -> list[InClass]:
-    """None, in a model with no latent classes."""
+    """The nodes in each combination of latent classes; an empty list if the model has none."""
     layout, latents = nodes.layout, nodes.layout.model.latents
     slots = {grouping.name: placement.slots for grouping, placement in layout.local.items()}
     for latent in latents:

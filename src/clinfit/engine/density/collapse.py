@@ -44,7 +44,7 @@ class Collapses:
     def at(
         self, parameters: np.ndarray, effects: np.ndarray | None = None, rows: np.ndarray | bool = True
     ) -> np.ndarray:
-        """By line of parameters: have components merged, or does a narrow one rest on only a few values?"""
+        """For each set of parameters, whether components have merged, or a narrow one rests on only a few values."""
         found = np.zeros(len(parameters), dtype=bool)
         for low, high, least in self._neighbours:
             found |= parameters[:, high] - parameters[:, low] < least
@@ -59,7 +59,7 @@ class Collapses:
 
 @np.errstate(all="ignore")
 def _is_collapsed(log_chances: np.ndarray, log_densities: np.ndarray, codes: np.ndarray, fewest: np.ndarray) -> bool:
-    """The logs go by component and row. Rows of the same value have the same code."""
+    """Whether a narrow component rests on too few values. Logs go by component and row; equal values share a code."""
     joint = log_chances + log_densities
     shares = np.exp(joint - np.logaddexp.reduce(joint))
     heights = np.where(shares > 0, shares * log_densities, 0).sum(axis=1) / shares.sum(axis=1)

@@ -36,8 +36,8 @@ from clinfit.graph.node import Loop
 from clinfit.graph.special import log1m_exp
 
 
-class Place(NamedTuple):
-    """Where a pass stands."""
+class PassState(NamedTuple):
+    """The state of a pass over the rows, from which a hazard is built."""
 
     model: Model
     row: np.ndarray  # of each item
@@ -49,9 +49,9 @@ class Place(NamedTuple):
 
 
 class Hazard(ABC):
-    """Each node holds on the line's rows, and is meaningless on any other."""
+    """A `Surv` line's hazard in one pass. Each node holds on the line's rows, and is meaningless on any other."""
 
-    def __init__(self, at_risk: AtRisk, place: Place) -> None:
+    def __init__(self, at_risk: AtRisk, place: PassState) -> None:
         self.at_risk, self.place, self.loop = at_risk, place, place.reader.loop
         self.windows = windows = windows_of(place.model, at_risk.follow_up)
         self.is_own = place.bind([place.reports], place.reader, {})[0] & (self._read(windows.rows) > 0)
@@ -68,7 +68,7 @@ class Hazard(ABC):
 
     @abstractmethod
     def log_hazard(self) -> Node:
-        """At the row's stop."""
+        """The log of the hazard at the end of the row's time at risk."""
 
     @cached_property
     def cumulative(self) -> tuple[Node, Node]:
@@ -183,7 +183,7 @@ class _Written(Hazard):
 class _AlongRecords(_Written):
     """`hazard(...)` over dosing records: integrated between events, where it is smooth, and summed up to a row."""
 
-    def __init__(self, at_risk: AtRisk, place: Place) -> None:
+    def __init__(self, at_risk: AtRisk, place: PassState) -> None:
         super().__init__(at_risk, place)
         assert place.interval is not None
         self.interval = place.interval
@@ -266,7 +266,7 @@ class _AlongRecords(_Written):
         return earliest
 
 
-def hazard_of(at_risk: AtRisk, place: Place) -> Hazard:
+def hazard_of(at_risk: AtRisk, place: PassState) -> Hazard:
     follow_up = at_risk.follow_up
     if follow_up.lifetime is not None:
         return _OfLifetime(at_risk, place)

@@ -10,7 +10,7 @@ import numpy as np
 
 from clinfit.engine.compiler import vector_width
 from clinfit.engine.compiler.lanes import Lanes, Reader
-from clinfit.engine.density.hazards import Hazard, Place, hazard_of
+from clinfit.engine.density.hazards import Hazard, PassState, hazard_of
 from clinfit.engine.density.lookups import Lookups
 from clinfit.engine.kinetics.events import Events
 from clinfit.engine.kinetics.scan import scan_events
@@ -222,7 +222,7 @@ class RowPass:
             self.reader, self.state, self.fault, interval = scan.reader, scan.state, scan.fault, scan.interval
             self.reports = layout.events.field("reports")  # not yet bound; false at the events between rows
         self.loop = self.reader.loop
-        self._place = Place(layout.model, layout.row, self.reader, self.reports, self._bind, self.state, interval)
+        self._place = PassState(layout.model, layout.row, self.reader, self.reports, self._bind, self.state, interval)
         self._hazards: dict[tuple[FollowUp, tuple[Node, ...]], Hazard] = {}
 
     def hazard(self, follow_up: FollowUp, args: tuple[Node, ...]) -> Hazard:

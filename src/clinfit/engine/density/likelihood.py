@@ -50,12 +50,8 @@ class ResponseTerm:
 
         self.law = response.law
         self.used, self.is_censored = data("used", observed.used), data("censored", observed.side != 0)
-        self.value, self.low, self.high = (
-            data("y", observed.value),
-            data("low", observed.low),
-            data("high", observed.high),
-        )
-        self.weight = data("weight", observed.weight)
+        self.value, self.weight = data("y", observed.value), data("weight", observed.weight)
+        self.low, self.high = data("low", observed.low), data("high", observed.high)
         self._parts: tuple[RowPass, _Parts] | None = None  # of the latest pass
 
     def is_used(self, rows: RowPass) -> Node:
@@ -107,7 +103,7 @@ class ResponseTerm:
         return parts.lift(select(parts.is_censored, 0, squared + rows.fault))
 
     def information(self, rows: RowPass) -> Information:
-        """A censored row counts in full where the curve makes it unlikely, and for nothing where it is certain."""
+        """The row's Fisher information. A censored row counts in full if unlikely, and for nothing if certain."""
         parts = self._within(rows)
         share = parts.values([self.weight])[0] * select(parts.is_censored, -expm1(parts.log_interval), 1)
         pairs = [parts.values([node, as_node(weight)]) for node, weight in self.law.distribution.information()]

@@ -75,7 +75,7 @@ class Lookups:
         return (add_up(part for part in parts if part not in taken), terms) if terms else None
 
     def _term(self, slopes: list[Parameter]) -> FactorTerm | None:
-        """None if some item has two of the slopes. A missing value leaves the weight missing."""
+        """These slopes as one term to look up; None if some item has two. A missing value leaves the weight missing."""
         weight = np.zeros(len(self._item_values(slopes[0].design)))
         chosen = np.zeros(len(weight), dtype=int)
         for number, slope in enumerate(slopes):

@@ -67,9 +67,10 @@ class Coordinates:
 
 
 class PositionNodes:
-    """For one kernel: the parameters, the effects and their priors, and the buffers that kernels have in common.
+    """One kernel's parameters, effects and their priors, and the buffers that kernels have in common.
 
-    If `is_nudged`, the `nudges` are added to the anchors on their link scale, to probe their influence.
+    An anchor is a parameter or a shared effect that moves a subject's mode. If `is_nudged`, the `nudges` are added to
+    the anchors on their link scale, to probe their influence.
     """
 
     def __init__(

@@ -163,7 +163,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
 
 
 def _with_observed_lines(model: Model) -> Model:
-    """Under NONMEM's rules a line may have no row, as that for censored levels has in a study with none."""
+    """The model without the response lines that have no row, as NONMEM's for censored levels may have none."""
     is_observation = sample_rows(model)
     is_kept = [bool((rows & is_observation).any()) for rows in response_rows(model)]
     if all(is_kept) or not any(is_kept):

@@ -76,18 +76,8 @@ def compile_search(
             turns_left.store(address(0), turns_left.scalar(0) - turns_within(layout.lanes.blocks, [peak.laplace]))
         )
     common = [nodes.position, nodes.reference, nodes.shared_reference, nodes.noise_weights, nodes.nudges]
-    own = [
-        start,
-        modes,
-        by_subject,
-        noise_shares,
-        tolerance,
-        _ITERATIONS,
-        turns_left,
-        confinement.bounds,
-        confinement.values,
-    ]
-    return Kernel(stores, [*common, *own, *of_classes], layout.width, turns)
+    own = [start, modes, by_subject, noise_shares, tolerance, _ITERATIONS, turns_left]
+    return Kernel(stores, [*common, *own, confinement.bounds, confinement.values, *of_classes], layout.width, turns)
 
 
 class _Peak(NamedTuple):

@@ -32,7 +32,7 @@ def _kernel(model: Model) -> Pointwise:
 
 @np.errstate(all="ignore")
 def _features(model: Model, latent: Latent, values: np.ndarray) -> np.ndarray:
-    """By class: its chance, and then the responses' distributions in a typical subject, by argument and row."""
+    """What each class looks like: its chance, then a typical subject's distributions, by argument and row."""
     from scipy.special import ndtri
 
     kernel, latents, count = _kernel(model), _unlabelled(model), len(model.table)
@@ -58,10 +58,8 @@ def are_relabelled(model: Model, first: np.ndarray, second: np.ndarray) -> bool:
     for latent in _unlabelled(model):
         features, others = _features(model, latent, first), _features(model, latent, second)
         distances = (((features[:, None] - others) / _sizes(features)) ** 2).sum(axis=(2, 3))
-        as_labelled, at_best = (
-            as_labelled + distances.trace(),
-            at_best + distances[linear_sum_assignment(distances)].sum(),
-        )
+        as_labelled += distances.trace()
+        at_best += distances[linear_sum_assignment(distances)].sum()
     return at_best < _ALIKE * as_labelled
 
 

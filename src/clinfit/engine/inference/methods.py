@@ -67,10 +67,7 @@ METHODS = {
         "FOCEI",
         needs="group effects",
         module="clinfit.engine.inference.focei.method",
-        allows=(
-            *_OF_POINT_FITS,
-            "bootstrap",
-        ),
+        allows=(*_OF_POINT_FITS, "bootstrap"),
     ),
     **_approximation("foce", "FOCE"),
     **_approximation("fo", "FO"),
@@ -78,7 +75,7 @@ METHODS = {
     **_approximation("laplace-no-interaction", "Laplace without interaction"),
     "importance": Method(
         "Importance sampling",
-        needs="group effects",
+        needs="any model",
         module="clinfit.engine.inference.importance.method",
         allows=_OF_POINT_FITS,
     ),

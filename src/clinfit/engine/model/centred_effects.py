@@ -64,7 +64,7 @@ class CentredEffects:
 
 
 def centre_effects(block: Block, values_of: Callable[[Node], np.ndarray]) -> CentredEffects | None:
-    """None if there is nothing to centre. `values_of` evaluates data on the rows that are used."""
+    """A block's centred effects, or None if it has nothing to centre. `values_of` evaluates data on the rows used."""
     sds = [effect.sd for effect in block.effects]
     if len({sd.owner for sd in sds}) == len(sds):
         return None

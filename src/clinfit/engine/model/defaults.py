@@ -23,7 +23,7 @@ from clinfit.graph import ONE, ZERO, Node, as_node, evaluate
 from clinfit.language import data_values
 
 _LOG_SPREAD = 2.5  # 95% within a factor of 130 of the guess
-_WIDE = 2.5
+_WIDE = 2.5  # a prior's scale, in the parameter's unit
 _UNLINKED = 10  # a guess at a magnitude can be well short
 _NEAR_THE_ENDS = 0.3  # with strong covariates, the mean of a logit lies far out even where the outcome is common
 _NARROWEST = 0.1  # of its guess: a mixture's component that is far narrower has settled on tied values
@@ -97,8 +97,10 @@ def _with_prior(
 def _with_joint_prior(
     slope: Parameter, default: DefaultPrior, slopes: Mapping[Parameter, Decorrelated], count: int
 ) -> Parameter:
-    """Its own `prior` is its margin of a multivariate t. With two degrees of freedom more than there are slopes, many
-    small ones cannot shrink the scale of the rest."""
+    """The slope under a multivariate t that its predictor's slopes share. Its own `prior` is its margin.
+
+    With two degrees of freedom more than there are slopes, many small ones cannot shrink the scale of the rest.
+    """
     [scale], column = default.args, slopes[slope]
     default = replace(default, centred=slope.symbol + column.shift, joint_scale=scale / column.spread)
     margin = count + 2, _joint_centre(slope, slopes), scale / column.own_spread

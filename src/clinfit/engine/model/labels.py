@@ -17,7 +17,7 @@ from clinfit.tables import Table
 
 
 class Labels:
-    """Any name may be asked for. One of which nothing is known is its own label, with no unit."""
+    """The label of each name in a model or its table. An unknown name is its own label, with no unit."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._lines = model, LabelLines(model)
@@ -35,7 +35,7 @@ class Labels:
         return self.column(name)
 
     def beside(self, name: str, full: bool = False) -> Label:
-        """For a table in which the name itself must show, as in `CL: Clearance (L/h)`.
+        """A label in which the name itself shows too, as in `CL: Clearance (L/h)`.
 
         A `full` page has room for a second line, and so for the words that follow from other labels too.
         """
@@ -111,7 +111,7 @@ class Labels:
 
     @property
     def rate_unit(self) -> str:
-        """Of a rate constant or a hazard."""
+        """The unit of a rate constant or a hazard."""
         return unit_over("1", self.time.unit)
 
     def _is_concentration(self, response: Response) -> bool:
@@ -211,9 +211,8 @@ class Labels:
             volume = unit_over(self.dose.unit, level)
             volume = "" if "(" in volume else volume  # mg over ng/mL is no help to a reader
             units = {"ka": self.rate_unit, "mtt": time, "km": level}
-            units |= dict.fromkeys(("v", "vp", "vp2"), volume) | dict.fromkeys(
-                ("cl", "q", "q2"), unit_over(volume, time)
-            )
+            units |= dict.fromkeys(("v", "vp", "vp2"), volume)
+            units |= dict.fromkeys(("cl", "q", "q2"), unit_over(volume, time))
             yield from ((node, units.get(place, "")) for place, node in call.arguments.items())
 
     @staticmethod

@@ -17,7 +17,7 @@ Swap = dict[Node, Node]
 
 
 def cutpoints(model: Model, response: Response) -> list[Parameter]:
-    """None unless the response, which is the sketch's, has ordered categories."""
+    """The cutpoints of one of the sketch's responses; an empty list unless it has ordered categories."""
     is_ordered = bool(response.law.distribution.categories)
     return [model.parameters[cut.detail[1]] for cut in response.law.args[1:]] if is_ordered else []
 
@@ -39,7 +39,7 @@ def check_orders(model: Model) -> None:
 
 
 def is_in_order(model: Model, order: list[Parameter], values: Mapping[Node, float]) -> bool:
-    """Whether they rise, each with its predictor's slopes at the rows' mean."""
+    """Whether these parameters rise, each with its predictor's slopes at the rows' mean."""
     levels = []
     for parameter in order:
         predictor = next((each for each in model.sketch.predictors if each.intercept == parameter), None)
@@ -51,7 +51,7 @@ def is_in_order(model: Model, order: list[Parameter], values: Mapping[Node, floa
 
 
 def _of_components(model: Model, law: Law) -> Iterator[list[Parameter]]:
-    """Where components are alike in all but their parameters' names, to order them loses nothing."""
+    """The parameters to order among components that differ only in their names, where that loses nothing."""
     if len(law.parts) != 2:
         return
     if not _can_swap(model, _chances(law)):

@@ -43,8 +43,9 @@ class DefaultPrior:
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Named):
-    """With covariates, an intercept may lie far outside the data, where a probability rounds to 1 and a rate overflows.
+    """One population parameter: an intercept, a slope, an sd or a correlation.
 
+    With covariates, an intercept may lie far outside the data, where a probability rounds to 1 and a rate overflows.
     Such a one `is_linked`: its symbol, its `start` and every array hold it on the scale of its `natural_link`, and its
     `link` is the identity. Only `prior`, `fixed` and reports are on its natural scale.
     """

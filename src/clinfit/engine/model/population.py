@@ -150,7 +150,7 @@ class Population:
         self._log_jacobian += log_slope
 
     def _correlate(self, block: Block) -> Matrix:
-        """Free entries are partial correlations. Given any fixed ones, the prior is det(R)^(eta - 1)."""
+        """A block's Cholesky factor, from partial correlations. Given any fixed ones, the prior is det(R)^(eta - 1)."""
 
         def entry(parameter: Parameter, explained: Node, pivot: Node, room: Node) -> Node:
             if parameter.fixed is not None:
@@ -173,7 +173,7 @@ class Population:
         return factor
 
     def _centred_effects(self, parameter: Parameter) -> CentredEffects | None:
-        """A part of a block may have been fixed since the guesses."""
+        """The centred effects of a parameter's block; None if a part of the block has been fixed since the guesses."""
         centred = self.guesses[parameter].centred_effects
         return centred if centred is not None and self.coordinates.keys() >= centred.centred.keys() else None
 
@@ -240,9 +240,8 @@ class Population:
     def is_bounded(self) -> np.ndarray:
         """For each coordinate, whether it is a log or a logit, which runs to infinity at a bound."""
         is_open = [p in self._bounds and self._ends(p) == (None, None) and not p.is_linked for p in self.model.free]
-        return ~np.array(is_open, dtype=bool) & np.array(
-            [p not in self._far_from_bounds for p in self.model.free], bool
-        )
+        is_far = [parameter in self._far_from_bounds for parameter in self.model.free]
+        return ~(np.array(is_open, dtype=bool) | np.array(is_far, dtype=bool))
 
     def unconstrained(self, natural: np.ndarray) -> np.ndarray:
         """The inverse of `natural`; NaN where a value is out of bounds."""

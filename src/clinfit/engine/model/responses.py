@@ -55,7 +55,7 @@ class Response:
 
     @property
     def follow_up(self) -> FollowUp | None:
-        """None unless this is a `Surv` line."""
+        """The times and the event of a `Surv` line; None for any other response."""
         distribution = self.law.distribution
         return distribution.follow_up if isinstance(distribution, AtRisk) else None
 
@@ -92,10 +92,8 @@ def _undo(node: Node, value: Node) -> Node | None:
         if node.op == "log" and _is_odds(node.args[0]):
             node, value = node.args[0].args[0], inv_logit(value)
         elif node.op in _INVERSES:
-            node, value = (
-                node.args[0],
-                value.args[0] if (node.op, value.op) == ("log", "log") else _INVERSES[node.op](value),
-            )
+            value = value.args[0] if node.op == value.op == "log" else _INVERSES[node.op](value)
+            node = node.args[0]
         elif node.op in ("add", "sub", "mul", "div") and sum(moving) == 1:
             a, b = node.args
             if moving[0]:

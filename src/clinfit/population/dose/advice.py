@@ -65,7 +65,7 @@ class DoseFindings:
 
 
 class Advice:
-    """`doubts` are reasons not to trust the ranking at all; `warnings` qualify it."""
+    """The ranking and what qualifies it. `doubts` are reasons not to trust it at all, and `warnings` are milder."""
 
     def __init__(self, patient: Patient, options: DoseOptions) -> None:
         self.patient, self.options, self.seed = patient, options, choose_seed(options.seed)

@@ -59,7 +59,7 @@ class CarryOver:
 
 
 class Forecaster:
-    """The whole future is one new occasion, whose effects are fresh and the same under every regimen."""
+    """Runs a patient's draws forward. The future is one new occasion, with the same effects under every regimen."""
 
     def __init__(self, patient: Patient, draws: PatientDraws, rng: np.random.Generator, threads: int | None) -> None:
         self.patient, self.parameters, self.threads = patient, draws.parameters, threads
@@ -98,7 +98,7 @@ class Forecaster:
         return _NEW, {**self.patient.covariates_under(regimen.dose), **self._no_dose, "TIME": time, **cells}
 
     def _doses(self, regimen: Regimen, number: int) -> list[Row]:
-        """So many doses, and then a row at the time of the next."""
+        """The rows that give a regimen's first `number` doses, and then one at the time of the next."""
         doses = self._row(regimen, regimen.start, **regimen.dose.record(), ADDL=number - 1.0, II=regimen.interval)
         ending = self._row(regimen, regimen.start + number * regimen.interval)
         return [doses, ending] if number else [ending]

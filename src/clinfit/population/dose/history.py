@@ -122,7 +122,7 @@ def _unlike_amounts(table: Table, records: Records) -> list[str]:
 
 
 def _levels_after_boluses(model: Model) -> list[str]:
-    """A trough that is listed under its dose would be taken for the peak."""
+    """A warning for a level listed under a bolus at its own time, which would be taken for the peak."""
     assert model.system is not None
     records, table = model.records, model.table
     for dose, level in pairwise(range(len(records))):
@@ -136,7 +136,7 @@ def _levels_after_boluses(model: Model) -> list[str]:
 
 
 def refuse_repeated_levels(model: Model, used: np.ndarray, measured: np.ndarray) -> None:
-    """A level that is there twice would count as two measurements that agree."""
+    """Refuse a level that is there twice, which would count as two measurements that agree."""
     table, records = model.table, model.records
     seen: dict[tuple[int, float, float], int] = {}
     period = np.cumsum(records.is_reset)

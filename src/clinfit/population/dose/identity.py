@@ -40,10 +40,8 @@ def identity_of(table: Table, ignored: list[str], where: str | None) -> dict[str
     """The value of each column that names the patient. A second patient under any of them is refused."""
     identity = {}
     for name in table.names:
-        names_patient = is_identifying(name)
-        if (name in ignored and name != table.roles.subject) or not (
-            names_patient or _UNCHANGING.fullmatch(letters_of(name))
-        ):
+        names_patient, is_ignored = is_identifying(name), name in ignored and name != table.roles.subject
+        if is_ignored or not (names_patient or _UNCHANGING.fullmatch(letters_of(name))):
             continue
         factor = table.factor(name)
         codes, rows = np.unique(factor.codes, return_index=True)

@@ -20,7 +20,7 @@ _RECORDS_AT_ONCE = 80_000  # of made-up tables, in which each regimen repeats th
 
 
 class Outcomes(NamedTuple):
-    """By regimen and draw: infinite where the drug builds up without limit, and NaN where the model fails."""
+    """Each measure by regimen and draw: infinite where the drug builds up without limit, NaN where the model fails."""
 
     trough: np.ndarray
     peak: np.ndarray
@@ -28,7 +28,7 @@ class Outcomes(NamedTuple):
 
 
 def outcomes_of(forecaster: Forecaster, regimens: Sequence[Regimen], after: int | None) -> Outcomes:
-    """At steady state, or `after` so many more doses."""
+    """Each regimen's measures at steady state, or `after` so many more doses."""
     if after is not None:
         batches = slices(len(regimens), _RECORDS_AT_ONCE // len(forecaster.patient.history))
         found = [

@@ -45,7 +45,10 @@ _OCCASION_NAMES = re.compile(r"occ|period|visit|cycle|course")
 
 
 class Patient:
-    """`prepared` is None before the first level. `study` is the model as it was fitted; None for a published one."""
+    """A patient's records bound to a model.
+
+    `prepared` is None before the first level. `study` is the model as it was fitted; None for a published one.
+    """
 
     def __init__(self, options: DoseOptions) -> None:
         source = ModelSource.of(options.model, options.values, options.patient, options, "dose")

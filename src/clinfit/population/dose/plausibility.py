@@ -17,7 +17,7 @@ from clinfit.population.fitted.updating import PatientDraws
 from clinfit.support.text import number
 
 _FALSE_ALARMS = 1e-3  # the chance that either check doubts a patient who does come from the model
-_RARE = 0.001
+_RARE = 0.001  # the quantile of the population's curves that counts as the lowest
 # Noise in proportion to the curve cannot rule out a level near 0, so one this far under all curves is doubted too.
 _FAR_BELOW, _UNLIKELY = 10, 0.05
 

@@ -60,7 +60,7 @@ def _is_number(label: str) -> bool:
 
 
 def refuse_near_miss(name: str, label: str, known: list[str]) -> None:
-    """`male` or `1` where the model says `M` would pass for some other category."""
+    """Refuse `male` or `1` where the model says `M`, since it would pass for some other category."""
     for other in known:
         a, b = fold(label), fold(other)
         if _is_number(a) != _is_number(b) or (not _is_number(a) and (a.startswith(b) or b.startswith(a))):

@@ -20,7 +20,7 @@ _AMOUNT_UNIT = re.compile(r"([mun]?(g|mol)|i?u|units?)(/(kg|m2))?")
 
 @dataclass(frozen=True)
 class Units:
-    """None where the table does not say."""
+    """The units of a patient's times, doses and levels; None where the table does not say."""
 
     time: str | None
     amount: str | None

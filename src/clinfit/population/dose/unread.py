@@ -97,7 +97,7 @@ def _misread_route(model: Model, row: int, route: str, is_all_absorbed: bool) ->
 
 
 def _second_kind(table: Table, name: str, is_dose: np.ndarray, is_level: np.ndarray) -> str | None:
-    """Labels or codes that differ among the doses, or among the levels, may be of two patients, drugs or units."""
+    """Why a column's labels or codes may tell of two patients, drugs or units; None if they cannot."""
     factor, letters = table.factor(name), letters_of(name)
     codes = factor.codes
     present = np.unique(codes[codes >= 0])

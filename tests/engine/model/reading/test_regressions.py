@@ -93,6 +93,7 @@ def test_a_contrast_counts_the_weights_and_a_study_refuses_them():
         ("count ~ zero_inflated_poisson(mu, zi)", "zero_inflated(zi, poisson(mu))"),
         ("y | weights(w) ~ x", "weight(y) = w"),
         ("y | cens(w) ~ x", "censor y above"),
+        ("y ~ mi(x)", "missing x ~"),
         ("cbind(count, w) ~ x", "binomial(n, p)"),
         ("y ~ coxph(x)", "Surv(time, event)"),
         ("y ~ x\nweight(y) = z", "must be 0 or more"),

@@ -72,7 +72,7 @@ class _SampleSets:
         self.affordable = _MOST_NUMBERS // (marginal.coordinates.local + marginal.layout.lanes.count)
 
     def at(self, point: np.ndarray, error: float, most: int) -> SampledLikelihood:
-        """With enough new samples for this Monte Carlo error in the objective, or else with the most allowed."""
+        """The likelihood with enough new samples for this Monte Carlo error, or else with the most allowed."""
         count = SampledLikelihood.FEWEST
         while True:
             found = SampledLikelihood(self.conditional, self.kernels, count, self.rng)

@@ -17,7 +17,7 @@ from clinfit.graph.functions import log
 _AT_BOUND = 1e-6  # the distance to a prior's bound, in the parameter's unit
 _FLAT = 1e-4  # the observed information, as a share of the expected
 _BENT_BY_A_BOUND = 0.1  # the relative change in the slope of a spread's log by its coordinate
-_SAME = 1e-6
+_SAME = 1e-6  # the relative difference between the observed and the expected information
 _EXACT = 1e-9  # a coordinate's standard error, where the residuals are only rounding
 
 

@@ -36,7 +36,10 @@ estimate_separately = fit_curves
 def estimate(
     prepared: PreparedModel, settings: FitSettings, stopwatch: Stopwatch, *, use_simplex: bool, is_ml: bool = False
 ) -> Estimation:
-    """With `is_ml`, the noise has its most likely value, and the errors are always the observed information's."""
+    """Fit a model without group effects.
+
+    With `is_ml`, the noise has its most likely value, and the errors are always the observed information's.
+    """
     affordable_draws(prepared.model, 1, settings.draws)
     refuse_effects(prepared.model)
     if settings.evaluate:

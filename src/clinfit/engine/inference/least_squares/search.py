@@ -88,7 +88,7 @@ def refit(scorer: Scorer, point: np.ndarray) -> Ends:
 
 
 def _marquardt(scorer: Scorer, points: np.ndarray, number: int, signals: np.ndarray) -> Ends:
-    """The first start, which may be the user's, gets every damping and more steps."""
+    """Marquardt's method from one start. The first, which may be the user's, gets every damping and more steps."""
     if scorer.scoring.fits > 1:
         return _climb(scorer, points, _ROUGH, _SCOUTING_STEPS, _USUAL, signals)
     if number > 0:
@@ -212,7 +212,7 @@ class _Searcher:
         self.ends = Ends(*(np.concatenate(pair, axis=1) for pair in zip(self.ends, sound, strict=True)))
 
     def _without_collapses(self, ends: Ends) -> Ends:
-        """A search that has shrunk a mixture's component onto a few values has found no maximum."""
+        """The ends, with those marked as failed that have shrunk a mixture's component onto a few values."""
         scoring = self.scoring
         if self.collapses.are_possible:
             values, fit_of_row = scoring.population.natural(ends.points), self.fit_of_row()

@@ -68,7 +68,7 @@ def strata_of(table: Table, subject_of_row: np.ndarray, settings: FitSettings) -
 def bootstrap(
     prepared: PreparedModel, resampler: Resampler, rebuild: Callable[[PreparedModel], Resampler], settings: FitSettings
 ) -> list[Refit]:
-    """A worker on another machine compiles a resampler of its own with `rebuild`."""
+    """Each resample's refit. A worker on another machine compiles a resampler of its own with `rebuild`."""
     job = Rebuilt(resampler, _from_recipe, (Recipe.of(prepared, prepared.model.table), rebuild))
     return Workers(settings.threads, settings.cluster).run("Resampling", job, settings.bootstrap)
 

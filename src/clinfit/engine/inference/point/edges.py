@@ -28,7 +28,7 @@ _INVOLVED = 0.01  # of the largest move
 _SHORT_STEP, _LONG_STEP = 0.01, 0.1  # in standard errors
 # A step a tenth as long finds the same curvature on a smooth peak, 10 times as much at a kink and 100 at a jump.
 _KINKED, _JUMPING = 2.0, 12.0
-_BENT = 0.1
+_BENT = 0.1  # the least curvature, by standard error, that is not rounding
 
 
 def toward_bound(parameter: Parameter, coordinate: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def on_bounds(log_likelihood: LogLikelihood, points: np.ndarray, is_asked: np.nd
 
 
 class Smoothness(NamedTuple):
-    """By coordinate."""
+    """Whether the log-likelihood has a kink or a jump at a point, by coordinate."""
 
     has_kink: np.ndarray
     has_jump: np.ndarray

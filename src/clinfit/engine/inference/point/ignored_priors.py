@@ -10,7 +10,7 @@ from clinfit.support.text import listed
 
 
 def ignored_prior_notes(prepared: PreparedModel) -> Iterator[str]:
-    """A prior that is nothing but bounds is obeyed, unless it is for a spread, which the residuals give."""
+    """A note on the priors that a point fit ignores. Mere bounds are obeyed, unless they are for a spread."""
     written = [p for p in prepared.model.free if p.prior is not None and not p.has_default_prior]
     spreads = []
     if written and not prepared.model.groupings:

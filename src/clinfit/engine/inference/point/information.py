@@ -17,11 +17,11 @@ _WELL_SCALED = (0.1, 10.0)  # curvatures by a basis that suits the differences
 _RESCALINGS, _RIDGES = 3, 4
 _LEVEL = 0.05  # a slope, by standard error
 _SHORT_STEP, _WIDE_STEP = 0.01, 1.0  # in standard errors; the second spans small jumps
-_ANOTHER = 0.2
-_HOLLOW = -0.3
-_ALONE = 0.9
+_ANOTHER = 0.2  # a difference in curvature, by standard error, that noise does not explain
+_HOLLOW = -0.3  # a share of the information, under which the point is no maximum
+_ALONE = 0.9  # of a direction's squared length, in one coordinate
 _COLLINEAR = 10.0  # a variance inflation factor
-_PROFILE_STEP, _FLAT_SHARE = 0.25, 0.1
+_PROFILE_STEP, _FLAT_SHARE = 0.25, 0.1  # in standard errors; of the loss that such a step should bring
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def along_kinks(
     log_likelihood: LogLikelihood, point: np.ndarray, guide: np.ndarray, is_pinned: np.ndarray
 ) -> np.ndarray | None:
     """The top of a sharp ridge on which a climb has stalled, since every step fell off it; None if there is none."""
-    nowhere = is_pinned & False
+    nowhere = np.zeros_like(is_pinned)
     widths, everything = ~is_pinned / np.sqrt(np.diag(guide) + _VAGUE), ObservedInformation(guide, ~is_pinned, nowhere)
     for _ in range(_RIDGES):
         log_likelihood.afresh(point)
@@ -105,7 +105,7 @@ def is_well_determined(
     log_likelihood: LogLikelihood, point: np.ndarray, guide: np.ndarray, is_pinned: np.ndarray
 ) -> bool:
     """Whether one look at the curvature shows a plain peak, so that there is nothing to examine."""
-    basis = ObservedInformation(guide, ~is_pinned, is_pinned & False).basis
+    basis = ObservedInformation(guide, ~is_pinned, np.zeros_like(is_pinned)).basis
     return bool((np.linalg.eigvalsh(log_likelihood.curvature(point, basis, log_likelihood.step)) > _UNINFORMED).all())
 
 

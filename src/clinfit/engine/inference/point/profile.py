@@ -20,7 +20,7 @@ _TURNS, _STRAIGHT = 4, 1e-5
 _OFF_A_BOUND = np.array([8.0, 6, 5, 4, 3, 2, 1, 0])  # coordinates
 _MOSTLY = 0.9  # a cosine
 _ROUNDING = 1e-12
-_TINY = 1e-7
+_TINY = 1e-7  # of the distance from the peak
 
 
 class _Trial(NamedTuple):
@@ -128,7 +128,7 @@ class Profiler:
         return move / max(1, np.abs(move[self.population.is_bounded]).max(initial=0) / _LONGEST_MOVE)
 
     def _open_end(self, name: str, side: int, point: np.ndarray, move: np.ndarray) -> float:
-        """Where the quantity tends, as the point goes on along a profile that never falls far enough."""
+        """The value that a quantity tends to, along a profile that never falls far enough."""
         model = self.population.model
         bound = bounds_of(model, name, self.population.natural(self.peak))[side > 0]
         values = [self._value(name, point + steps * move) for steps in (1, 2)]

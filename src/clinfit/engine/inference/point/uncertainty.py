@@ -13,7 +13,7 @@ from clinfit.engine.model.population import Population
 from clinfit.graph import ZERO, Node, substitute
 from clinfit.graph.derivatives import jacobian
 
-_INVOLVED = 0.1
+_INVOLVED = 0.1  # the share of a quantity's variance that undetermined directions may add
 _ROUNDING = 3e-15  # an eigenvalue of a correlation matrix
 _LOOSE = 30.0  # the standard error of a log, beyond which it has run off
 _NEAR_ZERO = 0.5  # an sd's relative standard error, beyond which its log is far from normal
@@ -42,7 +42,8 @@ class Uncertainty:
         covariance = (directions / np.where(is_free, np.inf, values[..., None, :])) @ transposed
         is_loose = population.is_bounded & (np.diagonal(covariance, 0, -1, -2) > _LOOSE**2)
         blur = (directions * is_free / least) @ transposed + _LOOSE**2 * is_loose[..., None] * np.eye(len(is_loose.T))
-        return cls(covariance * ~is_loose[..., None] * ~is_loose[..., None, :], blur, is_pinned, is_pinned & False)
+        covariance = covariance * ~is_loose[..., None] * ~is_loose[..., None, :]
+        return cls(covariance, blur, is_pinned, has_kink=np.zeros_like(is_pinned))
 
     def of_fit(self, fit: int) -> "Uncertainty":
         return Uncertainty(*(array[fit] for array in vars(self).values()))
@@ -158,9 +159,8 @@ def _interval(model: Model, name: str, natural: np.ndarray, estimate: np.ndarray
     moves = np.array([-reach, reach])
     if lower is not None and upper is not None:
         share = (estimate - lower) / (upper - lower)
-        return lower + (upper - lower) / (
-            1 + (1 / share - 1) * np.exp(-moves / ((upper - lower) * share * (1 - share)))
-        )
+        logit_moves = moves / ((upper - lower) * share * (1 - share))
+        return lower + (upper - lower) / (1 + (1 / share - 1) * np.exp(-logit_moves))
     bound = upper if lower is None else lower
     if bound is None:
         return estimate + moves

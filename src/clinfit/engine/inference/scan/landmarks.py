@@ -187,7 +187,7 @@ class _Graph:
                 yield Location(axis, self._unknown(position, leaf), width, is_narrow, self._companions(leaf, meeting))
 
     def _halfway_points(self, denominator: Node) -> Iterator[Location]:
-        """As in ED50 + dose, ED50^h + dose^h and 1 + (ED50/dose)^h."""
+        """The ED50 in a denominator such as ED50 + dose, ED50^h + dose^h or 1 + (ED50/dose)^h."""
         if denominator.op != "add":
             return
         ratios = [node.args for node in nodes_under([denominator]) if node.op == "div" and ONE in denominator.args]

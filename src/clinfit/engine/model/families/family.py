@@ -71,11 +71,11 @@ class Distribution:
         return self.curve()
 
     def location(self) -> Node:
-        """Where a model puts its predictors."""
+        """The argument or expression in which a model puts its predictors."""
         return self.curve()
 
     def signal(self) -> list[Node]:
-        """What describes more than noise."""
+        """The expressions that describe the curve, and not only the noise about it."""
         return [self.curve()]
 
     def log_density(self, y: Node) -> Node:
@@ -90,7 +90,7 @@ class Distribution:
         return []
 
     def misuse(self) -> str:
-        """Why it cannot be made of the distributions that it holds, if it cannot."""
+        """The reason why its parts cannot be combined; empty if they can."""
         return ""
 
     def refusals(self, y: Node) -> Iterator[tuple[Node, str]]:
@@ -98,7 +98,7 @@ class Distribution:
         yield from ()
 
     def is_valid(self) -> Any:
-        """Where arrays of arguments can be drawn from."""
+        """Which entries of its arrays of arguments are possible, and so can be drawn from."""
         named = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in self.signed}
         checks = [value >= 0 if name in SPREADS else value > 0 for name, value in named.items() if name in SCALE_PLACES]
         return np.all(checks, axis=0)

@@ -112,7 +112,7 @@ class Gompertz(Positive):
         return _tails(self._log_cumulative_hazard(y))
 
     def information(self) -> Information:
-        """Roughly: the log hazard at a usual time, and its slope."""
+        """A rough information, on the log hazard at a usual time and on its slope."""
         usual = log1p(abs(self.shape) / self.rate + 1e-6) / (abs(self.shape) + 1e-6 * self.rate)
         return [(log(self.rate) + self.shape * frozen(usual), ONE), (self.shape, 0.5 * usual**2)]
 

@@ -22,7 +22,7 @@ _EM_STEPS = 60
 
 
 def cut_values(response: Response, observed: Observed) -> np.ndarray:
-    """Where the categories' shares put the cutpoints. An empty category gets half a row."""
+    """The cutpoints that the categories' shares imply. An empty category gets half a row."""
     distribution = response.law.distribution
     assert isinstance(distribution, Ordinal)
     counts = np.array([observed.cases[observed.value == value].sum() for value in distribution.values])

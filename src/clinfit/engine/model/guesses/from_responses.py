@@ -46,6 +46,5 @@ def match_imputed(magnitudes: Magnitudes, model: Model, values_of: Callable[[Nod
         values, distribution = values_of(column(each.column)), each.law.distribution
         magnitudes.match(distribution.curve(), size_of(typical(values)), 2)
         with np.errstate(all="ignore"):
-            magnitudes.match(
-                distribution.args[1], size_of((np.log(values) if distribution.is_logged else values).std())
-            )
+            spread = (np.log(values) if distribution.is_logged else values).std()
+        magnitudes.match(distribution.args[1], size_of(spread))

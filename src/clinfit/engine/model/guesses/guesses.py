@@ -45,9 +45,7 @@ class Guess:
     value: float  # where a search starts
     unit: float  # a change in the parameter that matters, on its link scale
     is_magnitude: bool = False  # whether `value` is only a size, uncertain by a factor and in its sign
-    centre: float = (
-        0.0  # of a default prior, on the natural scale and at the rows' mean; a starting value does not move it
-    )
+    centre: float = 0.0  # of a default prior, on the natural scale and at the rows' mean; a start does not move it
     prior_draws: np.ndarray | None = None  # from the user's prior
     stride: float = 1.0  # scales its coordinate; under 1 where a prior in use leaves it little room
     centring: Centring | None = None  # of a coefficient's predictor
@@ -175,7 +173,7 @@ class _Guesser:
         return guesses
 
     def _for_centred_effects(self, block: Block, guesses: dict[Parameter, Guess]) -> dict[Parameter, Guess]:
-        """A block is centred unless the user has said something of it, which is in its own terms."""
+        """The guesses for a block's centred effects; none if the user has fixed it or given it a prior as written."""
         sds = [effect.sd for effect in block.effects]
         parameters = [*sds, *block.correlations.values()]
         in_priors = symbols_in(node for p in self.model.free if p.prior is not None for node in p.prior.nodes)
@@ -191,7 +189,7 @@ class _Guesser:
         }
 
     def _placed(self, guesses: dict[Parameter, Guess]) -> dict[Parameter, Guess]:
-        """The guesses within their priors. An intercept's was for the rows' mean, and is moved to covariates of 0."""
+        """The guesses, moved within their priors. An intercept's moves from the rows' mean to covariates of 0."""
         values = {parameter.symbol: guess.value for parameter, guess in guesses.items()}
         shifts = {p: shift for centring in self._centrings.values() for p, shift in centring.shifts.items()}
         placed = {}
@@ -249,7 +247,7 @@ class _Guesser:
             self.magnitudes.match(Size(0, {leaf: 1}), size.plus(offset), weight)
 
     def _guess(self, parameter: Parameter, owner: Predictor | None, level: float) -> Guess:
-        """`level` is the solved log magnitude of the parameter's predictor, less its offset."""
+        """One parameter's guess. `level` is the solved log magnitude of its predictor, less the offset."""
         if parameter.role is Role.CORRELATION:
             return Guess(0, 1)
         if parameter.is_linked:

@@ -16,8 +16,8 @@ from clinfit.tables import Table
 BELOW, ABOVE = 1, -1
 
 
-def given(node: Node, measured: np.ndarray, table: Table) -> np.ndarray:
-    """On each row, an expression of the data and of MEASURED."""
+def on_measured(node: Node, measured: np.ndarray, table: Table) -> np.ndarray:
+    """An expression of the data and of MEASURED, on each row, with the response at these values."""
     cells = cell_reader(table)
     [result] = evaluate([node], lambda leaf: measured if leaf is MEASURED else cells(leaf))
     return np.broadcast_to(result, len(table))
@@ -84,7 +84,7 @@ def marked_rows(table: Table, rule: CensorRule, rows: np.ndarray, values: np.nda
     names = columns_in([rule.condition])
     if not set(names) <= set(table.names):  # a new patient's table may have no flags
         return np.zeros(len(table), dtype=bool)
-    holds, measured = given(rule.condition, values, table), rows & ~np.isnan(values)
+    holds, measured = on_measured(rule.condition, values, table), rows & ~np.isnan(values)
     for row in np.flatnonzero(measured & ~np.isnan(holds) & ~np.isin(holds, (0, 1)))[:1]:
         raise rule.source.right.error(
             f"This must be true or false, but is {holds[row]:g} in {table.row_name(row)}. "

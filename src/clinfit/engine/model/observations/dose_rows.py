@@ -12,7 +12,7 @@ _REPEATS_OF_A_FILLER = 3
 
 
 def dose_rows(model: Model) -> np.ndarray:
-    """A model without records may be given a table of them, whose doses it does not read."""
+    """The rows that are doses, even for a model that does not read the table as dosing records."""
     table = model.table
     is_dose = np.zeros(len(table), dtype=bool)
     if model.has_records:

@@ -13,7 +13,7 @@ from clinfit.support.errors import ClinfitError
 
 
 def check_dosing(model: Model, is_fitting: bool) -> list[str]:
-    """Returns a note on each dose statement that does nothing, and does no harm."""
+    """Refuse records that the model would misread, and return a note on each harmless dose line that does nothing."""
     if not model.has_records or model.table.follows_nonmem:
         return []
     _refuse_unnamed_subjects(model)

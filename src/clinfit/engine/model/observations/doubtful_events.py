@@ -80,7 +80,7 @@ def _refuse_other_t(model: Model, response: Response) -> None:
 
 
 def _refuse_frozen_columns(model: Model, response: Response, subject: np.ndarray) -> None:
-    """In `hazard(exp(link*(a + b*year)))`, the measurements' time would stay at its value on the event's row."""
+    """Refuse `hazard(exp(link*(a + b*year)))`, in which `year` would stay at its value on the event's row."""
     assert response.follow_up is not None
     if response.follow_up.lifetime is not None or response.follow_up.start is not None:
         return

@@ -5,7 +5,14 @@ import re
 import numpy as np
 
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.observations.censoring import ABOVE, BELOW, equality, flag_column, given, mentioned_columns
+from clinfit.engine.model.observations.censoring import (
+    ABOVE,
+    BELOW,
+    equality,
+    flag_column,
+    mentioned_columns,
+    on_measured,
+)
 from clinfit.engine.model.observations.dose_rows import dose_rows
 from clinfit.engine.model.observations.observations import Observations, Observed
 from clinfit.engine.model.responses import MEASURED, Response
@@ -25,7 +32,7 @@ _FEW_LIMITS = 3
 
 
 def refuse_doubtful_flags(model: Model, observations: Observations, lloq: float | None) -> None:
-    """For a user's whole table: on a part of one, the evidence would be too little."""
+    """Refuse flags whose meaning is unclear. Only a user's whole table gives enough evidence for this."""
     for response, observed in zip(model.responses, observations.by_response, strict=True):
         if response.is_never_censored or not _could_be_flagged(model, response):
             continue
@@ -35,9 +42,9 @@ def refuse_doubtful_flags(model: Model, observations: Observations, lloq: float 
             else:
                 is_clear = _says_nothing_new(model.table, name, observed, observations)
             if not is_clear:
-                raise _which_rows(model.table, response, name)
+                raise _unclear_coding(model.table, response, name)
         for name in _event_columns(model, response, observed):
-            raise _which_rows(model.table, response, name)
+            raise _unclear_coding(model.table, response, name)
         _refuse_absent_codes(model.table, response, observed)
         _refuse_thresholds(model.table, response, observed)
         _refuse_unused_limit(model, response, observed)
@@ -50,7 +57,7 @@ def refuse_strange_codes(model: Model) -> None:
         if (name := flag_column(model, response)) is not None:
             labels = {label.casefold() for label in model.table.factor(name).levels}
             if not labels <= {"-1", "0", "1", "true", "false"}:
-                raise _which_rows(model.table, response, name)
+                raise _unclear_coding(model.table, response, name)
 
 
 def _could_be_flagged(model: Model, response: Response) -> bool:
@@ -141,7 +148,7 @@ def _refuse_absent_codes(table: Table, response: Response, observed: Observed) -
             continue
         name, factor = names[0], table.factor(names[0])
         codes = np.unique(factor.codes[observed.used & (factor.codes >= 0)])
-        is_never_true = not (given(rule.condition, observed.measured, table) == 1).any()
+        is_never_true = not (on_measured(rule.condition, observed.measured, table) == 1).any()
         if is_never_true and 1 < len(codes) <= _MOST_CODES and (_FLAG_WORDS | _EVENT_WORDS).intersection(_words(name)):
             raise rule.source.right.error(
                 f"This holds on no row: the codes of `{name}` are {', '.join(factor.levels[code] for code in codes)}. "
@@ -149,8 +156,8 @@ def _refuse_absent_codes(table: Table, response: Response, observed: Observed) -
             )
 
 
-def _which_rows(table: Table, response: Response, name: str) -> ClinfitError:
-    """Only the user knows how the column is coded, so each reading gets its line."""
+def _unclear_coding(table: Table, response: Response, name: str) -> ClinfitError:
+    """The error that asks how a column of flags is coded, and offers a `censor` line for each reading."""
     y, labels = spelt(response.column), table.factor(name).levels[:_MOST_CODES]
     lines = [
         f"  censor {y} above {equality(table, name, label)}    # if {label} means that the true value is greater, "
@@ -193,7 +200,7 @@ def _refuse_thresholds(table: Table, response: Response, observed: Observed) -> 
 
 
 def _refuse_lost_limits(model: Model, response: Response, observed: Observed) -> None:
-    """Tables made for leaving such levels out give them a value of 0, or an MDV of 1."""
+    """Refuse censored levels that a table has blanked with a value of 0, or left out with an MDV of 1."""
     table, is_zero = model.table, (observed.side == BELOW) & (observed.measured == 0)
     is_stated = any(rule.threshold is not None for rule in response.censoring)
     if _is_assay(model, response) and not is_stated and (observed.measured[observed.used] >= 0).all():
@@ -204,11 +211,11 @@ def _refuse_lost_limits(model: Model, response: Response, observed: Observed) ->
         has_flags = set(columns_in([rule.condition])) <= set(table.names)
         if has_flags and rule.threshold is None and not (observed.side == rule.side).any():
             reason = f"this leaves out every row where `{rule.source.right.label}`. Set it to 0 there, to censor them."
-            refuse_rows(table, is_ignored & (given(rule.condition, observed.measured, table) == 1), "MDV", reason)
+            refuse_rows(table, is_ignored & (on_measured(rule.condition, observed.measured, table) == 1), "MDV", reason)
 
 
 def _refuse_unused_limit(model: Model, response: Response, observed: Observed) -> None:
-    """Where a row is not censored, nlmixr2 truncates at its LIMIT and Monolix does not."""
+    """Refuse a LIMIT on a row that is not censored, at which nlmixr2 truncates and Monolix does not."""
     table, name = model.table, model.table.roles.limit
     if name is None or name in mentioned_columns(model):
         return

@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.observations.censoring import (
     flag_column,
-    given,
+    on_measured,
     reads_flags,
     values_and_sides,
     with_marked_rows,
@@ -209,7 +209,7 @@ def _refuse_pooling(model: Model, response: Response, used: np.ndarray) -> None:
 def _transformed(
     model: Model, response: Response, used: np.ndarray, measured: np.ndarray, side: np.ndarray
 ) -> Observed:
-    table, transform = model.table, partial(given, response.transform, table=model.table)
+    table, transform = model.table, partial(on_measured, response.transform, table=model.table)
     value = transform(measured)
     other = np.full(len(table), np.nan)
     if side.any() and (name := table.roles.limit) is not None:
@@ -247,7 +247,7 @@ def _impossible(model: Model, response: Response, observed: Observed) -> Iterato
         yield value % 1 != 0, f"`{law.family.name}` needs a whole number"
     for condition, reason in law.distribution.refusals(MEASURED):
         if is_data(substitute([condition], {MEASURED: ZERO})[0]):
-            yield is_exact & (given(condition, value, model.table) != 0), reason
+            yield is_exact & (on_measured(condition, value, model.table) != 0), reason
     for end, bound, sign in zip(law.distribution.support(), law.bounds(), (1, -1), strict=True):
         if bound is not None and is_data(bound):
             is_open = bound is end and law.distribution.has_open_ends

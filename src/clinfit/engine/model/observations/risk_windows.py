@@ -21,7 +21,7 @@ from clinfit.tables.roles import is_name_for_no_event
 
 @dataclass(frozen=True)
 class Windows:
-    """By row of the table. A row is at risk from `entry` to `stop`, and known to be free of an event until `left`."""
+    """Each row's time at risk, from `entry` to `stop`. It is known to be free of an event until `left`."""
 
     rows: np.ndarray  # those that the line is for
     start: np.ndarray
@@ -88,17 +88,16 @@ def _outcomes(model: Model, follow_up: FollowUp) -> tuple[np.ndarray, np.ndarray
         left, is_open = _times(follow_up.left, model), ~(stop < np.inf)
         event = np.where(is_open & np.isnan(left), np.nan, ~is_open)
         return np.where(np.isnan(left) | (left == -np.inf), 0, left), np.where(is_open, left, stop), event
-    names = [] if follow_up.event is None else columns_in([follow_up.event])
-    if follow_up.event is None or (
-        follow_up.event.op == "symbol" and _is_raw_text(follow_up.event, model.table, names)
-    ):
+    if follow_up.event is None or _is_raw_text(follow_up.event, model.table):
         return stop, stop, np.full(len(stop), np.nan)
     return stop, stop, data_values([follow_up.event], model.table)[0]
 
 
-def _is_raw_text(event: Node, table: Table, names: list[str]) -> bool:
-    labels = {label.casefold() for label in table.factor(names[0]).levels}
-    return event.detail[0] == "column" and table.is_text(names[0]) and not labels <= {"true", "false"}
+def _is_raw_text(event: Node, table: Table) -> bool:
+    """Whether the event is just a column of text, other than true and false."""
+    if not (event.is_symbol("column") and table.is_text(name := event.detail[1])):
+        return False
+    return not {label.casefold() for label in table.factor(name).levels} <= {"true", "false"}
 
 
 def checked_windows(model: Model, response: Response) -> Windows:
@@ -174,7 +173,7 @@ def _refuse_unclear_events(model: Model, response: Response, windows: Windows) -
         return
     claimed, written = claimed_rows(model, follow_up), spelled_times(response.source)["event"]
     is_bare = written.bare().kind == "name" and name in table.names
-    if is_bare and _is_raw_text(follow_up.event, table, [name]):
+    if is_bare and _is_raw_text(follow_up.event, table):
         labels = table.factor(name).levels
         raise written.error(
             f"`{name}` holds text ({', '.join(labels[:6])}). Say which is the event, as in "

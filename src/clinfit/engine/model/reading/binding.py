@@ -71,7 +71,7 @@ class _Binder:
         self.coding = coding or Coding()
         self.scope = ModelScope(table, coding is None, self.compartments.has_records, self.outline)
         declare_implied(self.outline, self.scope, self.coding)
-        self.unknown = LatentLines(self.outline, self.scope, self.coding)
+        self.latent_lines = LatentLines(self.outline, self.scope, self.coding)
         self.predictors: dict[str, Predictor] = {}
         self.scales: dict[Statement, CategoryScale] = {}  # of the ordered responses
         self.plain: dict[str, Parameter] = {}
@@ -105,16 +105,16 @@ class _Binder:
         responses = with_weights(responses, self.outline.weights, self.scope, self.needs_response)
         system = self.compartments.system(self.scope, self.options.tolerance, self.options.carry_forward)
         system = replace(system, has_relative_noise=any(response.is_multiplicative for response in responses))
-        groupings = self.unknown.read(self._settle_parameters(builder.groupings()))
+        groupings = self.latent_lines.read(self._settle_parameters(builder.groupings()))
         sketch = Sketch(tuple(responses), tuple(self.predictors.values()), self.scope.pk_calls, system)
         definitions = {name: self.scope.declared[name] for name in self.outline.definitions}
-        sketch = replace(sketch, imputed=self.unknown.written_imputed, definitions=definitions)
+        sketch = replace(sketch, imputed=self.latent_lines.written_imputed, definitions=definitions)
         self._resolve(self.compartments.concentrations(self.scope, system))
-        self.unknown.check(responses, groupings, self.outline)
-        self.unknown.resolve(self._written_out)
+        self.latent_lines.check(responses, groupings, self.outline)
+        self.latent_lines.resolve(self._written_out)
         kept = [parameter for parameter in self.parameters.values() if parameter not in self.lapsed]
         named = [*self.predictors, *self.outline.definitions, *self.compartments.names]
-        named += [latent.name for latent in self.unknown.latents if latent.column is None]
+        named += [latent.name for latent in self.latent_lines.latents if latent.column is None]
         single_dose_time = self.compartments.single_dose_time(self.scope, self.expand)
         model = Model(
             text=self.text,
@@ -129,8 +129,8 @@ class _Binder:
             derived=self._derived(),
             sketch=sketch,
             history=self.scope.history.history,
-            latents=self.unknown.latents,
-            imputed=self.unknown.imputed,
+            latents=self.latent_lines.latents,
+            imputed=self.latent_lines.imputed,
             notes=tuple(self.notes),
         ).with_parameters(kept)
         model = with_least_carried(model, self.outline.names_used())
@@ -143,13 +143,13 @@ class _Binder:
         return model.with_parameters(classified_parameters(model, self.outline))
 
     def expand(self, nodes: Sequence[Node]) -> list[Node]:
-        return self.unknown.filled_in(self._written_out(nodes))
+        return self.latent_lines.filled_in(self._written_out(nodes))
 
     def _written_out(self, nodes: Sequence[Node]) -> list[Node]:
         return with_bounded_exponents(substitute(nodes, self.meanings), self.scope.table)
 
     def _expanded_system(self, system: System) -> System:
-        """A term may read the time column. Inside `d/dt` that is the running time; elsewhere a covariate."""
+        """The system in full. The time column is the running time inside `d/dt`, and a covariate elsewhere."""
         system, time_column = system.mapped(self.expand), self.scope.time_column
         if time_column is not None:
             slopes = {x: substitute([slope], {time_column: TIME})[0] for x, slope in system.own_slopes.items()}
@@ -278,7 +278,7 @@ class _Binder:
         uses |= {name: call.nodes for name, call in sketch.pk_calls.items()}
         roots = [node for response in sketch.responses for node in response.law.nodes]
         roots += [node for p in parameters if p.role is Role.SD and p.prior is not None for node in p.prior.nodes]
-        first = symbols_in([*roots, *self.unknown.nodes, *sketch.system.nodes])
+        first = symbols_in([*roots, *self.latent_lines.nodes, *sketch.system.nodes])
         reached = set(in_order(first, lambda leaf: symbols_in(uses.get(leaf, []))))
         declared: list[Parameter | Predictor] = [*(self.parameters[x] for x in self.plain), *self.predictors.values()]
         for item in declared:

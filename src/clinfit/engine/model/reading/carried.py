@@ -59,7 +59,7 @@ def _read(roots: Sequence[Node], leaves: Mapping[Node, Node], table: Table) -> l
 
 
 def _with_held_dosing(model: Model) -> Model:
-    """Doses are timed before any row is run, so what they carry is worked out from the row that last set it."""
+    """The model with columns in place of the carried values that its doses use, since doses are timed first."""
     system, lagged = model.system, dict(model.history.lagged)
     if system is None or not (leaves := symbols_in(system.dosing.values(), "state")):
         return model

@@ -60,7 +60,7 @@ def ordinal_lines(outline: Outline) -> dict[str, Statement]:
 
 
 def scale_of(name: str, line: Statement, scope: ModelScope, coding: Coding, given: Collection[str]) -> CategoryScale:
-    """`given` are the parameters that have values, in a model that is run and not fitted."""
+    """An ordered response's categories and cutpoints. `given` names the values of a model that is only run."""
     if name in scope.declared:
         raise line.right.error(f"`{name}` is the name of this response's cutpoints. Give your own `{name}` another.")
     options, key = spelled_arguments(line.right), f"{name} of {line.left.label}"
@@ -90,7 +90,7 @@ def _stated_labels(levels: Expr) -> list[str]:
 
 
 def _found_labels(line: Statement, scope: ModelScope, given_cuts: int) -> list[str]:
-    """Those in the table. If they do not suit the cutpoints that were given, the categories count from 1."""
+    """The labels in the table, in order. If they do not suit the given cutpoints, the categories count from 1."""
     table, (left, condition) = scope.table, split_rows(line.left)
     column = next((table.find(name.text) for name in left.names()), None)
     labels = []

@@ -15,7 +15,7 @@ from clinfit.support.errors import did_you_mean
 
 
 class Compartments:
-    """Rows that stand alone get a plain formula where there is a closed form, and made-up records where not."""
+    """A model's compartments. Rows that stand alone get a closed form if there is one, and else made-up records."""
 
     def __init__(self, outline: Outline) -> None:
         self.outline = outline
@@ -120,9 +120,8 @@ class Compartments:
                 "Dosing records feed one `pk`, and this one differs from the first. "
                 "Name it once, as in `C = pk(...)`, and write further compartments with `d/dt`."
             )
-        if self._reads_amounts(call.arguments.values()) or {TIME, SINCE_DOSE} & set(
-            symbols_in(call.arguments.values())
-        ):
+        arguments = call.arguments.values()
+        if self._reads_amounts(arguments) or not {TIME, SINCE_DOSE}.isdisjoint(symbols_in(arguments)):
             raise call.source.error("The arguments of `pk` cannot depend on amounts or the time. Write it with `d/dt`.")
         dosing = dict(system.dosing)
         if call.dose is not None:

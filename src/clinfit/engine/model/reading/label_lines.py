@@ -25,7 +25,7 @@ _LEVEL = re.compile(r"(.+?)\[\s*[\"']?(.*?)[\"']?\s*\]")
 
 @dataclass(frozen=True)
 class WrittenLabel:
-    """None for a part that the line leaves out."""
+    """The words and the unit in a `label` line; None for a part that it leaves out."""
 
     name: str | None = None
     unit: str | None = None
@@ -59,7 +59,7 @@ class LabelLines:
         return "column", column or fold(name)
 
     def level_key(self, column: str, level: str) -> Labelled | None:
-        """None unless the column holds that level."""
+        """The key of a level's label; None unless the column holds that level."""
         if (name := self.table.find(column)) is None:
             return None
         factor = self.table.factor(name)

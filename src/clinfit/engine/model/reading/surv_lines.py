@@ -96,7 +96,7 @@ def event_response_of(statement: Statement, scope: ModelScope, needs_columns: bo
 
 
 def _data(expr: Expr, scope: ModelScope, is_needed: bool) -> Node | None:
-    """None if new rows lack a column for it."""
+    """An argument of `Surv` as an expression of the data; None if new rows lack a column for it."""
     for name in expr.names():
         if name.text not in (*scope.declared, "t") and scope.column_named(name) is None:
             if not is_needed:

@@ -16,7 +16,7 @@ from clinfit.tables import Table
 def with_weights(
     responses: list[Response], lines: list[Statement], scope: ModelScope, is_scored: bool
 ) -> list[Response]:
-    """Rows that are only predicted or simulated need no weights."""
+    """The responses with the weights that these lines give. Rows that are only predicted or simulated need none."""
     for line in lines if is_scored else []:
         [name] = line.left.args
         own = [response for response in responses if scope.table.find(name.text) in _columns(response, scope.table)]
@@ -42,7 +42,7 @@ def _columns(response: Response, table: Table) -> set[str]:
 
 
 def counted_rows(response: Response, rows: np.ndarray, table: Table) -> np.ndarray:
-    """Those of the rows that have a weight above 0."""
+    """The given rows that have a weight above 0. A missing or negative weight is refused."""
     [weight] = data_values([response.weight], table)
     for row in np.flatnonzero(rows & ~(np.isfinite(weight) & (weight >= 0)))[:1]:
         found = "missing" if np.isnan(weight[row]) else f"{weight[row]:g}"
