@@ -55,6 +55,14 @@ def test_ml_leaves_the_noise_at_its_most_likely_value():
     assert report["parameters"]["mu[x]"]["se"] == pytest.approx(peer.bse[1] * np.sqrt(118 / 120), rel=1e-6)
 
 
+@pytest.mark.parametrize(("sd", "power"), [("sqrt(s)", 0.5), ("1/sqrt(s)", -0.5), ("s^2", 2)])
+def test_least_squares_takes_a_variance_or_a_precision_for_what_it_is(sd, power):
+    peer = sm.OLS(LINE["y"], DESIGN).fit()
+    report = fit(f"y ~ normal(mu, {sd})\nmu ~ x\nlog(s) ~ 1", LINE, "least-squares").to_dict()
+    assert report["parameters"]["s"]["estimate"] ** power == pytest.approx(np.sqrt(peer.scale), rel=1e-5)
+    assert report["rss"] == pytest.approx(peer.ssr, rel=1e-5)
+
+
 def test_ml_needs_no_free_curve():
     sigma = rows(STRAIGHT, LINE, set={"mu": 1, "mu[x]": 2})["sigma"]
     wanted = np.sqrt(np.mean((LINE["y"] - 1 - 2 * X) ** 2))

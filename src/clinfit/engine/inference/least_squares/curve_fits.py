@@ -6,15 +6,16 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.inference.least_squares.errors import is_plain, spread_places, unbiased, uncertainty_at
+from clinfit.engine.inference.least_squares.errors import is_plain, powers_in_sds, unbiased, uncertainty_at
 from clinfit.engine.inference.least_squares.log_likelihood import DirectLikelihood
-from clinfit.engine.inference.least_squares.scoring import Scoring, common_scale
+from clinfit.engine.inference.least_squares.scoring import Scoring, common_scale, spreads_of
 from clinfit.engine.inference.least_squares.search import check_size, search
 from clinfit.engine.inference.least_squares.solutions import Solutions, distinct_solutions
 from clinfit.engine.inference.point.uncertainty import Uncertainty, is_unidentified, standard_errors
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.model.families.family import SPREADS
 from clinfit.engine.model.model import Model, at_parameters
+from clinfit.graph import as_node
 from clinfit.records.records import refuse_rows, subjects_of
 from clinfit.support.errors import ClinfitError
 from clinfit.support.stopwatch import Stopwatch
@@ -106,9 +107,10 @@ def _rss(scoring: Scoring, solutions: Solutions) -> np.ndarray:
         return np.full(len(solutions.squares), np.nan)
     if scoring.scale is not None:
         return solutions.squares
-    spreads = [prepared.model.free[place].natural for place in spread_places(prepared)]
-    estimated = at_parameters(spreads, prepared.model, scoring.population.natural(solutions.points[:, 0]))
-    fixed = [p.fixed for p in prepared.model.parameters.values() if p.fixed and p.place in SPREADS]
-    unit = estimated.max(axis=1, initial=max(fixed, default=0))
-    is_known = not any(parameter.is_noise for parameter in prepared.model.free)
+    model, powers = prepared.model, powers_in_sds(prepared.model)
+    spreads = [*spreads_of(prepared), *(p for p in model.parameters.values() if p.fixed and p.place in SPREADS)]
+    nodes = [p.natural if p.fixed is None else as_node(p.fixed) for p in spreads]
+    values = at_parameters(nodes, model, scoring.population.natural(solutions.points[:, 0]))
+    unit = (values ** np.array([powers.get(p.name, 1) for p in spreads])).max(axis=1, initial=0)
+    is_known = not any(parameter.is_noise for parameter in model.free)
     return solutions.squares * np.where(unit != 0, unit, 1 if is_known else np.nan) ** 2
