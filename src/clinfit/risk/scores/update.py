@@ -32,7 +32,14 @@ def update(options: UpdateOptions) -> Score:
     [patients] = read_patients([old], options, notes, options.horizon)
     cohort, data = patients.cohort(_design(old.equation, options.method)), name_to_save(options.data, options.where)
     findings, equation = build_score(
-        _formula(old), data, patients.definition, patients.enrolment, cohort, Procedure(), options, notes
+        _formula(old.details, old.equation),
+        data,
+        patients.definition,
+        patients.enrolment,
+        cohort,
+        Procedure(),
+        options,
+        notes,
     )
     findings = replace(findings, updated=options.method, old_score=name_of_score(options.score, old))
     if options.method != "refit" or _chose_its_terms(old.details):  # the old patients still shape the score
@@ -44,11 +51,11 @@ def update(options: UpdateOptions) -> Score:
     return Score(findings, equation).written(options.out, options.report)
 
 
-def _formula(old: Score) -> str:
+def _formula(old: ScoreFindings | PublishedFindings, equation: Equation) -> str:
     """A published equation gives only its terms, since its coefficients are not the new score's."""
-    if not isinstance(old.details, PublishedFindings):
-        return old.details.formula
-    return f"{parse_formula(old.details.formula).left.span.text} ~ {' + '.join(old.equation.design.names[1:])}"
+    if not isinstance(old, PublishedFindings):
+        return old.formula
+    return f"{parse_formula(old.formula).left.span.text} ~ {' + '.join(equation.design.names[1:])}"
 
 
 def _chose_its_terms(old: ScoreFindings | PublishedFindings) -> bool:
