@@ -129,7 +129,8 @@ def _targets(model: Model) -> dict[str, Node]:
     """Each response that is a plain formula; where amounts are carried along, the parameters that depend on columns."""
     named = {predicted_name(response): response.curve for response in model.responses if not response.follow_up}
     named = {name: node for name, node in named.items() if not symbols_in([node], "state", "time")}
-    defined = {} if len(named) == len(model.responses) else _definitions_of_covariates(model)
+    shows_all = len(named) == len(model.responses) and all(columns_in([node]) for node in named.values())
+    defined = {} if shows_all else _definitions_of_covariates(model)
     predictors = {
         predictor.name: node
         for predictor in model.sketch.predictors
@@ -141,9 +142,10 @@ def _targets(model: Model) -> dict[str, Node]:
 def _definitions_of_covariates(model: Model) -> dict[str, Node]:
     """Those that bring a column in, as `CL = TVCL*WT/70` does. `k = CL/V` would only repeat its parts."""
     estimated: dict[Node, str] = {}
+    observed = {response.column for response in model.responses}  # a definition that reads one is a likelihood
     for name in [*(predictor.name for predictor in model.sketch.predictors), *model.sketch.definitions]:
         kinds = {leaf.detail[0] for leaf in symbols_in([model.individual[name]])} - {"column", "level"}
-        if kinds and kinds <= {"parameter", "effect"}:
+        if kinds and kinds <= {"parameter", "effect"} and observed.isdisjoint(columns_in([model.individual[name]])):
             estimated.setdefault(model.individual[name], name)
     found = {}
     for node, name in estimated.items():
