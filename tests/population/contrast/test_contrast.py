@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from repository import EXAMPLES
 from scipy import special
 
 import clinfit
+from clinfit.cli import main
 
 RNG, ROWS = np.random.default_rng(5), np.arange(200)
 AGE, TREATED, CLINIC = RNG.normal(60, 10, 200), ROWS % 2, ROWS % 20
@@ -70,3 +72,10 @@ def test_twice_the_dose_is_twice_the_level_even_when_infused():
 def test_a_comparison_that_means_nothing_is_refused(fit, compare, words):
     with pytest.raises(clinfit.ClinfitError, match=words):
         fit.contrast(compare)
+
+
+@pytest.mark.parametrize("words", [["contrast", "--compare", "CRCL=50/100"], ["exposure"]])
+def test_a_page_says_when_its_figures_are_a_control_stream_s_initial_ones(words, tmp_path):
+    assert main([*words, str(EXAMPLES / "run1.mod"), "--threads", "1", "--report", str(tmp_path / "page.html")]) == 0
+    banner = (tmp_path / "page.html").read_text("utf-8").split('class="verdict caution"')[1].split("</div>")[0]
+    assert "initial estimates" in banner and "too narrow" in banner

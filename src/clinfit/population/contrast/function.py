@@ -19,7 +19,7 @@ from clinfit.population.exposure.metrics import Fault, MetricDraws
 from clinfit.population.exposure.summaries import MetricSummary, add_summaries, summarise
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.scenarios import Cell
-from clinfit.population.fitted.sources import as_fitted
+from clinfit.population.fitted.sources import as_fitted, caveats_of
 from clinfit.population.fitted.spans import event_lines
 from clinfit.support.errors import ClinfitError
 from clinfit.support.options import ColumnComparison, takes
@@ -46,8 +46,8 @@ class ContrastFindings:
 class AverageEffect(Result):
     """The mean response at two settings of a column, with their difference and their ratio."""
 
-    def __init__(self, findings: ContrastFindings, labels: Labels) -> None:
-        self._findings, self._labels = findings, labels
+    def __init__(self, findings: ContrastFindings, labels: Labels, caveats: list[str]) -> None:
+        self._findings, self._labels, self._caveats = findings, labels, caveats
 
     def summary(self) -> pl.DataFrame:
         return pl.DataFrame([{"quantity": name} | vars(row) for name, row in self._rows().items()])
@@ -89,7 +89,7 @@ class AverageEffect(Result):
         rows = self._rows(*sides) if sides[0] != sides[1] else self._rows()
         add_summaries(section, rows, found.level, caption + weighted + held)
         if full:
-            page.reasons = found.notes
+            page.reasons = [*self._caveats, *found.notes]
             explain_contrast(page, quantity, case, list(rows)[:2], found.difference, found.level)
         else:
             section.bullets(found.notes)
@@ -131,6 +131,7 @@ def contrast(options: ContrastOptions) -> AverageEffect:
             averaged.label, compared, held, options.time, *sizes, level, *summaries, ratio, fitted.converged, notes
         ),
         fitted.labels,
+        caveats_of(options.fit, fitted),
     )
     if options.report is not None:
         result.report(options.report)

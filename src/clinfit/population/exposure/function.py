@@ -7,15 +7,15 @@ from clinfit.pages.result import Result
 from clinfit.population.exposure.findings import ExposureAnalysis, ExposureFindings, Summaries
 from clinfit.population.exposure.options import ExposureOptions
 from clinfit.population.exposure.page import ExposurePage
-from clinfit.population.fitted.sources import as_fitted
+from clinfit.population.fitted.sources import as_fitted, caveats_of
 from clinfit.support.options import takes
 
 
 class Exposure(Result):
     """A fitted curve's areas, peak and half-life. `typical`, `subjects` and `ratio` are Polars frames."""
 
-    def __init__(self, analysis: ExposureAnalysis) -> None:
-        self._findings = analysis.findings()
+    def __init__(self, analysis: ExposureAnalysis, caveats: list[str]) -> None:
+        self._findings, self._caveats = analysis.findings(), caveats
         self._layout = ExposurePage(analysis, self._findings)
 
     @property
@@ -45,14 +45,14 @@ class Exposure(Result):
         return self._findings
 
     def _page(self, full: bool) -> Page:
-        return self._layout.page(self.doubts, full)
+        return self._layout.page(self.doubts, self._caveats if full else [], full)
 
 
 @takes(ExposureOptions)
 def exposure(options: ExposureOptions) -> Exposure:
     """The metrics are for one dose at time 0, and for the steady state if there is an interval."""
     fitted = as_fitted(options.fit, options.values, options.data, needs_observations=False)
-    result = Exposure(ExposureAnalysis(fitted, options))
+    result = Exposure(ExposureAnalysis(fitted, options), caveats_of(options.fit, fitted))
     if options.report is not None:
         result.report(options.report)
     return result

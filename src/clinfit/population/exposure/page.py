@@ -4,7 +4,7 @@ from collections import Counter
 
 from clinfit.engine.model.labels import Labels
 from clinfit.language.units import Label, unit_over, unit_times
-from clinfit.pages.page import Page, Section, Terminal
+from clinfit.pages.page import Page, Section, Terminal, Tone
 from clinfit.population.exposure.findings import ExposureAnalysis, ExposureFindings, Summaries
 from clinfit.population.exposure.routes import route_with_unit
 from clinfit.population.exposure.summaries import add_summaries
@@ -55,9 +55,10 @@ class ExposurePage:
         volumes = {call.arguments["v"] for call in sketch.pk_calls.values()}
         return next((labels.of(name).unit for name, node in named.items() if {node} == volumes), "")
 
-    def page(self, doubts: list[str], full: bool) -> Page:
+    def page(self, doubts: list[str], caveats: list[str], full: bool) -> Page:
         found = self._found
-        page = Page("Exposure", " ".join(doubts), "bad", terminal=Terminal(verdict_leads=True))
+        tone: Tone = "bad" if doubts else "caution"
+        page = Page("Exposure", " ".join(doubts), tone, caveats, terminal=Terminal(verdict_leads=True))
         typical = page.section("The typical subject").bullets(self._conditions())
         add_summaries(typical, self._with_units(found.typical), found.level)
         if found.ratio:

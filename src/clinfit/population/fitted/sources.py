@@ -110,6 +110,11 @@ def _refuse_values(values: PathLike | None) -> None:
         raise ClinfitError("--values is for a NONMEM control stream. A fit has its own, and a model takes --set.")
 
 
+def caveats_of(source: HoldsFit | PathLike, fitted: Fitted) -> list[str]:
+    """What was said on reading a control stream in place of a fit, which a page has to say again to its reader."""
+    return fitted.provenance.notes if is_stream(source) else []
+
+
 def as_fitted(
     fit: HoldsFit | PathLike,
     values: PathLike | None = None,
