@@ -109,6 +109,14 @@ def test_a_given_model_gets_covariates_a_bootstrap_and_a_report(tmp_path, capsys
     assert "too narrow" in page and "is an effect of <code>WT</code>" in page
 
 
+def test_a_winner_that_fails_its_checks_has_no_calm_banner(tmp_path):
+    base = "DV ~ normal(pk(cl=CL, v=V), s)\nlog(CL) ~ 1\nlog(V) ~ 1 + (1 | ID)"  # clearance varies too
+    found = clinfit.build(ROOT / "examples/infusions.csv", base=base, candidates="WT", seed=1, threads=1)
+    assert found.trusted and not found.to_dict()["warnings"]
+    found.report(tmp_path / "page.html")
+    assert 'class="verdict caution"' in (tmp_path / "page.html").read_text("utf-8")
+
+
 def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(beside_examples, capsys):
     manual, printed = (ROOT / "docs" / "building.md").read_text(encoding="utf-8"), []
     for command in "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL)).split("$ clinfit ")[1:]:
