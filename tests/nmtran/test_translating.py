@@ -245,6 +245,33 @@ def test_a_mixture_weighs_its_subpopulations():
     assert clinfit.fit(stream, ROWS, seed=1).to_dict()["objective"] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("error", "variance"),
+    [
+        ("W = SQRT(THETA(2)**2*F**2 + THETA(3)**2)\nY = F + W*EPS(1)", 0.37),
+        ("Y = F + THETA(2)*F*EPS(1) + THETA(3)*EPS(2)", 0.37),
+        ("Y = F + THETA(2)*F*EPS(1)", 0.36),
+        ("Y = F + SQRT(F + THETA(3))*EPS(1)", 2.9),
+    ],
+)
+def test_a_theta_of_the_residual_error_may_be_negative(error, variance):
+    stream = (
+        f"$INPUT ID DV\n$DATA x\n$PRED\nF = THETA(1) + ETA(1)\n{error}\n$THETA 3 -0.2 -0.1\n"
+        "$OMEGA 0 FIX\n$SIGMA 1 FIX 1 FIX\n$EST METHOD=1 INTER MAXEVAL=0\n"
+    )
+    levels = np.array([2.5, 3.1, 3.9, 2.8])
+    found = clinfit.fit(stream, {"ID": [1, 1, 2, 2], "DV": levels}).to_dict()
+    assert found["objective"] == pytest.approx(np.sum(math.log(variance) + (levels - 3) ** 2 / variance))
+    assert found["nonmem"]["estimates"]["THETA3"]["estimate"] == pytest.approx(-0.1)
+
+
+def test_a_negative_theta_of_the_curve_leaves_the_error_as_it_is():
+    stream = "$INPUT ID DV\n$DATA x\n$PRED\nF = EXP(THETA(1) + ETA(1))\nY = F*(1 + EPS(1))\n$THETA {}\n" + TAIL
+    assert clinfit.translate(stream.format(-1)) == clinfit.translate(stream.format(1)).replace(
+        "THETA1 = 1", "THETA1 = -1"
+    )
+
+
 def test_the_manuals_stream_translates_as_shown_and_runs(tmp_path, capsys):
     stream, text = re.findall(r"```(?:nonmem|text)\n(.*?)```", (DOCS / "from-nonmem.md").read_text("utf-8"), re.DOTALL)[
         :2

@@ -16,6 +16,7 @@ from clinfit.nmtran.terms import (
     number,
     refusal,
     replaced,
+    symbol,
     term,
     terms_under,
     total,
@@ -85,7 +86,8 @@ def lognormal_law(execution: Execution, span: Span) -> CodeTerm | None:
     if not exponents or not is_linear(total(exponents), span) or execution.variables.keys() & {"YLO", "YUP"}:
         return None
     slopes = _slopes(total(exponents), span)
-    return term("lognormal", apply("log", without_noise(y).bare), _sd(slopes, execution.references))
+    mean, references = apply("log", without_noise(y).bare), execution.references
+    return term("lognormal", mean, _allowing_negative_thetas(_sd(slopes, references), mean, references))
 
 
 def response_lines(execution: Execution, span: Span) -> Iterator[ResponseLine]:
@@ -125,7 +127,7 @@ def _normal(y: CodeTerm, execution: Execution, span: Span) -> CodeTerm:
     by_slope = {slope: _sd({i: UNITY}, references) for i, slope in slopes.items()}
     if len(slopes) == 2 and by_slope.keys() == {UNITY, mean} and _covariance(references, *slopes) is NOUGHT:
         return term("combined", mean, by_slope[UNITY], by_slope[mean], *keywords)
-    return term("normal", mean, _sd(slopes, references), *keywords)
+    return term("normal", mean, _allowing_negative_thetas(_sd(slopes, references), mean, references), *keywords)
 
 
 def _slopes(y: CodeTerm, span: Span) -> dict[int, CodeTerm]:
@@ -139,6 +141,13 @@ def _sd(slopes: dict[int, CodeTerm], references: References) -> CodeTerm:
         return total(apply("abs", slopes[i]) * sds[i] for i in slopes)
     shared = [number(2) * slopes[i] * slopes[j] * _covariance(references, i, j) for i, j in combinations(slopes, 2)]
     return apply("sqrt", total([*((slopes[i] * sds[i]) ** 2 for i in slopes), *shared]))
+
+
+def _allowing_negative_thetas(sd: CodeTerm, mean: CodeTerm, references: References) -> CodeTerm:
+    """The model language keeps an sd's own parameters positive, unless they are inside abs(). NONMEM does not."""
+    thetas = zip(references.names.thetas, references.stream.initials.thetas, strict=True)
+    negative = {symbol(name) for name, theta in thetas if (theta.initial or 0) < 0} - set(terms_under([mean]))
+    return term("abs", sd) if negative.intersection(terms_under([sd])) else sd
 
 
 def _covariance(references: References, first: int, second: int) -> CodeTerm:

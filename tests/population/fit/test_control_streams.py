@@ -117,6 +117,18 @@ def test_each_subjects_effects_and_residuals(lines):
     assert firsts[0] == "ID,A" and len(firsts) == 31 and firsts[1].startswith("  101.0000,")
 
 
+def test_the_sign_of_a_theta_of_the_error_changes_no_residual(tmp_path):
+    stream = (
+        "$INPUT ID DV\n$DATA x.csv\n$PRED\nF = THETA(1)*EXP(ETA(1))\nY = F + THETA(2)*F*EPS(1) + EPS(2)\n"
+        "$THETA 3 {}\n$OMEGA 0.3\n$SIGMA 1 FIX 0.5\n$EST METHOD=1 INTER MAXEVAL=0\n$TABLE CWRESI FILE=table\n"
+    )
+    (tmp_path / "x.csv").write_text("1,2.5\n1,3.1\n2,5.9\n2,4.8\n")
+    for theta in ("0.2", "-0.2"):
+        (tmp_path / "run.mod").write_text(stream.format(theta))
+        clinfit.fit(tmp_path / "run.mod", tables=tmp_path / theta)
+    assert (tmp_path / "0.2/table").read_text() == (tmp_path / "-0.2/table").read_text()
+
+
 def test_sampled_objectives_of_subjects_add_up(lines, tmp_path):
     folder, _, fit = lines
     clinfit.fit(

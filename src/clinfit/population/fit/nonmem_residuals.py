@@ -31,6 +31,7 @@ class Linearisation(NamedTuple):
 
 def _parts(sd: Node) -> list[Node]:
     """The sds whose squares add up to the square of this one: one for each EPS."""
+    sd = sd.args[0] if sd.op == "abs" else sd
     return list(map(sqrt, summands(sd.args[0]))) if sd.op == "sqrt" else [sd]
 
 
