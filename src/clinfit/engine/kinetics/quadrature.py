@@ -52,7 +52,7 @@ def _points_and_weights(count: int) -> np.ndarray:
     legendre = legvander(x, count + 1)
     # The new points are the roots of the polynomial that is orthogonal to each lower one times Legendre's.
     products = legendre[:, :-1].T @ (legendre * (weights * legendre[:, count])[:, None])
-    added = legroots(np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1))
+    added = legroots(np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1)).real
     points, gauss = np.zeros((2, 2 * count + 1))
     points[::2], (points[1::2], gauss[1::2]) = added, leggauss(count)
     kronrod = np.linalg.solve(legvander(points, 2 * count).T, 2 * np.eye(2 * count + 1)[0])
