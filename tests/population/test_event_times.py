@@ -163,7 +163,7 @@ def test_the_check_draws_kaplan_and_meiers_curve_and_sees_a_wrong_hazard(tmp_pat
     assert clinfit.compare({"wrong": wrong, "right": right}).to_dict()["fits"][0]["name"] == "right"
     right.save(tmp_path / "fit.nc")
     clinfit.load(tmp_path / "fit.nc").report(tmp_path / "fit.html")
-    assert "Kaplan and Meier" in (tmp_path / "fit.html").read_text()
+    assert "Kaplan and Meier" in (tmp_path / "fit.html").read_text("utf-8")
     in_days = clinfit.fit("Surv(365*time, e) ~ exponential(r)", table, seed=1)
     with pytest.raises(ClinfitError, match="different observations"):
         clinfit.compare(wrong, in_days)

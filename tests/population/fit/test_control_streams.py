@@ -191,7 +191,7 @@ def test_the_other_commands_take_a_run(run, tmp_path):
     assert exposure.filter(metric="auc")["estimate"][0] == pytest.approx(100 / 3, rel=1e-4)
     assert clinfit.check(stream, **values, only="residuals", replicates=50).to_dict()["residuals"]
     clinfit.summary(stream, **values, report=tmp_path / "report.html")
-    assert "OMEGA(1,1)" in (tmp_path / "report.html").read_text()
+    assert "OMEGA(1,1)" in (tmp_path / "report.html").read_text("utf-8")
     assert len(clinfit.predict(stream, stream.with_name("bolus.csv"), **values)) == 60
     (tmp_path / "design.csv").write_text("WT,ID,TIME,DOSE\n140,1,0,100\n140,1,2,.\n")
     for found in (

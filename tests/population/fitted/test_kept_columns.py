@@ -49,7 +49,7 @@ def test_only_what_the_model_uses_is_saved(fit, tmp_path):
 
 def test_the_report_holds_no_more(fit, tmp_path):
     fit.report(tmp_path / "fit.html")
-    text = (tmp_path / "fit.html").read_text()
+    text = (tmp_path / "fit.html").read_text("utf-8")
     assert "--keep" in text
     assert not any(word in text for word in ("Secret", "diagnosis"))
 

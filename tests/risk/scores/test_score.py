@@ -89,7 +89,7 @@ def test_validation_agrees_with_statsmodels(saved, tmp_path, capsys):
     assert found["calibration_in_the_large"] == pytest.approx(
         GLM(y, np.ones(600), Binomial(), offset=eta).fit().params[0]
     )
-    assert f"{found['c']:.3f}" in (tmp_path / "new.html").read_text()
+    assert f"{found['c']:.3f}" in (tmp_path / "new.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_neither_the_score_nor_the_calculator_holds_a_patient(tmp_path):
     rng = np.random.default_rng(0)
     frame = patients(2000).with_columns(age=pl.Series(rng.uniform(40, 90, 2000)), name=pl.lit("Yamada"))
     score = risk.fit(frame, "death ~ rcs(age, 4) + urgency", bootstrap=0, out=tmp_path / "score.json")
-    for text in ((tmp_path / "score.json").read_text(), risk.calculator(score, out=None)):
+    for text in ((tmp_path / "score.json").read_text("utf-8"), risk.calculator(score, out=None)):
         assert "Yamada" not in text
         assert {age for age in frame["age"] if f"{age:.9f}"[:-1] in text} <= {frame["age"].min(), frame["age"].max()}
 
@@ -131,7 +131,7 @@ def test_the_reports_equation_gives_the_scores_risk(tmp_path):
     frame = blanked(FRAME, "creatinine", np.arange(400) < 20)
     options = {"bootstrap": 5, "imputations": 3, "validate_by": "centre", "report": tmp_path / "score.html"}
     score = risk.fit(frame, "death ~ rcs(age, 4) + creatinine + diabetes", seed=1, **options)
-    page = (tmp_path / "score.html").read_text()
+    page = (tmp_path / "score.html").read_text("utf-8")
     assert page.count("<svg") == 6
     text = html.unescape(re.search(r"logit = (.*?)</code>", page, re.DOTALL)[1]).replace("'", "_").replace("×", "*")
     total, bends = text.split("With cube(x) = max(x, 0)³:\n")

@@ -53,7 +53,7 @@ def test_new_patients_who_look_alike_are_not_taken_for_the_old(formula):
 
 def test_a_saved_score_says_where_it_came_from_but_not_who_was_left_out(tmp_path):
     fitted = risk.fit(BIRTHWT, "low ~ age + lwt", where="bwt != 2523", bootstrap=0, out=tmp_path / "low.json")
-    assert "bwt != " not in (tmp_path / "low.json").read_text()
+    assert "bwt != " not in (tmp_path / "low.json").read_text("utf-8")
     assert "fingerprints" not in fitted.to_dict()
     risk.validate(tmp_path / "low.json", BIRTHWT, report=tmp_path / "page.html")
     for words in ("low.json", "low ~ age + lwt", "188 patients (some rows of birthwt.csv)", "Most or all"):
@@ -64,7 +64,7 @@ def test_a_fingerprint_knows_nothing_of_the_outcome(score, tmp_path):
     other = risk.fit(OLD.with_columns(pl.col("death").reverse()), "death ~ age + creatinine + urgency", bootstrap=0)
     assert other.details.fingerprints == score.details.fingerprints
     score.save(tmp_path / "score.json")
-    [saved] = json.loads((tmp_path / "score.json").read_text())["findings"]["fingerprints"]
+    [saved] = json.loads((tmp_path / "score.json").read_text("utf-8"))["findings"]["fingerprints"]
     assert len(saved["bits"]) * 6 < 1.1 * len(OLD)
 
 

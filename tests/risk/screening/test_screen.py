@@ -110,6 +110,6 @@ def test_awkward_columns_do_not_stop_the_screen_or_its_report(tmp_path):
     assert "`id` has 150 categories" in result.findings["notes"][0]
     assert result.summary().filter(pl.col("p").is_null())["variable"].to_list() == ["constant", "empty"]
     assert result.findings["variables"]["same"]["odds_ratios"]["1"]["firth"]
-    assert "<b>" not in (tmp_path / "screen.html").read_text()
+    assert "<b>" not in (tmp_path / "screen.html").read_text("utf-8")
     assert risk.screen(frame, "age").plot.variable("creatinine").axes[0].get_title("left").startswith("Spearman")
     assert risk.screen(frame, "centre").plot.variable("urgency").axes[0].get_legend() is not None

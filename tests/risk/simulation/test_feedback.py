@@ -106,7 +106,7 @@ def test_separation_and_lockout_do_not_stop_a_run(capsys, tmp_path):
     found = json.loads(capsys.readouterr().out)
     assert found["separated"] > 0.5
     assert found["sweep"]["results"][0]["locked_out"] > found["sweep"]["results"][1]["locked_out"]
-    assert (tmp_path / "loop.html").read_text().count("<svg") == 5
+    assert (tmp_path / "loop.html").read_text("utf-8").count("<svg") == 5
 
 
 def test_a_saved_score_can_be_the_truth_for_the_users_own_patients():
