@@ -102,6 +102,12 @@ def test_a_saturable_drug_that_builds_up_is_above_any_target():
     assert found.trusted and "without limit" in str(found) and "Nadir" not in str(found)
 
 
+@pytest.mark.parametrize(("vmax", "average"), [(838, 223 * 833.33333 / (838 - 833.33333)), (833, math.inf)])
+def test_a_saturable_drug_near_its_limit(vmax, average):
+    found = clinfit.regimens(f"DV ~ pk(vmax={vmax}, km=223, v=70, ka=1)", doses=20000, intervals=24, subjects=16)
+    assert value(found, "average", "median") == approx([average], rel=0.01)
+
+
 def test_patients_without_a_value_are_a_doubt():
     text = "DV ~ pk(cl=CL, v=40)\nCL ~ 1 + (1 | ID)\nfix CL = 4\nfix sd(CL|ID) = 3"
     found = clinfit.regimens(text, **USUAL)

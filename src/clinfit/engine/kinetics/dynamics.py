@@ -22,7 +22,7 @@ from clinfit.graph.matrices import Vector, dot, identity, lower_upper, solve_low
 from clinfit.graph.node import Loop
 
 MOST_CYCLES = 5000  # dosing intervals in which an ODE must settle to its steady state
-MOST_CYCLES_LEAPT = 50_000
+MOST_CYCLES_LEAPT = 1_000_000  # any later, a level that grows for ever would change by less than the tolerance
 
 # Takes a state through one dosing interval inside the given loop, and also returns the interval's length.
 Cycle = Callable[[Vector, Loop], tuple[Vector, Node]]

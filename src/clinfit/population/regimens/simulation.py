@@ -184,7 +184,7 @@ class Simulation:
             self.doubts.append("The fit did not converge.")
         if unbounded := max(row.share_unbounded for row in rows):
             self.warnings.append(
-                f"In up to {unbounded:.1%} of patients the drug builds up without limit, and has no steady state. "
+                f"In up to {unbounded:.1%} of patients the drug builds up without limit, or for over a million doses. "
                 "Their levels count as infinite. For a course of a given length, give --after."
             )
         if not symbols_in(self.curve.nodes, "effect"):
