@@ -42,6 +42,60 @@ def test_clearance_and_volumes_are_the_models(text, scale):
     assert {name: found[name] for name in expected} == approx(expected, rel=1e-4)
 
 
+GUT = "\nd/dt(gut) = -ka*gut\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "scale"),
+    [
+        (f"DV ~ x{GUT}d/dt(x) = 1000*ka*gut/V - CL/V*x", 1000),
+        (f"DV ~ x{GUT}d/dt(x) = (100*ka*gut - CL*x)/V", 100),
+        (f"DV ~ x{GUT}d/dt(x) = ka*gut/(V*WT/70) - CL/V*x", 1),
+        (f"DV ~ x{GUT}d/dt(x) = ka*gut/50 - CL/V*x", 1),
+        (f"DV ~ x{GUT}d/dt(x) = 1000*ka*gut/MW/(V*WT/70) - CL/V*x\nfix MW = 400", 2.5),
+        (f"DV ~ 100*x/V{GUT}d/dt(x) = 1000*ka*gut - CL/V*x", 100_000),
+        (
+            f"DV ~ x{GUT}d/dt(a) = ka*gut - 24*ka*a\n"
+            "d/dt(x) = 1000*(24*ka*a + p)/V - (CL/V + 1)*x\nd/dt(p) = x*V/1000 - p",
+            1000,
+        ),
+        ("DV ~ x\nd/dt(x) = -CL/V*x\nf(x) = 100/V", 100),
+        ("DV ~ x\nd/dt(x) = 1000*last_dose*ka*exp(-ka*time_since_dose)/V - CL/V*x\nf(x) = 0", 1000),
+        (f"C = {PK}\nDV ~ x\nd/dt(x) = ka*(1000*C - x)", 1000),
+        (f"C = {PK}\nDV ~ ifelse(WT > 50, 1000*C, C)", 1000),
+        (f"C = {PK}\nDV ~ ifelse(WT > 90, 1000*C, C)", 1),
+    ],
+)
+def test_a_scale_inside_the_equations(text, scale):
+    fit = made_fit(f"{text}\nCL + V ~ 1" + ("\nka ~ 1" if "ka" in text else ""), RECORDS, CL=27, V=50, ka=2)
+    found = fit.exposure().to_dict()["typical"]
+    assert [found[name]["median"] for name in ("cl", "auc")] == approx([27, scale * 100 / 27], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text", [f"DV ~ x{GUT}d/dt(x) = 100*ka*gut/(V*WT/70) - CL/V*x", f"DV ~ 100*central/(V*WT/70){ODE}"]
+)
+def test_a_constant_that_may_be_a_unit_leaves_no_clearance(text):
+    found = (
+        made_fit(f"{text}\nCL + V ~ 1" + ("\nka ~ 1" if "ka" in text else ""), RECORDS, CL=27, V=50, ka=2)
+        .exposure()
+        .to_dict()["typical"]
+    )
+    assert found["auc"]["median"] == approx(100 * 100 / 27, rel=1e-4)
+    assert all(found[name]["median"] is None and "unit" in found[name]["reason"] for name in ("cl", "vz"))
+
+
+def test_a_control_streams_scale_is_that_of_the_observed_compartment(tmp_path):
+    (tmp_path / "data.csv").write_text("1,0,100,0,1\n1,1,0,1,2\n1,2,0,1,2\n1,3,0,1,1\n")
+    (tmp_path / "run.mod").write_text(
+        "$PROBLEM\n$INPUT ID TIME AMT DV CMT\n$DATA data.csv\n$SUBROUTINE ADVAN2 TRANS2\n$PK\nCL=THETA(1)*EXP(ETA(1))\n"
+        "V=THETA(2)\nKA=2\nS2=V/1000\n$ERROR\nY=F+EPS(1)\n$THETA 27 50\n$OMEGA 0.1\n$SIGMA 1\n"
+    )
+    assert clinfit.exposure(tmp_path / "run.mod", draws=2).to_dict()["typical"]["cl"]["estimate"] == approx(
+        27, rel=1e-4
+    )
+
+
 def test_an_estimated_share_still_makes_the_clearance_apparent():
     fit = made_fit(f"DV ~ 1000*F*{PK}\nCL + V + F ~ 1", RECORDS, CL=27, V=50, F=0.5)
     assert fit.exposure().to_dict()["typical"]["cl"]["median"] == approx(54, rel=1e-4)

@@ -61,6 +61,27 @@ def test_a_dose_column_that_is_not_the_amount_must_be_given():
     assert clearances(fit, 300, patient, at={"DOSE": 400}) == approx([2] * 3, rel=1e-3)
 
 
+@pytest.mark.parametrize("amounts", [[50, 50, 300, 300], [50, 70, 300, 350]])
+def test_a_code_for_the_dose_group_must_be_given(amounts):
+    fit, patient = fit_with("ARM", amounts, [100, 100, 400, 400]), {"TIME": [0], "AMT": [50], "ARM": [100]}
+    for ask in (
+        lambda: fit.exposure(dose=300),
+        lambda: fit.contrast(compare="AMT=300/50"),
+        lambda: fit.dose(patient, target="auc24=1:2", doses=300, intervals=24),
+        lambda: clinfit.regimens(fit, doses=300, intervals=24),
+    ):
+        with pytest.raises(ClinfitError, match="--at ARM=VALUE"):
+            ask()
+    assert clearances(fit, 300, patient, at={"ARM": 400}) == approx([2] * 3, rel=1e-3)
+    split = clinfit.regimens(fit, doses=300, intervals=24, by="ARM", subjects=64, draws=0)
+    assert split.patients.filter(group="400")["auc"].median() == approx(150, rel=1e-3)
+
+
+def test_a_covariate_that_the_dose_groups_share_stays():
+    fit = fit_with("SIZE", [50, 300, 50, 300], [100, 100, 400, 400])
+    assert fit.exposure(dose=300).subjects.filter(metric="cl")["median"].to_list() == approx([4, 4, 2, 2], rel=1e-3)
+
+
 def test_the_dose_makes_no_subgroups():
     with pytest.raises(ClinfitError, match="`DOS` is the dose"):
         clinfit.regimens(fit_with("DOS", [1, 2, 3, 4], [1, 2, 3, 4]), doses=1, intervals=12, by="DOS")

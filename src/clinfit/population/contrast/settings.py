@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.engine.model.model import Model
 from clinfit.graph import ONE, Node, as_node, substitute, symbols_in
 from clinfit.language.expressions import cell_reader, column, columns_in
-from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
+from clinfit.population.fitted.dose_covariates import dose_codes, dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.scenarios import Cell, Covariates
 from clinfit.support.errors import ClinfitError, finite_number
 
@@ -73,7 +73,8 @@ class SettableColumns:
             given = table.numbers(self.amount)
             factor = np.divide(float(values[self.amount]), given, out=np.ones(len(table)), where=given > 0)
             ratios = dose_covariates(self.model, self.covariates.numeric - set(values))
-            refuse_unset_dose(self.covariates.numeric - {self.amount}, {*ratios, *values})
+            read = self.covariates.cells
+            refuse_unset_dose(read, dose_codes(self.model, read), {*ratios, *values})
             for name in ratios.keys() & table.names:
                 held = table.numbers(name)
                 columns[name] = np.where(held > 0, ratios[name] * float(values[self.amount]), held)

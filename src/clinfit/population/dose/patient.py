@@ -25,7 +25,7 @@ from clinfit.population.dose.options import DoseOptions
 from clinfit.population.dose.published import published_coding, refuse_near_miss
 from clinfit.population.dose.units import check_units, patient_labels, units_of
 from clinfit.population.dose.unread import check_unread, unread_columns
-from clinfit.population.fitted.dose_covariates import dose_covariates
+from clinfit.population.fitted.dose_covariates import dose_codes, dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.dose_memory import with_dose_clock
 from clinfit.population.fitted.nonmem_curves import as_observed
 from clinfit.population.fitted.scenarios import Cell, Covariates, Given, choose_curve, system_for_regimens
@@ -90,6 +90,9 @@ class Patient:
         stated = {self.covariates.find(name): value for name, value in (options.at or {}).items()}
         self._dose_covariates = self._holders_of_the_dose(self.covariates.numeric - set(stated))
         self.next_covariates = self._next_covariates(stated)
+        if self.study is not None:
+            codes = dose_codes(self.study, filter(None, map(self.study.table.find, self.covariates.cells)))
+            refuse_unset_dose(codes, codes, {*self._dose_covariates, *stated})
         self._check_covariates()
 
     def _bind(self, text: str, table: Table) -> Model:

@@ -13,11 +13,12 @@ from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.responses import response_name
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbols_in
 from clinfit.graph.functions import add_up
-from clinfit.language.expressions import columns_in, data_values
+from clinfit.graph.traversal import nodes_under
+from clinfit.language.expressions import columns_in, data_values, is_data
 from clinfit.population.exposure.curve import ModelCurve
 from clinfit.population.exposure.kernel import Case, RegimenKernel
 from clinfit.population.exposure.scaling import UnitScale
-from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
+from clinfit.population.fitted.dose_covariates import dose_codes, dose_covariates, refuse_unset_dose
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import (
     Cell,
@@ -52,6 +53,7 @@ class FittedCurve(ModelCurve):
         self.subject = self._subject_factor()
         self.notes: list[str] = []
         self.dose_covariates = dose_covariates(model, self.covariates.numeric)
+        self._dose_codes = dose_codes(model, self.covariates.cells)
         self._checked = cache(self.covariates.checked)
         self.subjects = self._subjects()
 
@@ -84,14 +86,20 @@ class FittedCurve(ModelCurve):
             return np.broadcast_to(evaluate([self.dose], cells)[0], len(cases))
         return np.array([case.stated_dose or np.nan for case in cases])
 
-    def unit_scales(self, cases: Sequence[Case]) -> np.ndarray:
+    def unit_scales(self, cases: Sequence[Case], cells: Callable[[Node], np.ndarray]) -> np.ndarray:
         """For each case, what turns its dose over the curve's area into a clearance in the model's units."""
         if not self.is_drug:
             return np.ones(len(cases))
-        scale = UnitScale(self.model)
+        conditions = [node.args[0] for node in nodes_under([self.chosen]) if node.op == "select"]
+        known = [each for each in conditions if is_data(each) and set(columns_in([each])) <= set(self.covariates.cells)]
+        truths = [np.broadcast_to(each, len(cases)) > 0 for each in evaluate(known, cells)]
         routes = [case.doses[0].compartment if case.doses else None for case in cases]
-        of_route = {route: scale.of_doses(route) for route in set(routes)}
-        return scale.of_curve(self.name) * np.array([of_route[route] for route in routes])
+
+        @cache
+        def scale(route: str | None, *holds: bool) -> float:
+            return UnitScale(self.model, route, dict(zip(known, holds, strict=True))).of_curve(self.name)
+
+        return np.array([scale(*each) for each in zip(routes, *truths, strict=True)])
 
     def _subject_factor(self) -> Factor | None:
         table, found = self.model.table, subjects_in(self.model)
@@ -170,7 +178,7 @@ class FittedCurve(ModelCurve):
             is_number = name in self.covariates.numeric
             values[name] = known[(len(known) - 1) // 2] if is_number else Counter(known).most_common(1)[0][0]
         if middle.doses:
-            values |= {name: middle.values[name] for name in self.dose_covariates}
+            values |= {name: middle.values[name] for name in (*self.dose_covariates, *self._dose_codes)}
         interval = Counter(case.interval for case in alike).most_common(1)[0][0]
         return replace(middle, values=values, interval=interval, row=-1)
 
@@ -203,7 +211,7 @@ class FittedCurve(ModelCurve):
         if self.model.has_records and case.doses:
             if len({dose.amount for dose in case.doses}) > 1:
                 raise ClinfitError("A dose here is several records of different amounts, so one amount cannot set it.")
-            refuse_unset_dose(self.covariates.numeric, {*self.dose_covariates, *stated})
+            refuse_unset_dose(self.covariates.cells, self._dose_codes, {*self.dose_covariates, *stated})
             named = {name: ratio * amount for name, ratio in self.dose_covariates.items() if name not in stated}
             return replace(case, doses=tuple(d.with_amount(amount) for d in case.doses), values=case.values | named)
         if self.dose is None:

@@ -31,6 +31,7 @@ class Fault(IntEnum):
     NOT_EXPONENTIAL = 8
     NO_STEADY_STATE = 9
     NO_OCCASION_EFFECT = 10
+    UNKNOWN_UNIT = 11
 
 
 REASONS = {
@@ -43,6 +44,7 @@ REASONS = {
     Fault.NOT_EXPONENTIAL: "the curve's tail is not exponential",
     Fault.NO_STEADY_STATE: "the curve does not settle to a steady state",
     Fault.NO_OCCASION_EFFECT: "no effect for the occasion moves it, so its interval would be far too narrow",
+    Fault.UNKNOWN_UNIT: "a constant of the model may or may not be a change of unit",
 }
 
 
@@ -76,7 +78,7 @@ class Metrics:
     def __init__(self, curve: FittedCurve, cases: Sequence[Case], window: tuple[float, float] | None) -> None:
         self.kernel = kernel = RegimenKernel(curve.model, curve.curve, curve.system, cases, _ODE_TOLERANCE)
         self.doses, self._scale, self._ends = curve.doses_of(cases, kernel.cells), curve.scale, window
-        self.unit_scales = curve.unit_scales(cases)
+        self.unit_scales = curve.unit_scales(cases, kernel.cells)
         system, loop, scale = kernel.system, kernel.loop, as_node(curve.scale)
         course = Course(kernel.curve) if system is None else Compartmental(kernel.curve, system, kernel.doses, loop)
         whole = Quadrature(course, ZERO, None, scale, loop)
@@ -112,6 +114,7 @@ class Metrics:
         peak_time = _snapped(single.peak_time, self._scale)
         residence, clearance = moment / area - delay, self.unit_scales[cases, None] * dose / area
         no_dose = (np.isnan(dose), Fault.NOT_WANTED)
+        no_unit = (np.isnan(self.unit_scales[cases, None]), Fault.UNKNOWN_UNIT)
         absorbed = (~((is_direct > 0) | (peak_time == 0)).all(axis=1, keepdims=True), Fault.NOT_WANTED)
         metrics = {
             "auc": _metric(area, *whole),
@@ -119,9 +122,9 @@ class Metrics:
             "tmax": _metric(peak_time, *peaked),
             "half_life": _metric(np.log(2) / rate, *sound, decays, *exponential),
             "mrt": _metric(residence, *whole, has_moment),
-            "cl": _metric(clearance, no_dose, *whole),
-            "vz": _metric(clearance / rate, no_dose, *whole, *exponential),
-            "vss": _metric(clearance * residence, no_dose, absorbed, *whole, has_moment),
+            "cl": _metric(clearance, no_dose, *whole, no_unit),
+            "vz": _metric(clearance / rate, no_dose, *whole, *exponential, no_unit),
+            "vss": _metric(clearance * residence, no_dose, absorbed, *whole, has_moment, no_unit),
         }
         if self._window and self._ends:
             window, (begin, end) = self._window.read(found), self._ends

@@ -7,6 +7,7 @@ import numpy as np
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
 from clinfit.language.units import Label
+from clinfit.population.fitted.dose_covariates import given_doses
 from clinfit.population.fitted.scenarios import Cell, Given, compartment_named
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
@@ -48,7 +49,7 @@ def route_with_unit(route: str, time: Label) -> str:
 def doses_in(model: Model) -> list[Given]:
     """The distinct doses of a table."""
     assert model.system is not None
-    records = model.records.take(np.flatnonzero(model.records.is_dose & (model.records.amount > 0)))
+    records = given_doses(model)
     codes = np.unique(records.compartment, return_inverse=True)[1]
     first = np.unique([codes, records.amount, records.rate, records.duration], axis=1, return_index=True)[1]
     return [Given.at(records, position, model.system) for position in np.sort(first)]
@@ -57,7 +58,7 @@ def doses_in(model: Model) -> list[Given]:
 def split_dose(model: Model) -> tuple[Given, ...]:
     """The records of a dose that the model shares out between routes; none if each dose is one record."""
     assert model.system is not None
-    records = model.records.take(np.flatnonzero(model.records.is_dose & (model.records.amount > 0)))
+    records = given_doses(model)
     is_tied = (np.diff(records.time) == 0) & (np.diff(records.subject) == 0) & ~records.is_reset[1:]
     is_split = is_tied & (records.compartment[1:] != records.compartment[:-1]) & (np.diff(records.amount) == 0)
     if not is_split.any() or sum(kind == "f" for kind, _ in model.system.dosing) < 2:

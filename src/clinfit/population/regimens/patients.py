@@ -12,7 +12,13 @@ from clinfit.language.expressions import columns_in, data_values
 from clinfit.language.units import units_differ
 from clinfit.population.dose.published import refuse_near_miss
 from clinfit.population.exposure.cases import first_rows
-from clinfit.population.fitted.dose_covariates import dose_covariates, refuse_unset_dose
+from clinfit.population.fitted.dose_covariates import (
+    dose_codes,
+    dose_covariates,
+    given_doses,
+    go_together,
+    refuse_unset_dose,
+)
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import Cell
 from clinfit.population.regimens.options import RegimenOptions, repeated
@@ -58,7 +64,7 @@ class Patients:
         self._at = self._settings([*covariates, *of_per])
         self.table = self._one_row_each(covariates, of_per, [name for name, _ in self._splits])
         self.cells = {name: self._cells(name) for name in covariates}
-        self._check_ties_to_doses()
+        self._refuse_route_codes()
         self.sizes = self._sizes()
         self.groups = [Subgroup(None, "all", "All patients", np.arange(len(self.table)))]
         self.groups += [group for name, cuts in self._splits for group in self._subgroups(name, cuts)]
@@ -94,7 +100,15 @@ class Patients:
             return {columns[0]: 1.0}
         unstated = [name for name in curve.covariates.numeric if fold(name) not in map(fold, stated)]
         ratios = dose_covariates(curve.model, unstated)
-        refuse_unset_dose(unstated, ratios)
+        chosen = [name for name, _ in self._splits] + [name.text for name in (self._per.names() if self._per else ())]
+        codes = dose_codes(curve.model, curve.covariates.cells)
+        unchosen = [name for name in codes if fold(name) not in map(fold, chosen)]
+        refuse_unset_dose(curve.covariates.cells, unchosen, {*ratios, *stated})
+        self.warnings += [
+            f"`{name}` goes with the dose in the study, but here each patient keeps theirs under every regimen."
+            for name in codes
+            if name not in unchosen and name not in ratios
+        ]
         self._population.notes += [f"`{name}` holds the dose, so it follows each regimen." for name in ratios]
         return ratios
 
@@ -204,22 +218,15 @@ class Patients:
                 f"{min(seen):g} to {max(seen):g} that the model was fitted on."
             )
 
-    def _check_ties_to_doses(self) -> None:
-        """A code that only told the study's routes or dose groups apart belongs to a regimen, and not to a patient."""
+    def _refuse_route_codes(self) -> None:
+        """A code that only told the study's routes apart belongs to a regimen, and not to a patient."""
         model = self._curve.model
-        if not model.has_records or not (is_dose := model.records.is_dose & (model.records.amount > 0)).any():
+        if not model.has_records or not len(doses := given_doses(model)):
             return
-        doses = model.records.take(np.flatnonzero(is_dose))
         for name in (name for name, cells in self.cells.items() if 1 < len(set(cells)) <= _MOST_CODES):
-            codes = model.table.factor(name).codes[doses.row]
-            if _go_together(codes, doses.compartment):
+            if go_together(model.table.factor(name).codes[doses.row], doses.compartment):
                 raise ClinfitError(
                     f"`{name}` goes with the route in the study, so it must suit this one. Give --at {name}=VALUE."
-                )
-            if _go_together(codes, doses.amount) and len(set(codes)) * 2 <= len(set(doses.subject)):
-                self.warnings.append(
-                    f"`{name}` goes with the dose in the study, but here each patient keeps theirs under every "
-                    f"regimen. If it stands for the dose, give one dose at a time, with --at {name}=VALUE."
                 )
 
     def _sizes(self) -> np.ndarray:
@@ -255,8 +262,3 @@ class Patients:
             elif cuts:
                 self.warnings.append(f"No subject has {words}. To simulate such patients, give a table or --at.")
         return groups
-
-
-def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether both vary, and each value of one comes with just one value of the other."""
-    return 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
