@@ -183,6 +183,7 @@ if __name__ == "__main__":
             with options.results.open("a") as file:
                 print(line, file=file)
     header = [
+        "Truth",
         "Trials",
         "Right structure",
         "Wrong, and the true one has the worse criterion",
@@ -191,4 +192,7 @@ if __name__ == "__main__":
         "Error over the true model's",
         "Seconds",
     ]
-    timing.print_table(header, [summary(finished())])
+    kinds: dict[str, list[dict]] = {}
+    for each in finished():
+        kinds.setdefault(", ".join(map(str, TRUTHS[each["trial"] % len(TRUTHS)][:4])), []).append(each)
+    timing.print_table(header, [[kind, *summary(results)] for kind, results in (kinds | {"All": finished()}).items()])

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,7 @@ from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
 from clinfit.population.build.search import ModelSearch
 from clinfit.population.build.space import space_of
+from clinfit.population.fit.earlier import Estimates
 
 TRUE = """
 DV ~ proportional(pk(cl=CL, v=V, q=8, vp=40), 0.1)
@@ -47,7 +49,11 @@ def records(subjects=24):
     rows = pl.DataFrame(people | {"NOISE": rng.normal(size=subjects)}).join(
         pl.DataFrame({"TIME": times}, strict=False), how="cross"
     )
-    rows = rows.with_columns(AMT=100 * (pl.col("TIME") == 0))
+    return simulated(rows.with_columns(AMT=100 * (pl.col("TIME") == 0)))
+
+
+def simulated(rows):
+    rows = rows.drop("DV", strict=False)
     return clinfit.simulate(TRUE, rows, seed=1).select(*rows.columns, "DV")
 
 
@@ -124,12 +130,12 @@ def test_the_manual_runs_and_its_fit_has_the_objective_of_the_search(beside_exam
         assert main([*shlex.split(words), *(["--threads", "1"] if "--seed" in words else [])]) == 0
         printed.append(capsys.readouterr().out)
         assert [line for line in shown if line != "..." and line not in printed[-1]] == []
-    searched, fitted = (float(re.search(r"Objective (-?[\d.]+)", text)[1]) for text in printed[1:])
+    searched, fitted = (float(re.search(r"Objective (-?[\d.]+)", text)[1]) for text in printed[2:])
     assert fitted == pytest.approx(searched, abs=0.01)
 
 
 def fitter():
-    return CandidateFitter(space_of(BuildOptions(DATA, route="bolus")).table, ModelOptions(), 0.001, 1)
+    return CandidateFitter(space_of(BuildOptions(DATA, route="bolus")).table, 24, ModelOptions(), 0.001, 1)
 
 
 def test_only_a_candidate_that_cannot_reach_the_bar_is_given_up():
@@ -149,6 +155,24 @@ def test_a_candidate_gives_its_estimates_and_effects_as_a_full_fit_does():
         {name: full["parameters"][name]["estimate"] for name in trial.estimates}, rel=0.01
     )
     assert trial.effects["effect(V|ID)"]["3"] == pytest.approx(full["effects"]["ID"]["3"]["V"], abs=0.01)
+
+
+def test_a_correlation_is_inherited_whichever_of_its_effects_comes_first():
+    model = BASE.replace("log(CL) + log(V) ~ 1 + (1 | ID)", "log(V) + log(CL) ~ 1 + (1 | block | ID)")
+    started = Estimates({"cor(CL,V|ID)": 0.7}, None).given_to(prepare(model, fitter().table, ModelOptions()))
+    assert started.model.parameters["cor(V,CL|ID)"].start == pytest.approx(0.7)
+
+
+def test_an_additive_noise_starts_below_the_lowest_levels():
+    fit, logged = fitter(), BASE.replace("proportional(pk", "lognormal(log(pk").replace("), prop)", ")), sigma)")
+    rows = DATA.with_columns(TIME=8 * pl.col("TIME"))
+    fit = replace(fit, table=space_of(BuildOptions(simulated(rows), route="bolus")).table)
+    parent, combined = (
+        fit(Task(logged, None, 1)),
+        BASE.replace("proportional", "combined").replace("prop)", "add, prop)"),
+    )
+    rough = fit(Task(combined, parent, 1, bar=parent.criterion + 30))
+    assert rough.objective == pytest.approx(fit(Task(BASE, None, 1)).objective, abs=2)
 
 
 def test_a_candidate_stops_when_its_evaluations_are_spent(monkeypatch):
@@ -200,15 +224,15 @@ def test_a_parameter_that_gets_a_term_leaves_a_shared_line():
     assert lines[1:3] == ["log(V) ~ 1 + log(WT/70) + (1 | ID)", "log(CL) ~ 1 + (1 | ID)  # vary"]
 
 
-def search_with(objective, fault=lambda text: None, **options):
+def search_with(objective, fault=lambda text: None, data=DATA, weak=("add", "prop"), cost=lambda text: 0, **options):
     """A search in which each model's objective is a function of its text."""
 
     def trial(task):
         text = task.model
-        return Trial(text, fault(text), objective(text), 5 * text.count("log("), weak=["add", "prop"])
+        return Trial(text, fault(text), objective(text), 5 * text.count("log(") + cost(text), weak=list(weak))
 
-    space = space_of(BuildOptions(DATA, **{"route": "extravascular"} | options))
-    return ModelSearch(space, 0.01, lambda tasks: list(map(trial, tasks))).finish()
+    space = space_of(BuildOptions(data, **{"route": "extravascular"} | options))
+    return ModelSearch(space, 0.01, 0.001, lambda tasks: list(map(trial, tasks))).finish()
 
 
 def test_a_candidate_with_a_fault_cannot_win():
@@ -232,7 +256,7 @@ def test_the_children_of_a_dear_model_are_allowed_more_work():
         tasks.extend(batch)
         return [Trial(task.model, None, 0.0, work=4) for task in batch]
 
-    ModelSearch(space_of(BuildOptions(DATA, route="bolus")), 0.01, run).finish()
+    ModelSearch(space_of(BuildOptions(DATA, route="bolus")), 0.01, 0.001, run).finish()
     assert {task.patience for task in tasks[1:]} == {12}
 
 
@@ -258,9 +282,56 @@ def test_saturation_that_stood_in_for_a_correlation_is_dropped():
         return Trial(text, None, objective, 5 * text.count("log("), effects=effects)
 
     space = space_of(BuildOptions(DATA, route="bolus", error="combined"))
-    found = ModelSearch(space, 0.01, lambda tasks: list(map(trial, tasks))).finish()
+    found = ModelSearch(space, 0.01, 0.001, lambda tasks: list(map(trial, tasks))).finish()
     assert "saturable" in [each.design.structure.elimination for each in found.path]
     assert (found.present.design.structure.elimination, "block" in found.present.trial.model) == ("linear", True)
+
+
+def test_a_km_that_varies_can_take_the_place_of_a_linear_clearance():
+    def objective(text):
+        does_km_vary, is_mixed = re.search(r"log\(Km\).*ID", text) is not None, "cl=" in text
+        return -30 * ("vmax" in text) * (2 if is_mixed or does_km_vary else 1)
+
+    found = search_with(objective, route="bolus").present.design.structure
+    assert (found.elimination, "Km" in found.varying) == ("saturable", True)
+
+
+PERIODS = pl.concat([DATA.with_columns(OCC=k, TIME=pl.col("TIME") + 100 * k, FED=k - 1) for k in (1, 2)]).sort(
+    "ID", "TIME"
+)
+
+
+def test_the_curve_is_tried_again_once_occasions_are_in():
+    found = search_with(lambda text: -50 * ("OCC" in text) * (1 + ("q=" in text)), data=PERIODS, route="bolus")
+    assert found.present.design.structure.compartments == "2"
+
+
+def test_the_last_effect_by_subject_may_go_if_one_by_occasion_stays():
+    def objective(text):
+        return sum(line.count("log(") for line in text.splitlines() if "| ID)" in line) - 50 * ("OCC" in text)
+
+    found = search_with(objective, data=PERIODS, weak=["sd(CL|ID)", "sd(V|ID)"], route="bolus")
+    structure = found.present.design.structure
+    assert structure.by_occasion and not structure.varying
+
+
+def test_food_is_tried_on_an_absorption_that_does_not_vary():
+    found = search_with(lambda text: -50 * ("log(ka) ~ 1 + factor(FED)" in text), data=PERIODS, candidates="FED")
+    assert [relation.pair for relation in found.present.design.relations] == ["ka~FED"]
+
+
+def test_a_covariate_that_came_and_went_is_not_on_the_path():
+    options = {"route": "bolus", "candidates": "WT", "parameters": "V", "error": "combined"}
+    found = search_with(lambda text: -8 * ("WT" in text), cost=lambda text: 10.8 * ("WT" in text), **options)
+    assert "add V~WT, power" in [each.change for each in found.tried.values()]
+    assert [each.change for each in found.path] == ["the first model"]
+
+
+def test_what_is_asked_of_a_clearance_holds_for_a_saturable_one():
+    options = {"force": "CL~SEX", "forbid": "CL~NOISE", "candidates": "WT,NOISE", "parameters": "CL"}
+    found = search_with(lambda text: -50 * ("vmax" in text) - 50 * ("WT" in text), route="bolus", **options)
+    assert sorted(relation.pair for relation in found.present.design.relations) == ["Vmax~SEX", "Vmax~WT"]
+    assert all("SEX" in each.trial.model and "NOISE" not in each.trial.model for each in found.tried.values())
 
 
 def test_forced_and_forbidden_parts_hold_in_every_candidate():
@@ -270,7 +341,7 @@ def test_forced_and_forbidden_parts_hold_in_every_candidate():
         structure = candidate.design.structure
         assert structure.absorption in ("lag", "transit")
         assert "ka" not in structure.varying
-        assert ("Q" in structure.varying) == (structure.compartments != "1")
+        assert "Q" in structure.varying
         assert "offset(log(WT/70)) + I(WT - " in candidate.trial.model
 
 
@@ -285,6 +356,13 @@ def test_forced_and_forbidden_parts_hold_in_every_candidate():
         ({}, {"force": "CL~NOISE:power"}, "cannot have the form"),
         ({}, {"force": "CL~WT", "forbid": "CL~WT"}, "both forced and forbidden"),
         ({}, {"absorption": "lag"}, "not absorbed"),
+        ({}, {"force": "sd(ka)"}, "cannot be forced"),
+        ({}, {"force": "Q~WT", "compartments": 1}, "cannot be forced"),
+        ({}, {"candidates": "WT,DV"}, "what the model explains"),
+        ({}, {"route": None, "base": BASE, "candidates": "DV"}, "what the model explains"),
+        ({"Q": pl.col("WT")}, {"candidates": "Q"}, "both a column and a parameter"),
+        ({}, {"candidates": "WT", "categorical": "SEX"}, "not among"),
+        ({}, {"allometry": "NOISE"}, "weights above 0"),
         ({}, {"route": None}, "Give --route"),
     ],
 )

@@ -94,7 +94,7 @@ class SearchStability:
 class BuildFindings:
     best: FoundModel
     nearly_as_good: list[FoundModel]
-    path: list[int]  # the candidates that were, in turn, the present model
+    path: list[int]  # the winner, after its forebears
     candidates: list[CandidateRecord]
     bootstrap: SearchStability | None = optional()
     forward_p: float

@@ -23,6 +23,7 @@ from clinfit.tables import Table
 GIVEN_UP = "no better, by a rough fit"
 RAN_OUT = "did not converge within the work that a candidate is allowed"
 _FAINT = 0.1  # a new part of the noise, as a share of its usual guess
+_LOW_LEVELS = 0.01  # a quantile, above which a new additive noise starts as the lesser part
 _FAR_ABOVE = 5.0  # a first Km, over the highest level
 _PLAIN = 5.5  # standard errors from 0. For an sd that is half as many on the scale of its variance.
 
@@ -60,6 +61,7 @@ class Task:
 @dataclass(frozen=True)
 class CandidateFitter:
     table: Table
+    subjects: int
     options: ModelOptions
     backward_p: float
     seed: int
@@ -78,7 +80,7 @@ class CandidateFitter:
 
     def _scored(self, text: str, prepared: PreparedModel) -> Trial:
         model, observations = prepared.model, prepared.observations
-        charge = penalty(model, observations.count, self.backward_p) + _change_of_scale(prepared)
+        charge = penalty(model, self.subjects, observations.count, self.backward_p) + _change_of_scale(prepared)
         return Trial(text, None, None, charge, observations.count - observations.censored, len(model.free))
 
 
@@ -87,16 +89,23 @@ def _start(task: Task, prepared: PreparedModel) -> Estimates:
     if parent is None or not parent.estimates:
         return Estimates({}, None)
     if "CL" in parent.estimates and "CL" not in parameters and "Km" not in parent.estimates:
-        observed = prepared.observations.by_response[0]
-        parent = _barely_saturable(parent, observed.value[observed.used])
+        parent = _barely_saturable(parent, _levels(prepared))
     noise = {parameter.name: parameter for parameter in prepared.model.free if parameter.is_noise}
     if not task.is_close:
         return Estimates({name: value for name, value in parent.estimates.items() if name not in noise}, None)
     relative = parent.estimates.get("prop", parent.estimates.get("sigma"))
     values = ({} if relative is None else {"prop": relative, "sigma": relative}) | parent.estimates
     if values.keys() & noise.keys():  # a part that the parent did without must not swamp the others
-        values = {name: _FAINT * prepared.guesses[p].value for name, p in noise.items()} | values
+        faint = {name: _FAINT * prepared.guesses[p].value for name, p in noise.items()}
+        if "add" in faint and relative is not None and (low := np.quantile(_levels(prepared), _LOW_LEVELS)) > 0:
+            faint["add"] = min(faint["add"], float(relative * low))
+        values = faint | values
     return Estimates(values, parent.effects)
+
+
+def _levels(prepared: PreparedModel) -> np.ndarray:
+    observed = prepared.observations.by_response[0]
+    return observed.value[observed.used]
 
 
 def _with_fit(trial: Trial, model: Model, found: CandidateFit) -> Trial:
@@ -150,13 +159,12 @@ def _change_of_scale(prepared: PreparedModel) -> float:
     return total
 
 
-def penalty(model: Model, observations: int, backward_p: float) -> float:
+def penalty(model: Model, subjects: int, observations: int, backward_p: float) -> float:
     """What the criterion adds to the objective.
 
-    It is the BIC of Delattre and others (2014): the log of the subjects for an sd or a correlation, and of the
+    It is a BIC after Delattre and others (2014): the log of the subjects for an sd or a correlation, and of the
     observations for the rest. But a covariate costs what its backward test asks, so that one rule ranks every model.
     """
-    subjects = min((grouping.size for grouping in model.groupings), default=observations)
     roles = Counter(parameter.role for parameter in model.free)
     terms = Counter(parameter.aliases for parameter in model.free if parameter.role is Role.SLOPE)
     of_covariates = sum(float(chdtri(columns, backward_p)) for columns in terms.values())

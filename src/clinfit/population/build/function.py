@@ -72,7 +72,11 @@ def build(options: BuildOptions) -> BuiltModel:
         backward_p=options.backward_p,
         lloq=space.lloq,
         seed=seed,
-        warnings=[*_better_but_faulty(search), *_other_optima(search.present.trial, final, fitter)],
+        warnings=[
+            *_better_but_faulty(search),
+            *_other_optima(search.present.trial, final, fitter),
+            *(_flip_flop(search.present.trial.estimates) if options.base is None else ()),
+        ],
     )
     result = BuiltModel(findings, final)
     if folder is not None:
@@ -114,7 +118,8 @@ def _description(space: Space, options: BuildOptions, seed: int) -> dict[str, An
 
 
 def _fitter(space: Space, backward_p: float, seed: int) -> CandidateFitter:
-    return CandidateFitter(space.table, ModelOptions(tolerance=SEARCH_TOLERANCE, lloq=space.lloq), backward_p, seed)
+    options = ModelOptions(tolerance=SEARCH_TOLERANCE, lloq=space.lloq)
+    return CandidateFitter(space.table, len(space.subjects.levels), options, backward_p, seed)
 
 
 def _searched(
@@ -133,7 +138,7 @@ def _searched(
             run_apart([task for _, task in waiting], keep)
             return [trial for key in keys if (trial := journal.entries[key].trial)]
 
-        return ModelSearch(space, forward_p, run).finish()
+        return ModelSearch(space, forward_p, fitter.backward_p, run).finish()
 
 
 def _confirmed_fit(search: ModelSearch, options: BuildOptions, seed: int) -> Fit:
@@ -190,6 +195,16 @@ def _other_optima(best: Trial, final: Fit, fitter: CandidateFitter) -> Iterator[
         )
 
 
+def _flip_flop(estimates: dict[str, float]) -> Iterator[str]:
+    if {"ka", "CL", "V"} <= estimates.keys() and "F" not in estimates:
+        ka, ke = estimates["ka"], estimates["CL"] / estimates["V"]
+        if ka < ke:
+            yield (
+                f"The winner absorbs more slowly than it eliminates: ka is {number(ka)}, and CL/V is {number(ke)}. "
+                "With the rates swapped and a larger V, the typical curve is the same, so trust CL more than ka or V."
+            )
+
+
 @dataclass(frozen=True)
 class _Resample:
     space: Space
@@ -201,7 +216,8 @@ class _Resample:
         space = self.space.resampled(np.random.default_rng([self.seed, number]))
         fitter = _fitter(space, self.backward_p, self.seed)
         try:
-            best = ModelSearch(space, self.forward_p, lambda tasks: list(map(fitter, tasks))).finish().present
+            search = ModelSearch(space, self.forward_p, self.backward_p, lambda tasks: list(map(fitter, tasks)))
+            best = search.finish().present
         except ClinfitError:  # as when a rare category was not drawn
             return None
         return None if best.trial.fault else FoundModel.of(best).parts

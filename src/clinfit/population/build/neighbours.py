@@ -38,6 +38,7 @@ class Neighbours:
         for choice in choices:
             if choice in _DROPS and "combined" in choices:  # a part of the noise can go only if it is hardly there
                 is_worth_trying = now == "combined" and _DROPS[choice] in self.trial.weak
+                is_worth_trying |= (now, choice) == ("lognormal", "proportional")
             else:
                 is_worth_trying = choice != now
             if is_worth_trying:
@@ -46,15 +47,17 @@ class Neighbours:
     def other_effects(self) -> Iterator[Move]:
         structure, weak, base = self.structure, self.trial.weak, self.space.base
         assert isinstance(base, ColumnNames)
+        effects = len(structure.varying) + len(structure.by_occasion)  # a model needs one
         for name in structure.parameters:
             if name not in structure.varying:
                 yield f"{name} varies by subject", self._with(structure.with_effects(structure.varying | {name}))
-            elif f"sd({name}|{self.space.subject})" in weak and len(structure.varying) > 1:
+            elif f"sd({name}|{self.space.subject})" in weak and effects > 1:
                 yield f"{name} does not vary", self._with(structure.with_effects(structure.varying - {name}))
             if (
                 base.occasion
                 and OCCASIONS not in self.space.forbidden
                 and name in structure.varying | structure.by_occasion
+                and (effects > 1 or name not in structure.by_occasion)
             ):
                 change = "does not vary" if name in structure.by_occasion else "varies"
                 yield (
@@ -87,19 +90,22 @@ class Neighbours:
         own = self.trial.effects.get(f"effect({parameter}|{self.space.subject})")
         return [own.get(label, 0.0) for label in self.space.subjects.levels] if own else []
 
-    def targets(self) -> list[str]:
+    def targets(self, covariate: Covariate) -> list[str]:
+        """The parameters that it may act on. One that changes within subjects, as food does, may act on any dose's."""
         structure, suffix = self.design.structure, f"|{self.space.subject})"
         if self.space.targets:
-            return [name for name in self.space.targets if structure is None or name in structure.parameters]
+            named = map(structure.stand_in_for, self.space.targets) if structure else self.space.targets
+            return list(dict.fromkeys(filter(None, named)))
         varying = [name[len("effect(") : -len(suffix)] for name in self.trial.effects if name.endswith(suffix)]
-        always = [structure.heir_of("CL"), "V"] if structure else []
+        always = [structure.heir_of("CL"), "V", *sorted(structure.by_occasion)] if structure else []
+        if structure and covariate.changes:
+            always += [structure.heir_of("ka"), structure.delay, structure.heir_of("F")]
         return list(dict.fromkeys(name for name in (*always, *varying) if name and "[" not in name))
 
     def fewer_relations(self) -> Iterator[Move]:
         design = self.design
         for relation in sorted(design.relations):
-            if not any(part.partition(":")[0] == relation.pair for part in self.space.forced):
-                yield f"drop {relation.pair}", replace(design, relations=design.relations - {relation})
+            yield f"drop {relation.pair}", replace(design, relations=design.relations - {relation})
 
     def other_forms(self) -> Iterator[Move]:
         design = self.design

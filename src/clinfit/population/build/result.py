@@ -55,9 +55,10 @@ class BuiltModel(Result):
         found = self._findings
         verdict = f"The best of {counted(len(found.candidates), 'candidate')} is number {found.best.number}."
         verdict += "" if self.trusted else " Its fit did not converge, so do not trust it."
-        reasons = [*self.doubts, *found.warnings, _TOO_NARROW]
+        warnings = [*found.warnings, *self.fit.fitted.summary.warnings]
+        reasons = [*self.doubts, *warnings, _TOO_NARROW]
         page = Page("The model that was found", verdict, reasons=reasons, terminal=Terminal(bullet="- ", outline=True))
-        page.tone = "bad" if self.doubts else "caution" if found.warnings else "neutral"
+        page.tone = "bad" if self.doubts else "caution" if warnings else "neutral"
         self._add_path(page.section("The path of the search"), full)
         self._add_rivals(page.section("Nearly as good"))
         self._add_stability(page)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from scipy.special import chdtrc
+from scipy.special import chdtrc, chdtri
 
 from clinfit.population.build.fitting import Task, Trial
 from clinfit.population.build.neighbours import SCREEN_P, Move, Neighbours
@@ -15,6 +15,7 @@ from clinfit.support.errors import ClinfitError
 
 NEARLY_AS_GOOD = 4.0  # in the criterion
 MOST_SCREENED = 4  # fitted in one step
+_MOST_PROMISING = 2  # changes to the effects that are fitted before the rest
 _MOST_ROUNDS = 4
 _NEW_CURVE_STARTS, _THOROUGH_STARTS = 3, 7
 _PATIENCE = 3  # times the work of the dearest model on the path; and so many times that, for a second try
@@ -44,13 +45,15 @@ class Candidate:
 class ModelSearch:
     """Each step fits its candidates from the present model, so the path does not depend on where they run."""
 
-    def __init__(self, space: Space, forward_p: float, run: RunTasks) -> None:
+    def __init__(self, space: Space, forward_p: float, backward_p: float, run: RunTasks) -> None:
         self.space, self.forward_p, self.run, self.covariates = space, forward_p, run, space.covariates()
         self.tried: dict[CandidateModel, Candidate] = {}
         self.path: list[Candidate] = []
         self._fitted_p: dict[str, float] = {}  # of the relations that no screen can judge
+        # A covariate may enter while it raises the criterion by this much.
+        self._forward_slack = float(chdtri(1, backward_p) - chdtri(1, forward_p))
         self._hopeless: set[tuple[str, ...]] = set()
-        self._barren: set[Structure | None] = set()  # their added parts showed nothing, which no covariate will change
+        self._barren: set[Structure | None] = set()  # their added parts showed nothing
 
     @property
     def present(self) -> Candidate:
@@ -87,14 +90,26 @@ class ModelSearch:
             for _ in ("saturable", "both"):
                 self._step("structure", self._other("elimination"), 1)
             self._step("error", self._near.other_errors(), 1)
-            while self._step("effects", self._near.other_effects(), 1):
-                pass
+            self._settle_effects()
+            self._step("structure", self._varying_km(), 1)
             while self._step("effects", self._near.other_correlations(), 1):
                 pass
-            if self._near.structure.correlated and self._near.structure.elimination != "linear":
-                self._step("structure", self._other("elimination"), 1)  # saturation may have stood in for them
-            if self._curve(self.present) == self._curve(before):
+            if self.present is before:
                 break
+
+    def _settle_effects(self) -> None:
+        """The changes that gained most last time are tried first. All are tried again once none of those gains."""
+        gains: dict[str, float] = {}
+        while True:
+            before, moves = self.present, dict(self._near.other_effects())
+            promising = sorted((change for change in moves if gains.get(change, 0) > 0), key=lambda c: -gains[c])
+            moves = {change: moves[change] for change in promising[:_MOST_PROMISING] or moves}
+            if not self._step("effects", moves.items(), 1) and not promising:
+                return
+            for change, design in moves.items():
+                found = self.tried.get(self.space.constrained(design, self.covariates))
+                is_rival = found is not None and found is not self.present and not found.trial.fault
+                gains[change] = before.trial.criterion - found.trial.criterion if found and is_rival else 0
 
     def _settle_covariates(self) -> None:
         while self._forward():
@@ -105,19 +120,14 @@ class ModelSearch:
         while self._move_to_best(self._fit("covariates", self._near.other_forms(), 1)):
             pass
 
-    @staticmethod
-    def _curve(candidate: Candidate) -> object:
-        """What must stay as it is for a choice of absorption and compartments to stand."""
-        structure = candidate.design.structure
-        return structure and (structure.elimination, structure.varying)
-
     # Fitting and choosing
 
-    def _fit(self, stage: str, moves: Iterable[Move], starts: int, may_give_up: bool = False) -> list[Candidate]:
+    def _fit(self, stage: str, moves: Iterable[Move], starts: int, slack: float = math.inf) -> list[Candidate]:
+        """A candidate is given up if a rough fit is worse than the present model by more than `slack`."""
         parent = self.present if self.path else None
         changes = {self.space.constrained(design, self.covariates): change for change, design in moves}
         new = [design for design in changes if design not in self.tried]
-        tasks = [self._task(stage, design, starts, may_give_up) for design in new]
+        tasks = [self._task(stage, design, starts, slack) for design in new]
         trials = self.run(tasks)
         # A fault may be that of a poor start, so a candidate that would otherwise win gets a second try.
         rivals = [trial for trial in trials if not trial.fault] + ([parent.trial] if parent else [])
@@ -138,21 +148,21 @@ class ModelSearch:
             )
         return [self.tried[design] for design in changes]
 
-    def _task(self, stage: str, design: CandidateModel, starts: int, may_give_up: bool) -> Task:
+    def _task(self, stage: str, design: CandidateModel, starts: int, slack: float) -> Task:
         text = self.space.text(design, self.covariates)
         if not self.path:
             return Task(text, None, starts, is_close=False, patience=_FIRST_PATIENCE)
         parent, is_close = self.present.trial, stage != "structure"
         if design.structure is not None:
             is_close |= (self._near.structure.elimination, design.structure.elimination) == ("linear", "saturable")
-        bar = parent.criterion + NEARLY_AS_GOOD + (0 if is_close else _ROUGH_NEW_CURVE)
+        bar = parent.criterion + slack + (0 if is_close else _ROUGH_NEW_CURVE)
         patience = max(1, _PATIENCE * max(each.trial.work for each in self.path))
-        return Task(text, parent, starts, is_close, bar if may_give_up and not parent.fault else math.inf, patience)
+        return Task(text, parent, starts, is_close, math.inf if parent.fault else bar, patience)
 
     def _step(self, stage: str, moves: Iterable[Move], starts: int) -> bool:
         """Move to the best of these, if it is better."""
-        fresh = [(change, design) for change, design in moves if design.structure not in self._barren]
-        found = self._fit(stage, fresh, starts, may_give_up=True)
+        fresh = [(change, design) for change, design in moves if not self._is_barren(design.structure)]
+        found = self._fit(stage, fresh, starts, NEARLY_AS_GOOD)
         is_better = self._move_to_best(found)
         if stage in ("structure", "effects"):
             self._barren |= {each.design.structure for each in found if self._adds_nothing(each.trial)}
@@ -163,8 +173,20 @@ class ModelSearch:
     def _move_to_best(self, candidates: Iterable[Candidate]) -> bool:
         best = min(candidates, key=lambda candidate: candidate.rank, default=self.present)
         if is_better := best.rank < self.present.rank:
-            self.path.append(best)
+            self._move_to(best)
         return is_better
+
+    def _move_to(self, candidate: Candidate) -> None:
+        """The path is the candidate's own descent, so that each change is from the model before it."""
+        by_number, self.path = list(self.tried.values()), [candidate]
+        while (parent := self.path[0].parent) is not None:
+            self.path.insert(0, by_number[parent - 1])
+
+    def _is_barren(self, structure: Structure | None) -> bool:
+        """Nor will another curve show anything merely because the present model has shed an effect or some noise."""
+        if structure is None or structure.curve == self._near.structure.curve:
+            return structure in self._barren
+        return any(other and other.holds(structure) for other in self._barren)
 
     def _adds_nothing(self, trial: Trial) -> bool:
         """Whether it has more parameters than the present model, and hardly fits better."""
@@ -219,6 +241,14 @@ class ModelSearch:
                 varied = rival.with_effects(rival.varying | {rival.delay})
                 yield f"absorption: {absorption}, and {rival.delay} varies", self.present.design.with_structure(varied)
 
+    def _varying_km(self) -> Iterator[Move]:
+        """A linear clearance beside a saturable one may stand in for a Km that varies by subject."""
+        structure = self._near.structure
+        if structure.elimination == "both" and "saturable" in self.space.allowed["elimination"]:
+            rival = structure.with_part("elimination", "saturable")
+            varied = rival.with_effects(rival.varying | {"Km"})
+            yield "elimination: saturable, and Km varies", self.present.design.with_structure(varied)
+
     def _has_seen_saturation(self) -> bool:
         """Where a clearance falls with the level at all, a purely saturable one lowers the objective."""
         return any(
@@ -229,9 +259,9 @@ class ModelSearch:
         """The likeliest relations by the subjects' effects, and all that those cannot judge."""
         taken = {relation.pair for relation in self.present.design.relations}
         screened, unscreened = {}, []
-        for parameter in self._near.targets():
-            effects = self._near.effects(parameter)
-            for column, covariate in self.covariates.items():
+        for column, covariate in self.covariates.items():
+            for parameter in self._near.targets(covariate):
+                effects = self._near.effects(parameter)
                 forms = [
                     r for form in covariate.terms if self.space.allows(r := CovariateRelation(parameter, column, form))
                 ]
@@ -248,8 +278,8 @@ class ModelSearch:
     def _forward(self) -> bool:
         design, before, relations = self.present.design, self.present.trial, self._screened()
         moves = [(f"add {r.pair}, {r.form}", replace(design, relations=design.relations | {r})) for r in relations]
-        best, lowest = self.present, self.forward_p
-        for relation, candidate in zip(relations, self._fit("covariates", moves, 1), strict=True):
+        best, lowest, slack = self.present, self.forward_p, self._forward_slack + NEARLY_AS_GOOD
+        for relation, candidate in zip(relations, self._fit("covariates", moves, 1, slack), strict=True):
             trial = candidate.trial
             fall = (before.objective or 0) - (math.inf if trial.objective is None else trial.objective)
             p = self._fitted_p[relation.pair] = float(
@@ -258,5 +288,7 @@ class ModelSearch:
             if (p, trial.criterion) < (lowest, best.trial.criterion) and (not trial.fault or before.fault):
                 best, lowest = candidate, p
         if is_better := best is not self.present:
-            self.path.append(best)
+            if any(self.covariates[each.column].changes for each in best.design.relations - design.relations):
+                self._barren.clear()  # what it explains within subjects may have hidden an effect between them
+            self._move_to(best)
         return is_better

@@ -1,7 +1,8 @@
 """The models that a search may try, as the table and the user's options decide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from clinfit.language.spelling import spelt
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.build.options import CHOICES, BuildOptions
 from clinfit.population.build.relations import FORMS, Covariate, CovariateRelation, with_relations
-from clinfit.population.build.structure import EVERY_PARAMETER, ColumnNames, Structure
+from clinfit.population.build.structure import EVERY_PARAMETER, STAND_INS, ColumnNames, Structure
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.sources import load_for_model, model_text
 from clinfit.records.records import Delivery, read_records, subjects_of
@@ -71,20 +72,17 @@ class Space:
 
     def constrained(self, design: CandidateModel, covariates: dict[str, Covariate]) -> CandidateModel:
         """The design with all that is forced on the parameters that it has, and nothing that is forbidden."""
-        structure = design.structure
+        structure, forced = design.structure, self.forced
         if structure is not None:
-            wanted = {
-                name for name in structure.parameters if name in structure.varying or f"sd({name})" in self.forced
-            }
+            forced = frozenset(_moved(part, structure.stand_in_for(_owner(part))) for part in forced)
+            wanted = {name for name in structure.parameters if name in structure.varying or f"sd({name})" in forced}
             structure = structure.with_effects(
                 frozenset(name for name in wanted if f"sd({name})" not in self.forbidden)
             )
         kept = {each.pair: each for each in design.relations if self.allows(each)}
-        for part in sorted(part for part in self.forced if "~" in part):
+        for part in sorted(part for part in forced if "~" in part):
             parameter, column, form = _split(part)
-            if (structure is None or parameter in structure.parameters) and (
-                form or f"{parameter}~{column}" not in kept
-            ):
+            if form or f"{parameter}~{column}" not in kept:
                 kept[f"{parameter}~{column}"] = CovariateRelation(
                     parameter, column, form or next(iter(covariates[column].terms))
                 )
@@ -122,10 +120,9 @@ def _own_space(options: BuildOptions) -> Space:
             "first-order",
         )
     allowed |= {} if absorbs else {"absorption": ("none",)}
-    plainest = {part: min(allowed[part], key=(*CHOICES[part], "none").index) for part in CHOICES}
-    first = Structure(
-        plainest["compartments"], plainest["absorption"], plainest["elimination"], plainest["error"], len(routes) > 1
-    )
+    structures = _structures(allowed, len(routes) > 1, items(options.force))
+    allowed = {part: tuple(dict.fromkeys(getattr(each, part) for each in structures)) for part in CHOICES}
+    first = structures[0]
     first = first.with_effects(frozenset(filter(None, map(first.heir_of, ("CL", "V", "ka")))))
     mentioned = "".join(f"\nx{k} = {spelt(name)}" for k, name in enumerate(items(options.candidates)))
     table = load_for_model(
@@ -137,6 +134,9 @@ def _own_space(options: BuildOptions) -> Space:
         raise ClinfitError(f"The table has no known column of {lacking}.")
     _check_routes(table, routes)
     weight = table.require(options.allometry) if options.allometry else None
+    if weight and np.nanmin(table.numbers(weight)) <= 0:
+        raise ClinfitError(f"--allometry needs weights above 0, and `{weight}` has some that are not.")
+    _refuse_as_covariates([response], table, options)
     columns = ColumnNames(*(name and spelt(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
     space = _with_choices(options, table, subject, CandidateModel(first), columns, EVERY_PARAMETER, allowed)
     scaled = {f"{name}~{weight}" for name in ("CL", "Vmax", "V", "Q", "VP", "Q2", "VP2")} if weight else set()
@@ -145,6 +145,24 @@ def _own_space(options: BuildOptions) -> Space:
         lloq=options.lloq or _limit_for_zeros(table, response),
         forbidden=space.forbidden | (scaled - space.forced),
     )
+
+
+def _structures(allowed: dict[str, tuple[str, ...]], has_two_routes: bool, forced: list[str]) -> list[Structure]:
+    """Those that can hold every forced part, the plainest first. Any other would win by shedding that part's cost."""
+    choices = [sorted(allowed[part], key=(*CHOICES[part], "none").index) for part in CHOICES]
+    structures = [
+        Structure(**dict(zip(CHOICES, each, strict=True)), has_two_routes=has_two_routes) for each in product(*choices)
+    ]  # type: ignore[arg-type]
+    for part in (part for part in forced if _owner(part) in EVERY_PARAMETER):
+        if not (structures := [each for each in structures if each.stand_in_for(_owner(part))]):
+            raise ClinfitError(f"`{part}` cannot be forced: no model that this search may try has `{_owner(part)}`.")
+    return structures
+
+
+def _refuse_as_covariates(responses: Iterable[str], table: Table, options: BuildOptions) -> None:
+    named = [*items(options.candidates), *(_split(part)[1] for part in items(options.force) if "~" in part)]
+    for name in sorted({*responses, *table.roles.below_limit_flags} & set(map(table.require, named))):
+        raise ClinfitError(f"`{name}` is what the model explains, and no covariate.")
 
 
 def _base_space(options: BuildOptions) -> Space:
@@ -156,6 +174,7 @@ def _base_space(options: BuildOptions) -> Space:
     model = prepare(text, table, ModelOptions(lloq=options.lloq)).model
     if (subjects := subjects_in(model)) is None or not model.groupings or table.find(subjects[0]) is None:
         raise ClinfitError("--base needs a model with effects by subject, as in `log(CL) ~ 1 + (1 | ID)`.")
+    _refuse_as_covariates(filter(None, (response.column for response in model.responses)), table, options)
     names = tuple(predictor.name for predictor in model.sketch.predictors)
     space = _with_choices(options, table, subjects[0], CandidateModel(None), text, names, {})
     slopes = [parameter for parameter in model.parameters.values() if parameter.role is Role.SLOPE]
@@ -193,6 +212,8 @@ def _with_choices(
     forbidden = frozenset(parts(items(options.forbid), (CORRELATIONS, OCCASIONS)))
     for part in sorted(forbidden & {*forced, *(each.partition(":")[0] for each in forced)}):
         raise ClinfitError(f"`{part}` is both forced and forbidden.")
+    if first.structure is not None:
+        forbidden |= {_moved(part, STAND_INS.get(_owner(part))) for part in forbidden} - forced
     candidates = list(map(table.require, items(options.candidates)))
     only_forced = {_split(part)[1] for part in forced if "~" in part} - set(candidates)
     forbidden |= {f"{name}~{column}" for name in parameters for column in only_forced}
@@ -205,6 +226,10 @@ def _with_choices(
         tuple(map(parameter, items(options.parameters))),
     )
     names = (*candidates, *sorted(only_forced))
+    for name in sorted({*parameters} & {*names}):
+        raise ClinfitError(f"`{name}` names both a column and a parameter. Use --rename {name}=OTHER for the column.")
+    for name in sorted(categorical - {*names}):
+        raise ClinfitError(f"--categorical names `{name}`, which is not among the --candidates.")
     space = Space(table, subject, options.lloq, first, base, allowed, names, categorical, targets, forced, forbidden)
     covariates = space.covariates()
     for _, column, form in (_split(part) for part in forced if "~" in part):
@@ -220,6 +245,15 @@ def _split(relation: str) -> tuple[str, str, str]:
     parameter, _, rest = relation.partition("~")
     column, _, form = rest.partition(":")
     return parameter.strip(), column.strip(), form.strip()
+
+
+def _owner(part: str) -> str:
+    """The parameter of `CL~WT` or `sd(CL)`."""
+    return _split(part)[0] if "~" in part else part.replace(" ", "").removeprefix("sd(").removesuffix(")")
+
+
+def _moved(part: str, parameter: str | None) -> str:
+    return part.replace(_owner(part), parameter, 1) if parameter else part
 
 
 def _routes(text: str) -> dict[str, str]:

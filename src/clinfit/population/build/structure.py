@@ -25,6 +25,8 @@ _HEIRS = {
     "tlag": ["MTT", "Tk0"],
     "MTT": ["tlag", "Tk0"],
 }
+# What a user asks of a parameter also holds for the one that takes its place.
+STAND_INS = {"CL": "Vmax", "ka": "Tk0", "tlag": "MTT"}
 ALLOMETRY = {"CL": 0.75, "Q": 0.75, "Q2": 0.75, "Vmax": 0.75, "V": 1, "VP": 1, "VP2": 1}
 EVERY_PARAMETER = (*ALLOMETRY, "Km", "ka", "tlag", "Tk0", "MTT", "n", "F")
 
@@ -69,9 +71,27 @@ class Structure:
         """The parameter for how long a dose takes to arrive."""
         return next((name for name in ("tlag", "MTT", "Tk0") if name in self.parameters), None)
 
+    @property
+    def curve(self) -> tuple[str, str, str]:
+        return self.compartments, self.absorption, self.elimination
+
+    def holds(self, other: "Structure") -> bool:
+        """Whether the other is this one, but for any effects, correlations or part of the noise that it lacks."""
+        return (
+            self.curve == other.curve
+            and (self.error == other.error or (self.error == "combined" and other.error != "lognormal"))
+            and self.varying >= other.varying
+            and self.correlated >= other.correlated
+            and self.by_occasion >= other.by_occasion
+        )
+
     def heir_of(self, parameter: str) -> str | None:
         """The parameter here that stands for one of another structure."""
         return next((name for name in (parameter, *_HEIRS.get(parameter, [])) if name in self.parameters), None)
+
+    def stand_in_for(self, parameter: str) -> str | None:
+        """The parameter here that a user means by this one."""
+        return next((name for name in (parameter, STAND_INS.get(parameter)) if name in self.parameters), None)
 
     def with_part(self, part: str, choice: str) -> "Structure":
         changed = replace(self, **{part: choice})  # type: ignore[arg-type]

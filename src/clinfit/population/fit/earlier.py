@@ -25,8 +25,9 @@ class Estimates(NamedTuple):
     effects: StartingEffects | None
 
     def given_to(self, prepared: PreparedModel) -> PreparedModel:
-        known = [parameter for parameter in prepared.model.free if parameter.name in self.values]
-        return with_starts(prepared, {p.name: float(p.to_held(self.values[p.name])) for p in known})
+        values = _with_turned_correlations(prepared.model, self.values)
+        known = [parameter for parameter in prepared.model.free if parameter.name in values]
+        return with_starts(prepared, {p.name: float(p.to_held(values[p.name])) for p in known})
 
 
 def started_from(prepared: PreparedModel, earlier: Fitted, is_evaluation: bool) -> PreparedModel:
@@ -57,7 +58,13 @@ def _values_for(model: Model, earlier: Fitted) -> dict[str, float]:
     for name, old in earlier.model.parameters.items():
         value = estimates[name] if old.fixed is None else float(old.to_held(old.fixed))
         values[name] = carried_over(old, model.parameters.get(name, old), value)
-    return values
+    return _with_turned_correlations(model, values)
+
+
+def _with_turned_correlations(model: Model, values: dict[str, float]) -> dict[str, float]:
+    """A correlation names its two effects in the order of the model's lines, which an edit may have changed."""
+    names = {alias: p.name for p in model.free if p.role is Role.CORRELATION for alias in p.aliases}
+    return {names.get(name, name): value for name, value in values.items()}
 
 
 def effects_of(earlier: Fitted) -> StartingEffects:

@@ -6,6 +6,7 @@ it is given, and gives up as soon as it cannot reach the bar.
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from clinfit.engine.inference.point.uncertainty import parameter_slopes, standar
 from clinfit.engine.inference.point.verdict import verdict
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointDiagnostics
+from clinfit.engine.inference.twins import have_slowed_absorption
 from clinfit.support.errors import ClinfitError
 
 _USUAL_EVALUATIONS, _EVALUATIONS_A_PARAMETER = 500, 500
@@ -86,7 +88,10 @@ def _starts(marginal: Marginal, settings: FitSettings) -> list[Mode]:
     if given and settings.starts == 1:
         return given
     modes = find_modes(marginal, settings, may_go_on=False)
-    return [*(mode for mode in modes if is_worth_finishing(mode, modes[0])), *given]
+    modes = [mode for mode in modes if is_worth_finishing(mode, modes[0])]
+    # With ka swapped for a rate of disposition, the effects fall elsewhere, and their gain would pass for the change's.
+    is_swapped = have_slowed_absorption(marginal.prepared, np.array([mode.values for mode in modes]))
+    return [*(modes if is_swapped.all() else compress(modes, ~is_swapped)), *given]
 
 
 def _climbed_roughly(mode: Mode, goal: float) -> tuple[Mode, float]:
