@@ -88,15 +88,15 @@ def choose_twin(model: Model, twins: np.ndarray, log_support: np.ndarray) -> tup
     return best, rule
 
 
-def have_slowed_absorption(prepared: PreparedModel, solutions: np.ndarray) -> np.ndarray:
-    """Which solutions absorb far more slowly than the model's `start` says. None does if it has no such start."""
+def absorption_over_start(prepared: PreparedModel, solutions: np.ndarray) -> np.ndarray:
+    """Each solution's absorption rate over the one that the model starts from; 1 if it has no such start."""
     model, rate = prepared.model, _absorption(prepared.model)
     leaves = [] if rate is None else symbols_in([rate])
     if rate is None or any(p.start is None for p in model.free if p.symbol in leaves):
-        return np.zeros(len(solutions), dtype=bool)
+        return np.ones(len(solutions))
     start = [prepared.guesses[p].value if p.start is None else p.start for p in model.free]
     given, *rates = at_parameters([rate], model, np.vstack([start, solutions]))[:, 0]
-    return np.array(rates) < given / _FAR_SLOWER
+    return np.array(rates) / given
 
 
 def _has_fastest_absorption(model: Model, solutions: np.ndarray) -> np.ndarray:

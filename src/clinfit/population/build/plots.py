@@ -5,6 +5,7 @@ from matplotlib.ticker import MaxNLocator
 
 from clinfit.pages import style
 from clinfit.population.build.findings import BuildFindings
+from clinfit.population.build.fitting import GIVEN_UP
 
 _LINEAR_WITHIN = 10  # of the winner's criterion
 
@@ -12,7 +13,7 @@ _LINEAR_WITHIN = 10  # of the winner's criterion
 def path_figure(found: BuildFindings) -> Figure:
     lowest = found.best.criterion or 0
     heights = {each.number: each.criterion - lowest for each in found.candidates if each.criterion is not None}
-    is_sound = {each.number: each.verdict in ("best", "kept", "no better") for each in found.candidates}
+    is_sound = {each.number: each.verdict in ("best", "kept", "no better", GIVEN_UP) for each in found.candidates}
     with style.figure(height=4) as figure:
         axes = figure.subplots()
         for wanted, marker, colour, label in (

@@ -25,7 +25,7 @@ from clinfit.engine.inference.point.uncertainty import parameter_slopes, standar
 from clinfit.engine.inference.point.verdict import verdict
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointDiagnostics
-from clinfit.engine.inference.twins import have_slowed_absorption
+from clinfit.engine.inference.twins import absorption_over_start
 from clinfit.support.errors import ClinfitError
 
 _USUAL_EVALUATIONS, _EVALUATIONS_A_PARAMETER = 500, 500
@@ -34,6 +34,7 @@ _FEWEST_ROWS = 500  # a smaller table is allowed as many turns
 _ROUGHLY_FLAT = 0.2  # a slope by standard error, which leaves about 0.04 of the objective for each parameter
 _VAGUE = 0.16  # the information of a vague prior on a coordinate
 _HOPE = 4.0  # times the gain that the scores predict
+_FAR_SLOWER = 1 / 3  # an absorption rate, over its start
 _ROUGH_ROUNDS, _STILL_RISING = 4, 0.5  # the latter in log-likelihood
 
 
@@ -69,7 +70,7 @@ def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, pa
         if -math.inf < height < goal:
             return CandidateFit(-2 * height - constant)
         tops = [Objective(mode).maximise(mode.point, FOR_RESAMPLES) for mode in (climbed, *others)]
-        best = reported(prepared, sorted(tops, key=lambda top: -top.log_likelihood))[0][0]
+        best = _nearest_twin(prepared, tops)
         height = best.log_likelihood
         maximum, optimum = examined_maximum(finished(best))
         found = _described(maximum, optimum, -2 * maximum.log_likelihood - constant)
@@ -90,8 +91,15 @@ def _starts(marginal: Marginal, settings: FitSettings) -> list[Mode]:
     modes = find_modes(marginal, settings, may_go_on=False)
     modes = [mode for mode in modes if is_worth_finishing(mode, modes[0])]
     # With ka swapped for a rate of disposition, the effects fall elsewhere, and their gain would pass for the change's.
-    is_swapped = have_slowed_absorption(marginal.prepared, np.array([mode.values for mode in modes]))
+    is_swapped = absorption_over_start(marginal.prepared, np.array([mode.values for mode in modes])) < _FAR_SLOWER
     return [*(modes if is_swapped.all() else compress(modes, ~is_swapped)), *given]
+
+
+def _nearest_twin(prepared: PreparedModel, tops: list[Maximum]) -> Maximum:
+    """The highest maximum or, of twins, the one on the start's side, so that it compares with the model before it."""
+    found, rule = reported(prepared, sorted(tops, key=lambda top: -top.log_likelihood))
+    ratios = absorption_over_start(prepared, np.array([top.values for top in found]))
+    return found[int(np.abs(np.log(ratios)).argmin()) if rule else 0]
 
 
 def _climbed_roughly(mode: Mode, goal: float) -> tuple[Mode, float]:
