@@ -76,9 +76,10 @@ def test_a_large_studys_pilot_gives_what_all_the_draws_give(monkeypatch):
 def test_many_subjects_get_more_draws_only_if_one_is_unreliable(monkeypatch):
     exact = lines_fit().check(only="subjects").subject_loo
     monkeypatch.setattr(loo, "_MANY_SUBJECTS", 2)
-    monkeypatch.setattr(loo, "pareto_limit", lambda draws: 2)
-    quick = lines_fit().check(only="subjects").subject_loo
-    assert quick["draws"] == 400 and quick["elpd"] == pytest.approx(exact["elpd"], abs=0.5)
+    for enough in (400, 800):
+        monkeypatch.setattr(loo, "pareto_limit", lambda draws, enough=enough: 2 if draws >= enough else -2)
+        quick = lines_fit().check(only="subjects").subject_loo
+        assert quick["draws"] == enough and quick["elpd"] == pytest.approx(exact["elpd"], abs=0.5)
     monkeypatch.setattr(loo, "pareto_limit", lambda draws: -2)
     assert lines_fit().check(only="subjects").subject_loo["elpd"] == exact["elpd"]
 

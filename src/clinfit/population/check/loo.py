@@ -148,9 +148,8 @@ def leave_subjects_out(
 ) -> LeftOut:
     """Leave out each subject that has observations, in the order of their codes. `start` is near their modes."""
     jacobians, observed = subject_jacobians(fitted, data, subjects)
-    for count, samples in _efforts(fitted, len(observed)):
-        parameters, effects = (values[spread_evenly(len(values), count)] for values in fitted.flat())
-        values = subjects.integrated(parameters, effects, start, samples, seed, threads)
+    for values in _ever_better_integrals(fitted, subjects, len(observed) >= _MANY_SUBJECTS, start, seed, threads):
+        count = len(values)
         elpd, _, pareto_k = by_cell(leave_out, values[:, observed], threads)
         if (pareto_k <= pareto_limit(count)).all():
             break
@@ -158,13 +157,24 @@ def leave_subjects_out(
     return LeftOut(elpd + jacobians, np.full(len(elpd), np.nan), pareto_k, count, np.zeros(len(elpd), dtype=bool))
 
 
-def _efforts(fitted: Fitted, subjects: int) -> Iterator[tuple[int, int]]:
-    """The numbers of draws, and of samples under each, to try until every subject's estimate is reliable."""
+def _ever_better_integrals(
+    fitted: Fitted, subjects: Subjects, are_many: bool, start: np.ndarray, seed: int, threads: int | None
+) -> Iterator[np.ndarray]:
+    """The log-likelihood by draw and subject, with more work each time, until every subject's estimate is reliable."""
+
+    def integrals(chosen: np.ndarray, samples: int, seed: int) -> np.ndarray:
+        parameters, effects = (values[chosen] for values in fitted.flat())
+        return subjects.integrated(parameters, effects, start, samples, seed, threads)
+
     total, affordable = _draw_count(fitted), _SUBJECT_WORK // len(fitted.model.table)
-    if subjects >= _MANY_SUBJECTS and total > _QUICK_DRAWS:
-        yield _QUICK_DRAWS, _QUICK_SAMPLES
+    if are_many and total >= 2 * _QUICK_DRAWS:
+        chosen = spread_evenly(total, 2 * _QUICK_DRAWS)
+        yield (first := integrals(chosen[::2], _QUICK_SAMPLES, seed))
+        # From so few draws, one shape in thousands is often too large by chance.
+        yield np.vstack([first, integrals(chosen[1::2], _QUICK_SAMPLES, seed + 1)])
     count = min(total, max(affordable, _FEWEST_SUBJECT_DRAWS))
-    yield count, int(np.clip(_FEWEST_SAMPLES * affordable // count, _FEWEST_SAMPLES, MOST_SAMPLES))
+    samples = int(np.clip(_FEWEST_SAMPLES * affordable // count, _FEWEST_SAMPLES, MOST_SAMPLES))
+    yield integrals(spread_evenly(total, count), samples, seed)
 
 
 def subject_jacobians(fitted: Fitted, data: Measurements, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
