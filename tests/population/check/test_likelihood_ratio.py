@@ -94,3 +94,17 @@ def test_collinear_columns_are_not_counted_as_degrees_of_freedom():
     result = clinfit.compare([counts("x"), counts("x + z + I(x + z)")]).to_dict()
     assert "likelihood_ratio" not in result
     assert "the degrees of freedom are unknown" in result["remarks"][-1]
+
+
+def test_case_weights_count_in_a_comparison():
+    rng = np.random.default_rng(0)
+    rows = {"y": rng.lognormal(2, 0.3, 30), "w": rng.integers(1, 4, 30)}
+    logged, lognormal, unweighted = (
+        clinfit.fit(f"{text}\nm ~ 1", rows, method="ml")
+        for text in ("log(y) ~ normal(m, s)\nweight(y) = w", "y ~ lognormal(m, s)\nweight(y) = w", "y ~ normal(m, s)")
+    )
+    cases = np.repeat(rows["y"], rows["w"])
+    aic = 4 - 2 * stats.lognorm.logpdf(cases, *stats.lognorm.fit(cases, floc=0)).sum()
+    assert clinfit.compare(logged, lognormal).summary()["aic"].to_list() == pytest.approx([aic, aic])
+    with pytest.raises(clinfit.ClinfitError, match="weigh their rows differently"):
+        clinfit.compare(lognormal, unweighted)

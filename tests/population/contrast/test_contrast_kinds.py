@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from made_fits import made_fit
 from scipy import special
 
 import clinfit
@@ -84,3 +85,17 @@ def test_a_saved_fit_still_knows_whose_times_at_risk_follow_each_other(tmp_path)
     fit.save(tmp_path / "fit.nc")
     loaded = clinfit.load(tmp_path / "fit.nc")
     assert loaded.contrast("x=1/0", time=1).to_dict()["rows"] == len(loaded.predict(times=1)) == 120
+
+
+@pytest.mark.parametrize(
+    ("law", "mean"),
+    [("weibull(0.5, s)", 2), ("hurdle(0.25, weibull(0.5, s))", 1.5), ("lognormal(log(s), 1)", np.exp(0.5))],
+)
+def test_a_skewed_response_gives_its_mean(law, mean):
+    fit = made_fit(f"y ~ {law}\nlog(s) ~ 1 + x", {"x": [0, 1, 2], "y": [1.0, 2.0, 3.0]}, s=1)
+    assert fit.contrast(compare="x=1/0").to_dict()["reference"]["median"] == pytest.approx(mean)
+
+
+def test_a_median_is_not_passed_off_as_a_mean():
+    fit = made_fit("y ~ loglogistic(2, s)\nlog(s) ~ 1 + x", {"x": [0, 1, 2], "y": [1.0, 2.0, 3.0]}, s=1)
+    assert "not its mean" in fit.contrast(compare="x=1/0").to_dict()["notes"][0]

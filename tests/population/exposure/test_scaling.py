@@ -118,3 +118,16 @@ def test_the_page_has_each_metrics_unit(curve, level):
     text = f"DV ~ {curve}\nCL + V ~ 1\nlabel time = [h]\nlabel dose = [mg]\nlabel DV = {level}"
     page = str(made_fit(text, RECORDS, CL=27, V=50).exposure())
     assert re.search(r"^cl \(L/h\) +27\.00", page, re.MULTILINE) and "half_life (h)" in page and "100 mg into" in page
+
+
+def test_only_a_multiple_of_the_drugs_level_has_a_clearance():
+    fit = made_fit(f"C = {PK}\nEFFECT = 2*C/(1 + C)\nNG = 1000*C\nDV ~ C\nCL + V ~ 1", RECORDS, CL=27, V=50)
+    assert fit.exposure(response="NG").to_dict()["typical"]["cl"]["median"] == approx(27, rel=1e-4)
+    assert not any("cl" in fit.exposure(response=name).to_dict()["typical"] for name in ("EFFECT", "central"))
+
+
+def test_drug_from_before_the_dose_leaves_no_clearance():
+    fit = made_fit(f"DV ~ {PK}\ninitial(central) = V\nCL + V ~ 1", RECORDS, CL=27, V=50)
+    found = fit.exposure().to_dict()["typical"]
+    assert found["auc"]["median"] == approx(150 / 27, rel=1e-4)
+    assert found["cl"]["median"] is None and "before the dose" in found["cl"]["reason"]

@@ -85,3 +85,8 @@ def test_a_covariate_that_the_dose_groups_share_stays():
 def test_the_dose_makes_no_subgroups():
     with pytest.raises(ClinfitError, match="`DOS` is the dose"):
         clinfit.regimens(fit_with("DOS", [1, 2, 3, 4], [1, 2, 3, 4]), doses=1, intervals=12, by="DOS")
+
+
+def test_a_contrast_of_the_dose_column_says_that_the_doses_stay():
+    groups = [100, 100, 400, 400]
+    assert "the doses stay as given" in str(fit_with("DOSE", groups, groups).contrast(compare="DOSE=400/100"))

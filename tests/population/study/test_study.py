@@ -176,3 +176,12 @@ def test_processes_give_the_same_results_from_a_script_with_no_main_guard(planne
     script.write_text(f"import clinfit\nprint({call} replicates=6, seed=1, threads=2).estimates().write_csv(), end='')")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert done.stdout == planned.estimates().filter(pl.col("replicate") <= 6).write_csv()
+
+
+def test_the_distribution_of_values_that_are_kept_is_not_judged():
+    text = "y ~ normal(b*x, s)\nb ~ 1\nmissing x ~ normal(m, spread)\nprior m ~ normal(0, 1)"
+    design, truth = {"x": [None, -1.0, 0.5, 1.0] * 8}, {"b": 1, "s": 1, "spread": 1}
+    found = clinfit.study(text, design, set=truth | {"m": 0}, method="ml", replicates=2, seed=1, threads=1)
+    assert set(found.summary()["parameter"]) == {"b", "s"} and "cannot be judged" in str(found)
+    with pytest.raises(clinfit.ClinfitError, match="cannot draw `m`"):
+        clinfit.study(text, design, set=truth)

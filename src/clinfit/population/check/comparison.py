@@ -64,7 +64,7 @@ def _order(examination: Examination) -> np.ndarray:
 
 
 def _observed(examination: Examination) -> np.ndarray:
-    """Each observation's value, its censoring, its time at risk if it is an event, and whether it is a count."""
+    """Each observation's value, its censoring, any time at risk, its weight, and whether it is a count."""
     data, observed = examination.scored, examination.fitted.prepared.observations.by_response
     measured = data.cells.pick([each.measured for each in observed])
     modelled = data.cells.pick([each.value for each in observed])
@@ -74,7 +74,8 @@ def _observed(examination: Examination) -> np.ndarray:
         if response.follow_up is not None:
             windows, own = windows_of(data.model, response.follow_up), data.cells.response == number
             spans[:, own] = np.array([windows.entry, windows.left, windows.stop])[:, data.cells.row[own]]
-    return np.array([values, data.side, *spans, data.is_discrete])[:, _order(examination)]
+    weights = data.cells.pick([each.weight for each in observed])
+    return np.array([values, data.side, *spans, weights, data.is_discrete])[:, _order(examination)]
 
 
 def have_same_observations(fit: Examination, other: Examination) -> bool:
@@ -93,15 +94,18 @@ def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examinat
             f"{different}: {ours.shape[1]:,} and {theirs.shape[1]:,} of them. Fit both to the same rows."
         )
     is_unlike = ~np.isclose(ours, theirs, rtol=_ROUNDING, atol=0)
-    if is_unlike[:-1].any():
+    is_other_value, is_other_weight, is_other_kind = is_unlike[:-2].any(axis=0), *is_unlike[-2:]
+    if is_other_value.any():
         if np.array_equal(np.sort(ours[0]), np.sort(theirs[0])) and is_unlike[0].any():
             raise ClinfitError(f"{both} have their observations in different orders. Fit both to one table.")
-        where = fit.scored.name(_order(fit)[is_unlike[:-1].any(axis=0).argmax()])
+        where = fit.scored.name(_order(fit)[is_other_value.argmax()])
         raise ClinfitError(
             f"{different}: they first differ at {where}. To compare a transformed response, "
             "write the transformation in the model, as in `log(y) ~ ...`, and not in the table."
         )
-    if is_unlike.any():
+    if is_other_weight.any():
+        raise ClinfitError(f"{both} weigh their rows differently. Give both the same `weight` line.")
+    if is_other_kind.any():
         raise ClinfitError(f"Of {both}, one gives counts a probability and one a density. Those cannot be compared.")
 
 

@@ -131,5 +131,6 @@ def log_jacobians(prepared: PreparedModel, data: Measurements) -> np.ndarray:
     measured = data.cells.pick([each.measured for each in prepared.observations.by_response])
     slopes = [jacobian([response.transform], [MEASURED])[0][0] for response in prepared.model.responses]
     is_density = ~data.is_discrete & (data.side == 0)
+    weights = data.cells.pick([each.weight for each in prepared.observations.by_response])
     with np.errstate(divide="ignore"):
-        return np.where(is_density, np.log(np.abs(data.apply(slopes, measured))), 0)
+        return np.where(is_density, weights * np.log(np.abs(data.apply(slopes, measured))), 0)

@@ -122,6 +122,8 @@ def contrast(options: ContrastOptions) -> AverageEffect:
     has_ratio = not (np.minimum(test, reference) <= 0).any()
     notes += [] if has_ratio else ["There is no ratio, since a mean may be 0 or less."]
     notes += dict.fromkeys(note for side in sides for note in _beyond_the_data(columns, side))
+    if columns.amount not in sides[0] and columns.holds_the_dose(name):
+        notes.append(f"Only `{name}` changes, and the doses stay as given. To change them, compare `{columns.amount}`.")
     notes += ["These are the predictions of the priors alone."] if fitted.prior_only else []
     summaries = summary(test), summary(reference), summary(test - reference)
     ratio = summary(test / reference) if has_ratio else None

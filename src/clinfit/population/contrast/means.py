@@ -19,6 +19,7 @@ from clinfit.population.fitted.fitted import Fitted
 from clinfit.population.fitted.parts import whole
 from clinfit.population.fitted.scenarios import choose_curve
 from clinfit.support.errors import ClinfitError
+from clinfit.support.options import ColumnComparison
 from clinfit.support.parallel import run_all
 
 ByDraw = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of parameters and effects
@@ -82,6 +83,13 @@ class MeanResponse(Averaged):
             self.notes.append(
                 "Earlier responses stay as they were observed, so this leaves out the effect that passes through them."
             )
+        others = {response.column for response in model.responses if response_name(response) != self.label}
+        compared = model.table.find(ColumnComparison.of(options.compare).name)
+        self.notes += [
+            f"The response `{name}` stays as it was observed, so this leaves out any effect that passes through it."
+            for name in columns_in([self.curve])
+            if name in others and name != compared
+        ]
         if options.over is not None:
             cases = cases * (judge_rows(model.table, options.over) == 1)
             if not cases.any():
@@ -98,8 +106,8 @@ def mean_of(response: Response) -> Node | None:
     distribution = response.law.distribution
     if response.law.is_truncated:
         return None
-    if response.transform is MEASURED and not distribution.is_logged:
-        return response.curve
+    if response.transform is MEASURED:
+        return distribution.expected() if distribution.has_known_mean else None
     if not distribution.is_gaussian:
         return None
     (centre, sd), (points, weights) = distribution.args, hermegauss(_HERMITE_NODES)

@@ -55,6 +55,9 @@ class SettableColumns:
         values = self.model.table.numbers(name)
         return values[values > 0 if name == self.amount else ~np.isnan(values)]
 
+    def holds_the_dose(self, name: str) -> bool:
+        return bool(dose_covariates(self.model, self.covariates.numeric & {name}))
+
     def set_to(self, values: Mapping[str, Cell]) -> Iterator[SetModel]:
         """One case, or one for each latent class whose chance follows these columns."""
         model, kept = self._with_blanks_kept(self._model_with(values), values)

@@ -12,6 +12,7 @@ from clinfit.engine.kinetics.system import amount_in
 from clinfit.engine.model.parameters import Grouping
 from clinfit.engine.model.responses import response_name
 from clinfit.graph import ONE, ZERO, Node, as_node, evaluate, substitute, symbols_in
+from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import add_up
 from clinfit.graph.traversal import nodes_under
 from clinfit.language.expressions import columns_in, data_values, is_data
@@ -46,8 +47,7 @@ class FittedCurve(ModelCurve):
         model, curve = self.model, self.chosen
         pairs = zip(model.responses, prepared.observations.by_response, strict=True)
         self._observed = next((o.used for r, o in pairs if r.curve is curve), prepared.observations.used)
-        is_first = curve is model.responses[0].curve or self.name == response_name(model.responses[0])
-        self.is_drug = is_first or symbols_in([curve], "state") == [amount_in("central")]
+        self.is_drug = self._is_drug()
         times = model.table.times(self.time) if model.has_records else data_values([self.clock], model.table)[0]
         self.scale = float(np.nanmax(np.abs(times[self._observed]))) or 1.0
         self.subject = self._subject_factor()
@@ -56,6 +56,15 @@ class FittedCurve(ModelCurve):
         self._dose_codes = dose_codes(model, self.covariates.cells)
         self._checked = cache(self.covariates.checked)
         self.subjects = self._subjects()
+
+    def _is_drug(self) -> bool:
+        """Whether the curve is the dosed drug's level: the first response, or a multiple of the central amount."""
+        first, central = self.model.responses[0], amount_in("central")
+        if self.chosen is first.curve or self.name == response_name(first):
+            return True
+        if self.curve is central or symbols_in([self.curve], "state") != [central]:
+            return False
+        return not symbols_in(jacobian([self.curve], [central])[0], "state")
 
     def arrival(self, kernel: RegimenKernel) -> tuple[Node, Node]:
         """Whether the dose goes straight to where it is measured, and the mean time at which it then arrives."""

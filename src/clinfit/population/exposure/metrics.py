@@ -32,6 +32,7 @@ class Fault(IntEnum):
     NO_STEADY_STATE = 9
     NO_OCCASION_EFFECT = 10
     UNKNOWN_UNIT = 11
+    BASELINE = 12
 
 
 REASONS = {
@@ -45,6 +46,7 @@ REASONS = {
     Fault.NO_STEADY_STATE: "the curve does not settle to a steady state",
     Fault.NO_OCCASION_EFFECT: "no effect for the occasion moves it, so its interval would be far too narrow",
     Fault.UNKNOWN_UNIT: "a constant of the model may or may not be a change of unit",
+    Fault.BASELINE: "the curve is above 0 before the dose, so not all of its area is the dose's",
 }
 
 
@@ -114,7 +116,10 @@ class Metrics:
         peak_time = _snapped(single.peak_time, self._scale)
         residence, clearance = moment / area - delay, self.unit_scales[cases, None] * dose / area
         no_dose = (np.isnan(dose), Fault.NOT_WANTED)
-        no_unit = (np.isnan(self.unit_scales[cases, None]), Fault.UNKNOWN_UNIT)
+        of_dose = [
+            (bool(self.kernel.doses) & (opening > _ROUNDING * highest), Fault.BASELINE),
+            (np.isnan(self.unit_scales[cases, None]), Fault.UNKNOWN_UNIT),
+        ]
         absorbed = (~((is_direct > 0) | (peak_time == 0)).all(axis=1, keepdims=True), Fault.NOT_WANTED)
         metrics = {
             "auc": _metric(area, *whole),
@@ -122,9 +127,9 @@ class Metrics:
             "tmax": _metric(peak_time, *peaked),
             "half_life": _metric(np.log(2) / rate, *sound, decays, *exponential),
             "mrt": _metric(residence, *whole, has_moment),
-            "cl": _metric(clearance, no_dose, *whole, no_unit),
-            "vz": _metric(clearance / rate, no_dose, *whole, *exponential, no_unit),
-            "vss": _metric(clearance * residence, no_dose, absorbed, *whole, has_moment, no_unit),
+            "cl": _metric(clearance, no_dose, *whole, *of_dose),
+            "vz": _metric(clearance / rate, no_dose, *whole, *exponential, *of_dose),
+            "vss": _metric(clearance * residence, no_dose, absorbed, *whole, has_moment, *of_dose),
         }
         if self._window and self._ends:
             window, (begin, end) = self._window.read(found), self._ends

@@ -1,6 +1,6 @@
 """Simulating a table's rows from a model with given values, or from a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from clinfit.graph import Node, symbols_in
 from clinfit.population.fitted.limits import SimulatedLimits
 from clinfit.population.fitted.random_draws import draw_effects, draw_response, noise_nodes
 from clinfit.population.simulate.event_rows import EventRows, without_ends_of_follow_up
-from clinfit.population.simulate.feedback import Drawn, ResponseFeedback, fed_back
+from clinfit.population.simulate.feedback import Drawn, ResponseFeedback, drawing_order, fed_back
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note, progress
 from clinfit.support.parallel import run_all
@@ -68,9 +68,8 @@ class Simulator:
             raise ClinfitError(f"`{taken[0]}` names a column of the result. Give that parameter another name.")
         self.outputs = list(dict.fromkeys(outputs))
         self.pointwise = Pointwise(Layout(model), self.outputs)
-        self._feedback = (
-            ResponseFeedback(model, self.outputs, leaves) if (leaves := fed_back(model, self.noisy)) else None
-        )
+        stages, leaves = drawing_order(model, self.noisy), fed_back(model, self.noisy)
+        self._feedback = ResponseFeedback(model, self.outputs, leaves, stages) if leaves else None
 
     def _lacking(self, nodes: list[Node]) -> list[str]:
         needed = set(symbols_in([*nodes, *(self.model.system.nodes if self.model.system else [])]))
@@ -167,15 +166,15 @@ class Simulator:
         `values` are the outputs, if they are known.
         """
 
-        def draw(outputs: np.ndarray) -> Drawn:
+        def draw(outputs: np.ndarray, responses: Sequence[Response]) -> Drawn:
             of_node = dict(zip(self.outputs, outputs, strict=True))
-            return {r: draw_response(self.model, r, [of_node[n] for n in noise_nodes(r)], rng) for r in self.noisy}
+            return {r: draw_response(self.model, r, [of_node[n] for n in noise_nodes(r)], rng) for r in responses}
 
         if self._feedback is not None:
             values, typical, drawn = self._feedback.run(parameters, effects, draw, self._rows_of)
             return self._columns(values, drawn, rng, lloq), typical
         values = self.pointwise.at(parameters, effects) if values is None else values
-        return self._columns(values, draw(values), rng, lloq), None
+        return self._columns(values, draw(values, self.noisy), rng, lloq), None
 
     def _columns(
         self, values: np.ndarray, drawn: Drawn, rng: np.random.Generator, lloq: float | None

@@ -13,6 +13,7 @@ from clinfit.population.study.ranks import RankTest
 from clinfit.population.study.replicates import RANK_DRAWS, Recovery, Replicate, Replicator
 from clinfit.support.documents import plain
 from clinfit.support.monte_carlo import mean_and_error
+from clinfit.support.text import listed
 
 _PROBLEMS_SHOWN = 3
 
@@ -30,6 +31,11 @@ def assess(replicator: Replicator, outcomes: list[Replicate]) -> StudyFindings:
         is_slope = parameter is not None and parameter.role in (Role.SLOPE, Role.CORRELATION)
         parameters[name] = _behaviour(rows, is_given, is_slope, test)
     problems, warnings = problems_and_warnings(len(outcomes), len(kept), parameters, plan.settings.level)
+    if replicator.unjudged:
+        warnings.append(
+            f"The design's own values of a `missing` column are kept, so {listed(replicator.unjudged)} cannot be "
+            "judged. The other figures hold only if those parameters' true values suit the design."
+        )
     reasons = Counter(outcome.problems[0] for outcome in outcomes if outcome.problems)
     return StudyFindings(
         model=model.text,

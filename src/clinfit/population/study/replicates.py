@@ -12,8 +12,9 @@ from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.engine.model.responses import MEASURED
-from clinfit.graph import ONE
+from clinfit.graph import ONE, symbols_in
 from clinfit.language import Coding, columns_in
+from clinfit.language.expressions import blank_rows
 from clinfit.population.fitted.page import is_readable
 from clinfit.population.fitted.random_draws import draw_effects
 from clinfit.population.simulate.simulator import Simulator
@@ -21,6 +22,7 @@ from clinfit.population.study.truths import Truths
 from clinfit.support.documents import optional
 from clinfit.support.errors import ClinfitError
 from clinfit.support.stopwatch import Stopwatch
+from clinfit.support.text import listed
 from clinfit.tables import Table
 
 RANK_DRAWS = 99  # so few of a converged posterior's draws are as good as independent; a rank is 0 to 99
@@ -72,6 +74,12 @@ class Replicator:
         self.model = bind_table(plan.text, plan.design, plan.options, plan.coding, needs_response=False)
         _refuse_unsuited(self.model, plan.options.lloq)
         self.truths = Truths(self.model, plan.estimates, plan.values)
+        self.unjudged = _of_kept_values(self.model)
+        if drawn := [parameter.name for parameter in self.truths.drawn if parameter.name in self.unjudged]:
+            raise ClinfitError(
+                f"A study keeps the design's values of a `missing` column, so it cannot draw {listed(drawn)}. "
+                "Give each a value that suits the design, with --set NAME=VALUE."
+            )
         self.simulator = Simulator(self.model, {parameter.name: np.nan for parameter in self.model.free}, {})
         self.on_link_scale = [
             p
@@ -140,11 +148,20 @@ class Replicator:
         ranks = _ranks(truth, self._quantities(prepared.model, found.parameters), seed) if method.is_posterior else {}
         labels, recovered = {parameter.name: parameter.held_name for parameter in self.on_link_scale}, {}
         for name, natural in rows.items():
+            if name in self.unjudged:
+                continue
             row = natural.linked if name in labels and natural.linked else natural
             interval = row.estimate, row.se, row.lower, row.upper
             recovered[labels.get(name, name)] = Recovery(truth[name], *interval, rank=ranks.get(name))
         censored = prepared.observations.censored / prepared.observations.count
         return Replicate(number, not problems, problems, recovered, censored=censored)
+
+
+def _of_kept_values(model: Model) -> list[str]:
+    """The parameters of a `missing` line whose column has values. Those are not simulated, so they have no truth."""
+    lines = [*model.imputed, *model.latents]
+    kept = [each for each in lines if each.column and not blank_rows(model.table, each.column).all()]
+    return [leaf.detail[1] for leaf in symbols_in([node for each in kept for node in each.nodes], "parameter")]
 
 
 def _ranks(truth: dict[str, float], posterior: dict[str, np.ndarray], seed: int) -> dict[str, int]:

@@ -105,8 +105,7 @@ def _basis(fit: FitEstimates) -> tuple[object, ...]:
     """What besides the observations sets an objective's scale and its constant."""
     model = fit.fitted.model
     scales = {
-        (each.transform, each.weight, each.law.distribution.is_gaussian, each.law.distribution.is_logged)
-        for each in model.responses
+        (each.transform, each.law.distribution.is_gaussian, each.law.distribution.is_logged) for each in model.responses
     }
     return fit.approximation, fit.objective_title, scales, set(model.modelled_columns)
 

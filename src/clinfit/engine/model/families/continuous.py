@@ -164,6 +164,7 @@ class StudentT(Distribution):
 class Cauchy(Distribution):
     median: Any
     scale: Any
+    has_known_mean = False
 
     def log_density(self, y: Node) -> Node:
         return -log(math.pi * self.scale) - log(1 + ((y - self.median) / self.scale) ** 2)

@@ -36,6 +36,7 @@ class Distribution:
     is_multiplicative = False  # its noise vanishes with its curve
     is_for_correlations = False
     is_only_a_density = False  # it has no curve, no tails and no draws
+    has_known_mean = True  # `expected` gives it, and not a median in its place
     has_quantiles = True  # from `in_scipy`; without them it cannot be truncated
     has_rough_information = False  # so that a search for an exact mode needs the observed curvature
     has_open_ends = False  # it cannot give the ends of its support
@@ -67,7 +68,7 @@ class Distribution:
         return self.args[0]
 
     def expected(self) -> Node:
-        """The mean, or the median of a distribution that has none."""
+        """The mean, or the median where that is infinite or has no formula."""
         return self.curve()
 
     def location(self) -> Node:

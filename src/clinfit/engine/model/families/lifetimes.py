@@ -12,7 +12,7 @@ from clinfit.engine.model.families.family import Information, Tails, family
 from clinfit.graph import ONE, Node
 from clinfit.graph.elementary import polynomial
 from clinfit.graph.functions import exp, expm1, frozen, log, log1p, select, softplus
-from clinfit.graph.special import log1m_exp
+from clinfit.graph.special import log1m_exp, log_gamma
 
 _SERIES_BELOW = 1e-3
 _NEGLIGIBLE = -40  # the log of a cumulative hazard that equals the chance of an event, to the last digit
@@ -42,6 +42,9 @@ class Weibull(_LogLocationScale):
     def curve(self) -> Node:
         return self.scale * exp(math.log(math.log(2)) / self.shape)
 
+    def expected(self) -> Node:
+        return self.scale * exp(log_gamma(1 + 1 / self.shape))
+
     def log_density(self, y: Node) -> Node:
         z = self.standardised(y)
         return log(self.shape) - log(y) + z - exp(z)
@@ -64,6 +67,8 @@ class Weibull(_LogLocationScale):
 @family("loglogistic")
 @dataclass
 class LogLogistic(_LogLocationScale):
+    has_known_mean = False
+
     def curve(self) -> Node:
         return self.scale
 
@@ -93,6 +98,7 @@ class Gompertz(Positive):
     shape: Any
     rate: Any
     signed = ("shape",)
+    has_known_mean = False
 
     def curve(self) -> Node:
         median_if_constant = math.log(2) / self.rate

@@ -25,6 +25,7 @@ class Composite(Distribution):
 
     def __post_init__(self) -> None:
         self.is_discrete = self.parts[0].is_discrete
+        self.has_known_mean = all(part.has_known_mean for part in self.parts)
 
     @property
     def args(self) -> list[Any]:
