@@ -1,5 +1,6 @@
 """The generated code compiles for the systems and processors that users have, whichever this one is."""
 
+import sys
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -68,6 +69,7 @@ def test_the_modules_hold_every_kind_of_instruction():
         assert any(mark in line and not line.startswith("declare") for line in text.splitlines()), mark
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there llvmlite makes ELF for every target")
 @pytest.mark.parametrize("optimisation", [0, 2])
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_code_compiles_for_other_machines(target, optimisation):
