@@ -1,7 +1,7 @@
 """From a fit to a report, a check and predictions, each as a whole command.
 
-The rows of 2,000 subjects run beside the release that CLINFIT_EARLIER names, on a posterior that it saved. Its BLAS
-threads spin on a busy machine, which flatters the ratio; OMP_NUM_THREADS=1 prevents that.
+The rows of 2,000 subjects are warm calls, beside the release that CLINFIT_EARLIER names, on a posterior that it saved.
+Its BLAS threads spin on a busy machine, which flatters the ratio; OMP_NUM_THREADS=1 prevents that.
 """
 
 import functools
@@ -20,6 +20,16 @@ import timing
 from side_by_side import Outcome, Peer, Row, fit_command, main, verdict, whole
 
 FOLDER = tempfile.TemporaryDirectory()
+WARM_CALL = """
+import json, statistics, sys, time, clinfit
+fit, page = sys.argv[1:]
+seconds = []
+for _ in range(4):
+    started = time.process_time()
+    found = {call}
+    seconds.append(time.process_time() - started)
+print(json.dumps([statistics.median(seconds[1:]), found], default=str))
+"""
 
 
 @contextmanager
@@ -62,19 +72,23 @@ def large_fit() -> Path:
     return Path(FOLDER.name, "large.nc")
 
 
-def median_run(*arguments: object) -> timing.Command:
-    return sorted((timing.command(arguments) for _ in range(3)), key=lambda run: run.cpu)[1]
+def warm_call(command: object, call: str) -> Peer:
+    """The CPU seconds of a call on the large fit, in the Python of that command's installation."""
+    program = WARM_CALL.format(call=call)
+    python = Path(str(command)).with_name("python")
+    cpu, found = timing.last_json(
+        timing.command([python, "-c", program, large_fit(), large_fit().with_suffix(".html")])
+    )
+    return {"text": f"{cpu:.1f} s", "cpu": cpu, "found": found}
 
 
 def large_check(command: object) -> Peer:
-    done = median_run(command, "check", large_fit(), "--json")
-    return {"text": whole(done), "cpu": done.cpu, "found": json.loads(done.stdout)}
+    return warm_call(command, "clinfit.check(clinfit.load(fit)).to_dict()")
 
 
 def large_report(command: object) -> Peer:
-    page = large_fit().with_suffix(".html")
-    done = median_run(command, "summary", large_fit(), "--report", page)
-    return {"text": whole(done), "cpu": done.cpu, "figures": page.read_text("utf-8").count("<svg")}
+    timed = warm_call(command, "clinfit.load(fit).report(page)")
+    return timed | {"figures": large_fit().with_suffix(".html").read_text("utf-8").count("<svg")}
 
 
 def earlier_check() -> Peer:
