@@ -55,12 +55,22 @@ def test_ml_leaves_the_noise_at_its_most_likely_value():
     assert report["parameters"]["mu[x]"]["se"] == pytest.approx(peer.bse[1] * np.sqrt(118 / 120), rel=1e-6)
 
 
-@pytest.mark.parametrize(("sd", "power"), [("sqrt(s)", 0.5), ("1/sqrt(s)", -0.5), ("s^2", 2)])
+@pytest.mark.parametrize(("sd", "power"), [("sqrt(s)", 0.5), ("1/sqrt(s)", -0.5), ("s^2", 2), ("s^1.5", 1.5)])
 def test_least_squares_takes_a_variance_or_a_precision_for_what_it_is(sd, power):
     peer = sm.OLS(LINE["y"], DESIGN).fit()
     report = fit(f"y ~ normal(mu, {sd})\nmu ~ x\nlog(s) ~ 1", LINE, "least-squares").to_dict()
     assert report["parameters"]["s"]["estimate"] ** power == pytest.approx(np.sqrt(peer.scale), rel=1e-5)
     assert report["rss"] == pytest.approx(peer.ssr, rel=1e-5)
+
+
+@pytest.mark.parametrize("factor", ["ifelse(x > 0, r, 1)", "r^(x > 0)", "(1 + r*x^2)", "(1 + x^2)^r"])
+def test_least_squares_corrects_an_sd_and_not_the_ratio_or_exponent_beside_it(factor):
+    data = LINE | {"y": 1 + 2 * X + np.cos(np.arange(120) * 2.1) * (0.1 + 0.2 * (X > 0)) * (1 + X**2)}
+    model = f"y ~ normal(mu, s*{factor})\nmu ~ x\nlog(s) + log(r) ~ 1"
+    likeliest, report = rows(model, data), fit(model, data, "least-squares").to_dict()
+    assert report["parameters"]["r"]["estimate"] == pytest.approx(likeliest["r"]["estimate"], rel=1e-4)
+    assert report["rss"] == pytest.approx(120 * likeliest["s"]["estimate"] ** 2, rel=1e-4)
+    assert report["parameters"]["s"]["estimate"] == pytest.approx(np.sqrt(report["rss"] / 118), rel=1e-4)
 
 
 def test_ml_needs_no_free_curve():

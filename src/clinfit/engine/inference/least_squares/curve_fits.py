@@ -6,8 +6,9 @@ import numpy as np
 
 from clinfit.engine.density.layout import Layout
 from clinfit.engine.density.prepared import PreparedModel
-from clinfit.engine.inference.least_squares.errors import is_plain, powers_in_sds, unbiased, uncertainty_at
+from clinfit.engine.inference.least_squares.errors import is_plain, unbiased, uncertainty_at
 from clinfit.engine.inference.least_squares.log_likelihood import DirectLikelihood
+from clinfit.engine.inference.least_squares.noise_powers import noise_powers
 from clinfit.engine.inference.least_squares.scoring import Scoring, common_scale, spreads_of
 from clinfit.engine.inference.least_squares.search import check_size, search
 from clinfit.engine.inference.least_squares.solutions import Solutions, distinct_solutions
@@ -107,10 +108,11 @@ def _rss(scoring: Scoring, solutions: Solutions) -> np.ndarray:
         return np.full(len(solutions.squares), np.nan)
     if scoring.scale is not None:
         return solutions.squares
-    model, powers = prepared.model, powers_in_sds(prepared.model)
+    model = prepared.model
     spreads = [*spreads_of(prepared), *(p for p in model.parameters.values() if p.fixed and p.place in SPREADS)]
     nodes = [p.natural if p.fixed is None else as_node(p.fixed) for p in spreads]
     values = at_parameters(nodes, model, scoring.population.natural(solutions.points[:, 0]))
-    unit = (values ** np.array([powers.get(p.name, 1) for p in spreads])).max(axis=1, initial=0)
+    powers = noise_powers(model, spreads)
+    unit = (values[:, powers != 0] ** (1 / powers[powers != 0])).max(axis=1, initial=0)
     is_known = not any(parameter.is_noise for parameter in model.free)
     return solutions.squares * np.where(unit != 0, unit, 1 if is_known else np.nan) ** 2

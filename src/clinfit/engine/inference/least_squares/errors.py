@@ -5,34 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from clinfit.engine.inference.least_squares.log_likelihood import DirectLikelihood
+from clinfit.engine.inference.least_squares.noise_powers import noise_powers
 from clinfit.engine.inference.least_squares.scoring import Scoring, is_confined, spreads_of
 from clinfit.engine.inference.least_squares.search import SINGULAR
 from clinfit.engine.inference.point.edges import may_have_kinks, on_bounds, separation, smoothness
 from clinfit.engine.inference.point.uncertainty import Uncertainty, parameter_slopes, root_of
-from clinfit.engine.model.model import Model
 from clinfit.engine.model.population import Population
-from clinfit.graph import Node, symbols_in
+from clinfit.graph import symbols_in
 from clinfit.graph.functions import log
-from clinfit.graph.traversal import nodes_under
 
 _AT_BOUND = 1e-6  # the distance to a prior's bound, in the parameter's unit
 _FLAT = 1e-4  # the observed information, as a share of the expected
 _BENT_BY_A_BOUND = 0.1  # the relative change in the slope of a spread's log by its coordinate
 _SAME = 1e-6  # the relative difference between the observed and the expected information
 _EXACT = 1e-9  # a coordinate's standard error, where the residuals are only rounding
-
-
-def powers_in_sds(model: Model) -> dict[str, float]:
-    """By name, the power to which the sds raise each parameter: 1 for an sd, 1/2 for a variance, and so on."""
-    sds = [response.law.distribution.args[1] for response in model.sketch.responses]
-    powers: dict[Node, dict[str, float]] = {}
-    for node in nodes_under(sds):
-        found = powers[node] = {node.detail[1]: 1.0} if node.is_symbol("parameter", "predictor") else {}
-        for position, arg in enumerate(node.args):
-            factor = 0.5 if node.op == "sqrt" else -1 if (node.op, position) == ("div", 1) else 1
-            for name, power in powers[arg].items():
-                found[name] = factor * power + (found.get(name, 0) if node.op in ("mul", "div") else 0)
-    return {name: power for sd in sds for name, power in powers[sd].items() if power}
 
 
 def unbiased(scoring: Scoring, peaks: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,9 +28,8 @@ def unbiased(scoring: Scoring, peaks: np.ndarray, counts: np.ndarray) -> tuple[n
     if not spreads:
         return peaks, np.where(freedom >= 0, np.inf, freedom)
     points, ratio = peaks.copy(), np.where(freedom > 0, counts / np.maximum(freedom, 1), np.nan)
-    powers = powers_in_sds(model)
-    for spread in spreads:
-        place, log_factor = model.free.index(spread), 0.5 * np.log(ratio) / powers.get(spread.name, 1)
+    for spread, power in zip(spreads, noise_powers(model, spreads), strict=True):
+        place, log_factor = model.free.index(spread), 0.5 * power * np.log(ratio)
         if is_confined(spread):
             points[:, place] = _scaled_within_bounds(scoring.population, peaks, place, np.exp(log_factor))
         else:
