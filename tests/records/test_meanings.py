@@ -103,6 +103,33 @@ def test_a_steady_state_at_rate_zero_finds_the_baseline(text):
     assert last("DV ~ x\nd/dt(x) = 6 - 0.2*x", text) == pytest.approx(30, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("model", "undosed"),
+    [
+        (BOLUS + "\ninitial(central) = 50", 5 * np.exp(-1.3)),
+        ("DV ~ x/10\nd/dt(x) = -0.1*x\ninitial(x) = 50", 5 * np.exp(-1.3)),
+        ("DV ~ x/10\nd/dt(x) = 3 - 0.1*x", 3 * (1 - np.exp(-1.3))),
+        ("DV ~ x/10\nd/dt(x) = 3 - 0.1*x\ninitial(x) = 30", 3),
+    ],
+)
+def test_a_steady_state_that_is_added_brings_only_what_its_doses_give(model, undosed):
+    found = last(model, "TIME,AMT,II,SS 0,.,.,. 12,100,12,2 13,.,.,.")
+    assert found == pytest.approx(undosed + bolus(1) / (1 - np.exp(-1.2)), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "DV ~ x\nd/dt(x) = SOURCE + pk(ka=1, cl=1, v=10, mtt=3, n=2) - x",
+        "DV ~ x\nd/dt(x) = SOURCE + last_dose*exp(-time_since_dose) - x",
+    ],
+)
+def test_doses_in_transit_or_on_the_clock_are_no_part_of_the_baseline(model):
+    added = last(model.replace("SOURCE", "3"), "TIME,AMT,II,SS 0,100,12,2 1,.,.,.")
+    alone = last(model.replace("SOURCE", "0"), "TIME,AMT,II,SS 0,100,12,1 1,.,.,.")
+    assert added == pytest.approx(alone + 3 * (1 - np.exp(-1)), rel=1e-4)
+
+
 def test_a_running_total_counts_from_the_steady_state_dose():
     model = ORAL_ODE + "\nd/dt(auc) = central/10\nd/dt(twice) = auc"
     rows = clinfit.simulate(model, table("TIME,AMT,II,SS 0,100,12,1 12,.,.,."))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinfit.engine.compiler.lanes import Lanes, Reader
-from clinfit.engine.kinetics.dose_clock import DoseClock
+from clinfit.engine.kinetics.dose_clock import DoseClock, after_dose
 from clinfit.engine.kinetics.dynamics import ClosedForm, Dynamics, Integrated, added, chosen
 from clinfit.engine.kinetics.events import Dose, Events
 from clinfit.engine.kinetics.linear import fault_if_negative
@@ -93,6 +93,9 @@ def scan_events(
     def at_steady_state(nodes: Sequence[Node]) -> list[Node]:
         return clock.at_steady_state(bind(nodes, reader, carried.values))
 
+    def before_any_dose(nodes: Sequence[Node]) -> list[Node]:
+        return after_dose(bind(nodes, reader, carried.values), ZERO, ZERO, ZERO)
+
     def initial_at(source: Reader, when: Node, earlier: Mapping[Node, Node]) -> Vector:
         values = bind([system.initial.get(name, ZERO) for name in system.compartments], source, earlier)
         return over_interval.state_of(over_interval.at_time(values, when))
@@ -111,7 +114,15 @@ def scan_events(
         feed = None if transit is None else transit.at_steady_state(time)
         at_record = dynamics_of(system, at_steady_state, dose, loop, observed, feed, is_on)
         settled, still_running = _steady_state(at_record, dose, initial, time, steady > 0)
-        state = chosen(steady > 0, added(state, [a - b for a, b in zip(settled, initial, strict=True)]), state)
+        baseline = initial
+        if (events.column("steady") == 2).any():  # it adds only what its doses give
+            adds, none = equal(steady, 2), Dose([ZERO] * len(initial), ZERO, ZERO, ZERO, ZERO, dose.interval)
+            undosed = [ZERO] * len(initial)
+            if not system.empties_without_doses:
+                at_rest = dynamics_of(system, before_any_dose, none, loop, observed, None, is_on)
+                undosed, _ = _steady_state(at_rest, none, initial, time, adds)
+            baseline = chosen(adds, undosed, initial)
+        state = chosen(steady > 0, added(state, [a - b for a, b in zip(settled, baseline, strict=True)]), state)
         infusions = added(infusions, [select(steady > 0, into * still_running, 0) for into in dose.into])
     if transit is not None:
         transit.move_on(now + length, restarts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from clinfit.graph import ZERO, Node, symbol, symbols_in
+from clinfit.graph import ZERO, Node, substitute, symbol, symbols_in
 
 TIME = symbol("time", "t")
 DOSE_STATEMENTS = ("f", "lag", "dur", "rate")
@@ -66,6 +66,12 @@ class System:
     @property
     def has_closed_form(self) -> bool:
         return not self.own_slopes and "vmax" not in self.pk
+
+    @property
+    def empties_without_doses(self) -> bool:
+        """Whether it is sure to have no baseline of its own, as a turnover model has."""
+        sources = substitute(list(self.own_slopes.values()), dict.fromkeys(map(amount_in, self.compartments), ZERO))
+        return self.has_closed_form or (not self.initial and all(source is ZERO for source in sources))
 
     @property
     def slopes(self) -> dict[str, Node]:
