@@ -70,6 +70,25 @@ def test_a_fit_evaluated_at_its_own_estimates_has_its_objective(tmp_path):
     assert again["arguments"]["from"] == "first.nc"
 
 
+@pytest.mark.parametrize("where", ["x < 0.5", 'g != "a"'])
+def test_a_fit_evaluated_on_other_rows_keeps_its_knots_and_reference_levels(where):
+    group = np.tile(["a", "b", "c"], 60)
+    data = {"x": X, "g": group, "y": np.sin(2 * X) + 2 * (group == "b") + 5 * (group == "c") + np.cos(ID)}
+    model = "y ~ rcs(x, 4) + g"
+    first, rows = fit(model, data), X < 0.5 if "x" in where else group != "a"
+    sigma = first.to_dict()["parameters"]["sigma"]["estimate"]
+    wanted = stats.norm(first.predict()["estimate"].to_numpy(), sigma).logpdf(data["y"])[rows].sum()
+    assert fit(model, data, where=where, from_=first, evaluate=True).to_dict()["loglik"] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(("line", "held"), [("upper eta[x] = 0.1", None), ("", {"sd(eta|ID)": 0})])
+def test_a_value_on_its_bound_is_evaluated_there(line, held):
+    model = "y ~ bernoulli(inv_logit(eta))\neta ~ x\n" + line if line else LOGISTIC
+    first = fit(model, BINARY, set=held)
+    again = fit(model, BINARY, from_=first, evaluate=True).to_dict()
+    assert again["objective"] == pytest.approx(first.to_dict()["objective"], abs=1e-5)
+
+
 def test_a_search_begins_where_an_earlier_fit_ended():
     x = np.linspace(0, 20, 80)
     data, model = {"x": x, "y": np.sin(7.3 * x) + RNG.normal(0, 0.1, 80)}, "y ~ a*sin(w*x)\na + w ~ 1\nstart w = 1"

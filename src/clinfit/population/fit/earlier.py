@@ -12,10 +12,13 @@ from clinfit.engine.inference.settings import StartingEffects
 from clinfit.engine.inference.summaries import PointSummary
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.parameters import Parameter, Role
+from clinfit.language import Coding
 from clinfit.population.fitted.fitted import Fitted
 from clinfit.support.errors import ClinfitError
 from clinfit.support.messages import note
 from clinfit.support.text import listed
+
+_JUST_INSIDE = 1e-10  # as a share of the value
 
 
 class Estimates(NamedTuple):
@@ -30,11 +33,23 @@ class Estimates(NamedTuple):
         return with_starts(prepared, {p.name: float(p.to_held(values[p.name])) for p in known})
 
 
+def coded_as(earlier: Fitted, own: Coding) -> Coding:
+    """The coding with the earlier fit's reference levels and knots, which its coefficients take their meaning from."""
+    theirs = earlier.recipe.coding
+    return replace(
+        own,
+        levels={name: theirs.levels.get(name, levels) for name, levels in own.levels.items()},
+        knots={name: theirs.knots.get(name, knots) for name, knots in own.knots.items()},
+    )
+
+
 def started_from(prepared: PreparedModel, earlier: Fitted, is_evaluation: bool) -> PreparedModel:
     """The model with the earlier fit's estimates and held values as its starts, in place of any `start` lines."""
     free, values = prepared.model.free, _values_for(prepared.model, earlier)
     if free and not any(parameter.name in values for parameter in free):
         raise ClinfitError(f"--from names a fit that has none of this model's parameters. It has {listed(values)}.")
+    if is_evaluation:
+        values |= {p.name: _off_its_bound(p, values[p.name]) for p in free if p.name in values}
     if outside := [p.name for p in free if p.name in values and not _is_inside(p, values[p.name])]:
         note(f"The earlier value of {listed(outside)} is on or beyond a bound here, so it is not used.")
     stuck = [] if is_evaluation else _stuck(earlier)
@@ -81,8 +96,22 @@ def _stuck(earlier: Fitted) -> list[str]:
 
 
 def _is_inside(parameter: Parameter, value: float) -> bool:
+    lower, upper = _constant_bounds(parameter)
+    return bool(lower < value < upper)
+
+
+def _off_its_bound(parameter: Parameter, value: float) -> float:
+    """A value on a bound has no coordinate, so it is moved just inside."""
+    lower, upper = _constant_bounds(parameter)
+    if value not in (lower, upper) or not np.isfinite(value):
+        return value
+    margin = _JUST_INSIDE * min(abs(value) or _JUST_INSIDE, upper - lower)
+    return value + margin if value == lower else value - margin
+
+
+def _constant_bounds(parameter: Parameter) -> tuple[float, float]:
     lower, upper = (
         bound.detail if bound is not None and bound.op == "constant" else default
         for bound, default in zip(parameter.bounded_prior().bounds(), (-np.inf, np.inf), strict=True)
     )
-    return bool(lower < value < upper)
+    return lower, upper

@@ -10,7 +10,7 @@ from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.point.ignored_priors import ignored_prior_notes
 from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.nmtran.source import is_control_stream
-from clinfit.population.fit.earlier import Estimates, effects_of, started_from
+from clinfit.population.fit.earlier import Estimates, coded_as, effects_of, started_from
 from clinfit.population.fit.options import FitOptions
 from clinfit.population.fit.result import Fit
 from clinfit.population.fit.separate import SeparateFits, fit_separately
@@ -53,6 +53,10 @@ def fit_from(start: Estimates | None, options: FitOptions) -> Fit | SeparateFits
         named_columns(table, options.keep)  # a misspelt name must not wait for the fit
         held = source.options_with(options.set, options.tolerance, options.covariates, options.lloq)
         prepared = prepare(source.text, table, held)
+        earlier = None if options.from_ is None or start is not None else as_fitted(options.from_)
+        if earlier is not None and options.evaluate:
+            coding = coded_as(earlier, prepared.model.coding)
+            prepared = prepared if coding == prepared.model.coding else prepare(source.text, table, held, coding)
         prepared = prepared.with_model(prepared.model.with_notes(run.notes if run else ()))
     if not METHODS[options.method].is_posterior:
         prepared = prepared.with_model(prepared.model.with_notes(ignored_prior_notes(prepared)))
@@ -61,8 +65,7 @@ def fit_from(start: Estimates | None, options: FitOptions) -> Fit | SeparateFits
     settings = options
     if start is not None:
         prepared, settings = start.given_to(prepared), replace(options, from_=start.effects)  # type: ignore[arg-type]
-    elif options.from_ is not None:
-        earlier = as_fitted(options.from_)
+    elif earlier is not None:
         prepared = started_from(prepared, earlier, options.evaluate)
         settings = replace(options, from_=effects_of(earlier))  # type: ignore[arg-type]
     if options.by is not None:
