@@ -17,6 +17,7 @@ from clinfit.nmtran.residuals import ResponseLine, epsilons_in, is_linear, logno
 from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.terms import UNITY, CodeTerm, mentions, named, refusal, symbol, term
 from clinfit.nmtran.units import unit_lines
+from clinfit.records.records import numbers_or_zero
 from clinfit.support.errors import ClinfitError
 from clinfit.support.text import listed
 from clinfit.tables import Table
@@ -44,10 +45,7 @@ def translated(
     `table` tells which compartments are observed. Without it, the model allows for all. NONMEM estimates with Y made
     linear in EPS, but simulates Y itself, so a model `to_simulate` may differ.
     """
-    observed = None
-    if table is not None and "CMT" in table.names and stream.library is not None:
-        codes, events = (np.nan_to_num(table.numbers(x)) if x in table.names else 0 for x in ("CMT", "EVID"))
-        observed = np.unique(np.extract(np.broadcast_to(events == 0, len(table)), codes)).tolist() or None
+    observed = None if table is None else _observed_compartments(stream, table) or None
     translator = _Translator(stream, observed, on_every_record=False)
     if translator.carries_prediction:
         translator = _Translator(stream, observed, on_every_record=True)
@@ -55,6 +53,27 @@ def translated(
         translator.responses = [(rows, old if old.op == "log_density" else law) for rows, old in translator.responses]
     translation = translator.translation(list(shown))
     return translation if table is None else replace(translation, notes=(*translation.notes, *translator.doubts(table)))
+
+
+def refuse_other_compartments(stream: ControlStream, fitted: Table, new: Table) -> None:
+    """A translation's F serves only the compartments that its own table observes."""
+    known = _observed_compartments(stream, fitted)
+    if not known or not (added := sorted(set(_observed_compartments(stream, new)) - {0, *known})):
+        return
+    before, after = (_Translator(stream, codes, False).translation([]).text for codes in (known, known + added))
+    if before != after:
+        raise ClinfitError(
+            f"The table observes CMT {', '.join(f'{code:g}' for code in added)}, which the fit's rows did not, so the "
+            "fit has no prediction there. Give the control stream in its place, with --values RUN.ext."
+        )
+
+
+def _observed_compartments(stream: ControlStream, table: Table) -> list[float]:
+    """The distinct CMTs of the observations; none if the table does not number them."""
+    if stream.library is None or (name := table.roles.compartment) is None or table.is_text(name):
+        return []
+    is_observation = (numbers_or_zero(table, "EVID") == 0) & (numbers_or_zero(table, "AMT") == 0)
+    return np.unique(numbers_or_zero(table, "CMT")[is_observation]).tolist()
 
 
 class _Translator:

@@ -185,6 +185,17 @@ def test_a_model_of_log_levels_is_dosed_by_the_level(run):
     assert found.regimens["auc24"][0] == pytest.approx(200 / 3, rel=0.03)
 
 
+def test_a_fit_never_gives_one_compartments_level_for_anothers():
+    oral = BOLUS.replace("ADVAN1", "ADVAN2").replace("S1 = V", "S2 = V\nKA = 1").replace("IF (CMT.EQ.1) ", "")
+    rows = {"ID": 1, "TIME": [0, 1, 2], "DOSE": [100, 0, 0], "CONC": [0, 5, 6], "CMT": [1, 2, 2], "WT": 70}
+    fitted, new = clinfit.fit(oral, rows, evaluate=True), rows | {"ID": 2, "CONC": 0}
+    level = 10 / 0.9 * (np.exp(-0.1) - np.exp(-1))
+    assert fitted.predict(new | {"CMT": [1, 0, 2]}, typical=True)["estimate"][1] == pytest.approx(level)
+    assert clinfit.predict(oral, new | {"CMT": 1}, typical=True)["estimate"][1] == pytest.approx(100 * np.exp(-1))
+    with pytest.raises(ClinfitError, match="observes CMT 1, which the fit's rows did not"):
+        fitted.predict(new | {"CMT": 1})
+
+
 def test_the_other_commands_take_a_run(run, tmp_path):
     stream, values = run
     exposure = clinfit.exposure(stream, **values).typical

@@ -77,10 +77,10 @@ class ModelSource:
             return admit(self.run.table, reading, use)
         if data is None:
             raise ClinfitError("Give a table of rows after the model. Only a NONMEM control stream names its own.")
-        if self.stream is not None and not isinstance(data, Table):
+        if self.fitted is not None and self.stream is not None and not isinstance(data, Table):
             from clinfit.population.fitted.stream_rows import rows_for
 
-            return admit(rows_for(self.stream, data, reading, task), reading, use)
+            return admit(rows_for(self.stream, data, reading, task, self.fitted.recipe.table), reading, use)
         earlier = self.fitted.recipe.table if self.fitted and task == "predict" else None
         return load_records(data, reading_for_model(self.text, reading, earlier), use)
 

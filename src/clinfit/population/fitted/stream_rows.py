@@ -7,6 +7,7 @@ import numpy as np
 
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.stream import ControlStream
+from clinfit.nmtran.translation import refuse_other_compartments
 from clinfit.population.fitted.options import Task
 from clinfit.records.records import numbers_or_zero
 from clinfit.support.errors import ClinfitError
@@ -17,11 +18,18 @@ from clinfit.tables import Data, Table, read_table
 from clinfit.tables.options import Reading
 
 
-def rows_for(stream: ControlStream, data: Data | None, reading: Reading, task: Task) -> Table:
-    if data is not None and (task == "dose" or not _suits_input(stream, data)):
-        return _with_nonmem_labels(stream, read_table(data, reading))
-    refuse_reading_options(reading)
-    return read_dataset(stream, data)
+def rows_for(
+    stream: ControlStream, data: Data | None, reading: Reading, task: Task, fitted: Table | None = None
+) -> Table:
+    """`fitted` is the table of a fit of this stream, if the rows are for that fit."""
+    if is_by_name := data is not None and (task == "dose" or not _suits_input(stream, data)):
+        table = read_table(data, reading)
+    else:
+        refuse_reading_options(reading)
+        table = read_dataset(stream, data)
+    if fitted is not None:
+        refuse_other_compartments(stream, fitted, table)
+    return _with_nonmem_labels(stream, table) if is_by_name else table
 
 
 def refuse_reading_options(reading: Reading) -> None:
