@@ -179,6 +179,9 @@ def _without_effects(prepared: PreparedModel, groups: np.ndarray, by: str) -> Pr
     model = prepared.model
     if not model.groupings:
         return prepared
+    for effect in model.effects:
+        if not effect.is_shown:
+            raise ClinfitError(f"--by cannot estimate `{effect.coefficient}`, which is latent or has blanks.")
     for grouping in model.groupings:
         if len(np.unique(groups * grouping.size + grouping.factor.codes)) > groups.max() + 1:
             raise ClinfitError(
