@@ -99,3 +99,12 @@ def test_a_skewed_response_gives_its_mean(law, mean):
 def test_a_median_is_not_passed_off_as_a_mean():
     fit = made_fit("y ~ loglogistic(2, s)\nlog(s) ~ 1 + x", {"x": [0, 1, 2], "y": [1.0, 2.0, 3.0]}, s=1)
     assert "not its mean" in fit.contrast(compare="x=1/0").to_dict()["notes"][0]
+
+
+def test_a_control_streams_logged_level_is_said_to_be_a_median(tmp_path):
+    (tmp_path / "data.csv").write_text("1,0,100,0\n1,1,0,0.5\n")
+    (tmp_path / "run.mod").write_text(
+        "$PROBLEM\n$INPUT ID TIME AMT DV\n$DATA data.csv\n$SUBROUTINE ADVAN1 TRANS2\n$PK\nCL=THETA(1)*EXP(ETA(1))\n"
+        "V=50\nS1=V\n$ERROR\nY=LOG(F)+EPS(1)\n$THETA 27\n$OMEGA 0.1\n$SIGMA 1\n"
+    )
+    assert "not its mean" in clinfit.contrast(tmp_path / "run.mod", compare="AMT=200/100").to_dict()["notes"][0]

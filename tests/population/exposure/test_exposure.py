@@ -330,3 +330,14 @@ def test_a_point_fit_through_the_command_line(tmp_path, capsys):
     own = fit.effects().filter(pl.col("effect") == "CL")["estimate"][0]
     assert found["subjects"]["1"]["cl"]["estimate"] == approx(clearance["estimate"] * math.exp(own), rel=ACCURACY)
     assert fit.exposure(threads=1, draws=200).to_dict() == fit.exposure(threads=2, draws=200).to_dict()
+
+
+def test_into_sets_the_route_though_a_control_stream_reads_cmt():
+    stream = (
+        "$PROBLEM\n$INPUT ID TIME AMT DV CMT\n$DATA none.csv\n$SUBROUTINE ADVAN2 TRANS2\n$PK\nCL=THETA(1)*EXP(ETA(1))\n"
+        "V=THETA(2)\nKA=2\n$ERROR\nC=A(2)/V\nIF (CMT.EQ.1) C=A(1)\nY=C+EPS(1)\n$THETA 27 50\n$OMEGA 0.1\n$SIGMA 1\n"
+    )
+    rows = {"ID": [1, 1], "TIME": [0, 1], "AMT": [100, 0], "DV": [0, 1], "CMT": [1, 2]}
+    oral, bolus = (clinfit.exposure(stream, rows, into=into, draws=2).to_dict()["typical"] for into in (1, 2))
+    assert [bolus[name]["estimate"] for name in ("cmax", "vss")] == pytest.approx([2, 50], rel=1e-4)
+    assert oral["tmax"]["estimate"] > 0.5 and "vss" not in oral

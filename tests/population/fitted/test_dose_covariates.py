@@ -90,3 +90,12 @@ def test_the_dose_makes_no_subgroups():
 def test_a_contrast_of_the_dose_column_says_that_the_doses_stay():
     groups = [100, 100, 400, 400]
     assert "the doses stay as given" in str(fit_with("DOSE", groups, groups).contrast(compare="DOSE=400/100"))
+
+
+def test_a_code_for_the_route_must_be_given():
+    rows = {"ID": [1, 1, 2, 2], "TIME": [0, 1] * 2, "AMT": [100, 0] * 2, "DV": [None, 2.0] * 2, "CMT": [1, 2, 2, 2]}
+    fit = made_fit("DV ~ pk(cl=CL*(1 + IV), v=50, ka=1)\nCL ~ 1", rows | {"IV": [0, 0, 1, 1]}, CL=2)
+    for ask in (lambda: fit.exposure(into=2), lambda: clinfit.regimens(fit, doses=100, intervals=12, into="central")):
+        with pytest.raises(ClinfitError, match="--at IV=VALUE"):
+            ask()
+    assert fit.exposure(into=2, at={"IV": 1}).typical.filter(metric="cl")["median"][0] == approx(4, rel=1e-4)

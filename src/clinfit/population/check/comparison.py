@@ -9,7 +9,7 @@ from clinfit.engine.inference.summaries import PointSummary
 from clinfit.engine.model.observations.risk_windows import windows_of
 from clinfit.population.check.examination import Examination
 from clinfit.population.check.integration import Subjects
-from clinfit.population.check.likelihood_ratio import likelihood_ratios, why_no_test
+from clinfit.population.check.likelihood_ratio import differ_in_approximation, likelihood_ratios, why_no_test
 from clinfit.population.check.loo import LooSummary, standard_error, subject_jacobians
 from clinfit.population.check.options import Unit
 from clinfit.population.check.ranking import Comparison, InformationCriteria, RankedFit
@@ -54,7 +54,10 @@ def compare_fits(fits: Mapping[str, Examination], by: Unit | None) -> Comparison
             untested = why_no_test(first.fitted, others[0][1].fitted) or "neither model is seen to include the other"
     models = {name: each.fitted.data.model for name, each in fits.items()}
     responses = ", ".join(str(first.fitted.labels.response(each)) for each in first.model.responses)
-    return Comparison(ranked, by, len(first.scored.cells), owner is not None, tests, untested, models, responses)
+    is_mixed = not first.fitted.is_posterior and differ_in_approximation(each.fitted for each in fits.values())
+    return Comparison(
+        ranked, by, len(first.scored.cells), owner is not None, tests, untested, models, responses, is_mixed
+    )
 
 
 def _order(examination: Examination) -> np.ndarray:

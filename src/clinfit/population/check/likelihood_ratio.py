@@ -1,7 +1,7 @@
 """Likelihood-ratio tests between point fits whose models are nested."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from clinfit.engine.inference.methods import method_used
@@ -72,7 +72,7 @@ def why_no_test(first: Fitted, second: Fitted) -> str | None:
     diagnostics = [_summary(fit).diagnostics for fit in (first, second)]
     if any(set(each.unidentified) - set(each.separated or ()) for each in diagnostics):
         return "the data do not identify one's parameters, so the degrees of freedom are unknown"
-    if first.model.groupings and second.model.groupings and _approximation(first) != _approximation(second):
+    if differ_in_approximation([first, second]):
         return "their methods approximate the likelihood differently"
     return None
 
@@ -82,8 +82,9 @@ def _summary(fit: Fitted) -> PointSummary:
     return fit.summary
 
 
-def _approximation(fit: Fitted) -> str:
-    return method_used(fit.provenance.method, _summary(fit).laplace)
+def differ_in_approximation(fits: Iterable[Fitted]) -> bool:
+    """Whether point fits integrate their group effects out by different methods."""
+    return len({method_used(fit.provenance.method, _summary(fit).laplace) for fit in fits if fit.model.groupings}) > 1
 
 
 def _test(smaller: str, larger: str, fits: Mapping[str, Fitted], df: int, found: Nesting) -> LikelihoodRatio:

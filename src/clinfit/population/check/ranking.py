@@ -56,6 +56,7 @@ class Comparison(Result):
     _untested: str  # why two point fits have no test
     _models: dict[str, str]  # each fit's text
     _responses: str  # in words
+    _mixes_approximations: bool
 
     @property
     def _is_loo(self) -> bool:
@@ -86,7 +87,7 @@ class Comparison(Result):
         verdict, *reasons = self._remarks()
         if doubts := self.doubts:  # no winner is announced above them
             verdict, *reasons = doubts + [each for each in reasons if each not in doubts]
-        tone: Tone = "bad" if doubts else "caution" if self._shaky() else "neutral"
+        tone: Tone = "bad" if doubts else "caution" if self._shaky() or self._mixes_approximations else "neutral"
         page = Page("Comparison of fits", verdict, tone, reasons)
         caption = f"Leaving out each {self._by}; higher is better" if self._is_loo else "By AIC; lower is better"
         rows = [[fit.name, *fit.cells().values()] for fit in self._fits]
@@ -116,7 +117,12 @@ class Comparison(Result):
         best, *others = self._fits
         close = [fit.name for fit in others if abs(fit.difference) < max(_SMALL_DIFFERENCE, 2 * fit.se_difference)]
         untested = [name for name in close if not self._are_linked_by_tests(best.name, name)]
-        if close and not untested:  # between nested models, the test is the better judge
+        if self._mixes_approximations:
+            yield (
+                f"`{best.name}` ranks first, but its lead may be the method's and not the model's. "
+                "Fit them all by the same method."
+            )
+        elif close and not untested:  # between nested models, the test is the better judge
             yield f"`{best.name}` ranks first by AIC."
         elif close:
             yield (

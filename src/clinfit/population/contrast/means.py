@@ -79,6 +79,9 @@ class MeanResponse(Averaged):
                     self.notes.append(f"This averages the curve of `{self.label}`, which is not its mean.")
                 else:
                     self.curve = mean
+            elif self.label == f"exp({response_name(response)})":
+                cases = observed.cases
+                self.notes.append(f"This averages the curve of `{self.label}`, which is its median and not its mean.")
         if _reads_earlier_responses(fitted, self.curve):
             self.notes.append(
                 "Earlier responses stay as they were observed, so this leaves out the effect that passes through them."

@@ -18,19 +18,22 @@ from clinfit.graph.traversal import nodes_under
 from clinfit.language.expressions import columns_in, data_values, is_data
 from clinfit.population.exposure.curve import ModelCurve
 from clinfit.population.exposure.kernel import Case, RegimenKernel
+from clinfit.population.exposure.options import INTO
 from clinfit.population.exposure.scaling import UnitScale
-from clinfit.population.fitted.dose_covariates import dose_codes, dose_covariates, refuse_unset_dose
-from clinfit.population.fitted.parts import subjects_in
-from clinfit.population.fitted.scenarios import (
-    Cell,
-    Given,
-    compartment_named,
+from clinfit.population.fitted.dose_covariates import (
+    dose_codes,
+    dose_covariates,
+    refuse_unset_dose,
+    refuse_unset_route,
+    route_codes,
 )
+from clinfit.population.fitted.parts import subjects_in
+from clinfit.population.fitted.scenarios import Cell, Given, compartment_named
 from clinfit.support.errors import ClinfitError, positive_number
 from clinfit.tables import Factor
 from clinfit.tables.factors import fold
 
-_REGIMEN = ("amt", "dur", "cmt", "ii")
+_REGIMEN = ("amt", "dur", "ii")
 
 
 def first_rows(subject: Factor, preferred: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -54,6 +57,7 @@ class FittedCurve(ModelCurve):
         self.notes: list[str] = []
         self.dose_covariates = dose_covariates(model, self.covariates.numeric)
         self._dose_codes = dose_codes(model, self.covariates.cells)
+        self._route_codes = route_codes(model, self.covariates.cells)
         self._checked = cache(self.covariates.checked)
         self.subjects = self._subjects()
 
@@ -70,7 +74,7 @@ class FittedCurve(ModelCurve):
         """Whether the dose goes straight to where it is measured, and the mean time at which it then arrives."""
         model, sketch = self.model, self.model.sketch
         if self.system is not None and len(kernel.doses) == 1:
-            [dose], measured = kernel.doses, symbols_in([self.curve], "state")
+            [dose], measured = kernel.doses, symbols_in([kernel.curve], "state")
             pairs = zip(self.system.compartments, dose.into, strict=True)
             is_direct = add_up(into for name, into in pairs if amount_in(name) in measured)
             return is_direct, is_direct * (dose.lag + 0.5 * dose.duration)
@@ -187,12 +191,16 @@ class FittedCurve(ModelCurve):
             is_number = name in self.covariates.numeric
             values[name] = known[(len(known) - 1) // 2] if is_number else Counter(known).most_common(1)[0][0]
         if middle.doses:
-            values |= {name: middle.values[name] for name in (*self.dose_covariates, *self._dose_codes)}
+            values |= {
+                name: middle.values[name] for name in (*self.dose_covariates, *self._dose_codes, *self._route_codes)
+            }
         interval = Counter(case.interval for case in alike).most_common(1)[0][0]
         return replace(middle, values=values, interval=interval, row=-1)
 
     def setting(self, name: str) -> str:
-        """A covariate's own spelling, or one of AMT, DUR, CMT and II."""
+        """A covariate's own spelling, or one of AMT, DUR, INTO and II."""
+        if name == INTO or (fold(name) == "cmt" and "cmt" not in map(fold, self.covariates.cells)):
+            return INTO
         if fold(name) in _REGIMEN and not (self.system is None and fold(name) in map(fold, self.covariates.cells)):
             return name.strip().upper()
         return self.covariates.find(name)
@@ -203,8 +211,11 @@ class FittedCurve(ModelCurve):
                 case = self._with_interval(case, positive_number("interval", value))
             elif name == "AMT":
                 case = self._with_amount(case, positive_number("dose", value), settings.keys() - {name})
-            elif name in ("DUR", "CMT") and name not in self.covariates.cells:
-                case = replace(case, doses=(self._by_route(case, name, value),))
+            elif name == INTO or (name == "DUR" and name not in self.covariates.cells):
+                dose = self._by_route(case, name, value)
+                if dose.compartment != case.doses[0].compartment:
+                    refuse_unset_route(code for code in self._route_codes if code not in settings)
+                case = replace(case, doses=(dose,))
             else:
                 case = replace(case, values=case.values | {name: self._checked(name, value)})
         return case

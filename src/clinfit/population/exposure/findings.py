@@ -9,7 +9,7 @@ from clinfit.engine.model.parameters import Effect
 from clinfit.language.expressions import columns_in
 from clinfit.population.exposure.cases import FittedCurve
 from clinfit.population.exposure.metrics import Fault, MetricDraws, Metrics
-from clinfit.population.exposure.options import ExposureOptions, window_ends
+from clinfit.population.exposure.options import INTO, ExposureOptions, window_ends
 from clinfit.population.exposure.summaries import MetricSummary, summarise
 from clinfit.population.fitted.curves import spread_evenly
 from clinfit.population.fitted.fitted import Fitted
@@ -77,7 +77,7 @@ class ExposureAnalysis:
         named = {curve.setting(name): value for name, value in options.settings.items()}
         if len(named) < len(options.settings):
             raise ClinfitError("The same thing is set twice. Keep one of the two.")
-        settings = dict(sorted(named.items(), key=lambda item: item[0] != "CMT"))
+        settings = dict(sorted(named.items(), key=lambda item: item[0] != INTO))
         self.typical = [curve.changed(curve.typical(), settings)]
         self.occasion_effects: list[Effect] | None = None
         if (comparison := options.formulations) is not None:
@@ -190,7 +190,7 @@ class ExposureAnalysis:
 def _occasion_effects(curve: FittedCurve, name: str) -> list[Effect] | None:
     """The effects that differ between a subject's formulations; None unless the study is a crossover."""
     model, column = curve.model, curve.model.table.roles.find(name)
-    if curve.subject is None or column is None or (name in ("AMT", "CMT", "DUR", "II") and model.has_records):
+    if curve.subject is None or column is None or (name in ("AMT", "DUR", "II") and model.has_records):
         return None
     compared = model.table.factor(column).codes
     if not curve.varies_within_subjects(compared):

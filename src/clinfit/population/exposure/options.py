@@ -11,6 +11,8 @@ from clinfit.population.fitted.options import FitOrRun, RunData
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number, positive_number
 from clinfit.support.options import ColumnComparison, Option, Options, Report, Threads, named_texts, share, whole
 
+INTO = "--into"  # the setting for the dosed compartment, since a model may read a column CMT for the observed one
+
 Settings = Mapping[str, float | str] | None
 Numbers = str | float | Iterable[float]
 Window = str | tuple[float, float] | None
@@ -99,9 +101,9 @@ class ExposureOptions(Options):
 
     @property
     def settings(self) -> dict[str, float | str]:
-        """The covariates that are set, with AMT, DUR, CMT and II for the regimen."""
+        """The covariates that are set, with AMT, DUR, INTO and II for the regimen."""
         settings = dict(self.at or {})
-        for name, value in {"AMT": self.dose, "DUR": self.infusion, "CMT": self.into, "II": self.interval}.items():
+        for name, value in {"AMT": self.dose, "DUR": self.infusion, INTO: self.into, "II": self.interval}.items():
             if value is not None and settings.setdefault(name, value) != value:
                 raise ClinfitError(f"`{name}` is set twice, to different values.")
         return settings

@@ -1,4 +1,4 @@
-"""Covariates that hold the size of the dose, and so must change with it."""
+"""Covariates that hold the size of the dose or its route, and so must change with it."""
 
 from collections.abc import Collection, Iterable
 
@@ -50,12 +50,28 @@ def dose_codes(model: Model, names: Iterable[str]) -> list[str]:
         codes = table.factor(name).codes[doses.row]
         changes = np.flatnonzero(np.diff(codes))
         is_in_order = len(changes) + 1 == len(set(codes)) and (np.diff(doses.amount)[changes] > 0).all()
-        return bool(0 < len(changes) <= most - 1 and is_in_order and not go_together(codes, doses.compartment))
+        return bool(0 < len(changes) <= most - 1 and is_in_order and not _go_together(codes, doses.compartment))
 
     return [name for name in names if name in table.names and name != table.roles.occasion and is_code(name)]
 
 
-def go_together(first: np.ndarray, second: np.ndarray) -> bool:
+def route_codes(model: Model, names: Iterable[str]) -> list[str]:
+    """Those of these columns that only tell the study's routes apart, as ORAL = 0, 1 does."""
+    if not model.has_records:
+        return []
+    doses, table = given_doses(model), model.table
+    names = [name for name in names if name in table.names and name not in table.roles.record_columns]
+    return [name for name in names if _go_together(table.factor(name).codes[doses.row], doses.compartment)]
+
+
+def refuse_unset_route(codes: Iterable[str]) -> None:
+    for name in codes:
+        raise ClinfitError(
+            f"`{name}` goes with the route in the study, so it must suit this one. Give --at {name}=VALUE."
+        )
+
+
+def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether both vary, and each value of one comes with just one value of the other."""
     return 1 < len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
 

@@ -15,9 +15,9 @@ from clinfit.population.exposure.cases import first_rows
 from clinfit.population.fitted.dose_covariates import (
     dose_codes,
     dose_covariates,
-    given_doses,
-    go_together,
     refuse_unset_dose,
+    refuse_unset_route,
+    route_codes,
 )
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.scenarios import Cell
@@ -64,7 +64,8 @@ class Patients:
         self._at = self._settings([*covariates, *of_per])
         self.table = self._one_row_each(covariates, of_per, [name for name, _ in self._splits])
         self.cells = {name: self._cells(name) for name in covariates}
-        self._refuse_route_codes()
+        varying = [name for name, cells in self.cells.items() if len(set(cells)) > 1]
+        refuse_unset_route(route_codes(self._curve.model, varying))
         self.sizes = self._sizes()
         self.groups = [Subgroup(None, "all", "All patients", np.arange(len(self.table)))]
         self.groups += [group for name, cuts in self._splits for group in self._subgroups(name, cuts)]
@@ -217,17 +218,6 @@ class Patients:
                 f"For {int(outside.sum()):,} of {counted(len(values), 'subject')}, `{name}` is outside the "
                 f"{min(seen):g} to {max(seen):g} that the model was fitted on."
             )
-
-    def _refuse_route_codes(self) -> None:
-        """A code that only told the study's routes apart belongs to a regimen, and not to a patient."""
-        model = self._curve.model
-        if not model.has_records or not len(doses := given_doses(model)):
-            return
-        for name in (name for name, cells in self.cells.items() if 1 < len(set(cells)) <= _MOST_CODES):
-            if go_together(model.table.factor(name).codes[doses.row], doses.compartment):
-                raise ClinfitError(
-                    f"`{name}` goes with the route in the study, so it must suit this one. Give --at {name}=VALUE."
-                )
 
     def _sizes(self) -> np.ndarray:
         """What each patient's amounts are multiplied by."""
