@@ -108,3 +108,8 @@ def test_case_weights_count_in_a_comparison():
     assert clinfit.compare(logged, lognormal).summary()["aic"].to_list() == pytest.approx([aic, aic])
     with pytest.raises(clinfit.ClinfitError, match="weigh their rows differently"):
         clinfit.compare(lognormal, unweighted)
+
+
+def test_no_winner_is_announced_between_approximations():
+    fits = [fit("y ~ normal(mu, s)\nlog(mu) ~ x + (1 | ID)", method=method) for method in ("fo", "focei")]
+    assert "by the same method" in clinfit.compare(fits).to_dict()["remarks"][0]

@@ -97,11 +97,11 @@ def _refuse_unlike(name: str, fit: Examination, other_name: str, other: Examinat
             f"{different}: {ours.shape[1]:,} and {theirs.shape[1]:,} of them. Fit both to the same rows."
         )
     is_unlike = ~np.isclose(ours, theirs, rtol=_ROUNDING, atol=0)
-    is_other_value, is_other_weight, is_other_kind = is_unlike[:-2].any(axis=0), *is_unlike[-2:]
+    is_other_value, is_other_weight, is_other_kind = is_unlike[:-2].any(axis=0), is_unlike[-2], is_unlike[-1]
     if is_other_value.any():
         if np.array_equal(np.sort(ours[0]), np.sort(theirs[0])) and is_unlike[0].any():
             raise ClinfitError(f"{both} have their observations in different orders. Fit both to one table.")
-        where = fit.scored.name(_order(fit)[is_other_value.argmax()])
+        where = fit.scored.name(int(_order(fit)[is_other_value.argmax()]))
         raise ClinfitError(
             f"{different}: they first differ at {where}. To compare a transformed response, "
             "write the transformation in the model, as in `log(y) ~ ...`, and not in the table."

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from clinfit.engine.kinetics.dose_clock import running
-from clinfit.engine.kinetics.system import TIME
+from clinfit.engine.kinetics.system import TIME, amount_in
 from clinfit.engine.model.labels import Labels
 from clinfit.engine.model.model import Model
-from clinfit.graph import Node, substitute, symbols_in
+from clinfit.graph import ZERO, Node, substitute, symbols_in
 from clinfit.language.expressions import column, columns_in, is_data
 from clinfit.language.units import Label
 from clinfit.population.exposure.scaling import level_of
@@ -21,7 +21,7 @@ TIME_NAMES = ("time", "t")
 
 
 class ModelCurve:
-    """In `curve`, the time is always the symbol TIME. `chosen` is that curve as the model has it."""
+    """The curve that a command measures: `chosen` as the model has it, and `curve` with the symbol TIME for time."""
 
     def __init__(
         self,
@@ -51,6 +51,17 @@ class ModelCurve:
     def is_dose_as_written(self) -> bool:
         """Whether the dose is a column, and so in that column's unit, as `dose=Dose*Wt` is not."""
         return self.dose is None or self.dose.op == "symbol"
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether the curve is not 0 before any dose, as a response is and a drug's level is not."""
+        states, system = symbols_in([self.curve], "state"), self.system
+        if system is None:
+            return False
+        empty = dict.fromkeys(map(amount_in, system.compartments), ZERO)
+        at_rest = [self.curve, *(system.slopes[state.detail[1]] for state in states)]
+        starts = [system.initial.get(state.detail[1], ZERO) for state in states]
+        return any(node is not ZERO for node in [*substitute(at_rest, empty), *starts])
 
     def titles(self, labels: Labels) -> tuple[Label, Label]:
         """The curve's and its time's. A unit that is the logarithm's, or that `pk` rescales, is left out."""

@@ -68,7 +68,7 @@ class ExposureFindings:
 
 
 class ExposureAnalysis:
-    """The cases are the typical subject, then that subject on the test formulation if any, then the real subjects."""
+    """The metrics of these cases, in order: the typical subject, that one on any test formulation, the real ones."""
 
     def __init__(self, fitted: Fitted, options: ExposureOptions) -> None:
         self.fitted, self.options, self.level = fitted, options, options.level or fitted.level

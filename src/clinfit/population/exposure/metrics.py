@@ -67,7 +67,7 @@ class MetricDraws:
 
 
 def _metric(values: np.ndarray, *checks: tuple[Any, Fault]) -> MetricDraws:
-    """The first check that holds names the fault."""
+    """Values with their faults. Where several checks hold, the first names the fault."""
     faults = np.zeros(values.shape, dtype=np.int8)
     for holds, fault in reversed([*checks, (~np.isfinite(values), Fault.FAILED)]):
         faults[np.broadcast_to(holds, values.shape)] = fault

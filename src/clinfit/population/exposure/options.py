@@ -16,6 +16,7 @@ INTO = "--into"  # the setting for the dosed compartment, since a model may read
 Settings = Mapping[str, float | str] | None
 Numbers = str | float | Iterable[float]
 Window = str | tuple[float, float] | None
+TimeColumn = Annotated[str | None, Option("The column that is the time, where a formula leaves it in doubt.")]
 Curve = Annotated[
     str | int | None,
     Option("The curve: a response by its label or position, a definition or a compartment. The first by default."),
@@ -45,7 +46,7 @@ def window_ends(window: Window) -> tuple[float, float] | None:
 
 @dataclass(frozen=True)
 class TargetRange:
-    """A side that is left open is infinite."""
+    """The range that a measure should lie in. A side that is left open is infinite."""
 
     measure: str
     low: float
@@ -80,7 +81,7 @@ class ExposureOptions(Options):
     data: RunData = None
     _: KW_ONLY
     values: RunValues = None
-    time: Annotated[str | None, Option("The column that is the time, where a formula leaves it in doubt.")] = None
+    time: TimeColumn = None
     at: Annotated[Settings, set_covariates("for all subjects")] = None
     compare: Annotated[
         str | None, Option("COLUMN=TEST/REFERENCE, such as FORM=T/R, adds the ratio between two formulations.")

@@ -26,7 +26,7 @@ _MEANINGS = {
 
 
 class ExposurePage:
-    """It keeps words and findings alone, so that a result holds no model and no compiled code."""
+    """The page of `exposure`. It keeps only words and findings, so that a result holds no model or compiled code."""
 
     def __init__(self, analysis: ExposureAnalysis, found: ExposureFindings) -> None:
         self._found, self._is_posterior, labels = found, analysis.fitted.is_posterior, Labels(analysis.curve.model)

@@ -8,7 +8,7 @@ import polars as pl
 
 from clinfit.engine.kinetics.system import System
 from clinfit.engine.model.model import Model
-from clinfit.engine.model.responses import response_name as response_name
+from clinfit.engine.model.responses import response_name
 from clinfit.graph import Node, symbols_in
 from clinfit.language.expressions import cell_reader, column, columns_in
 from clinfit.population.fitted.nonmem_curves import unlogged

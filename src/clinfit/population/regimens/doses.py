@@ -19,7 +19,7 @@ _FAR = 3  # times the study's largest dose, or a third of its smallest
 
 
 class RegimenDoses:
-    """`parts` are the records that make one dose. A formula has none, since its dose is a column."""
+    """Each patient's doses. `parts` are the records that make one; a formula has none, since its dose is a column."""
 
     def __init__(self, population: PopulationModel, patients: Patients, options: RegimenOptions) -> None:
         self._population, self._patients, self._options = population, patients, options

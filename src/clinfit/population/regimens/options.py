@@ -12,6 +12,7 @@ from clinfit.population.exposure.options import (
     Numbers,
     Settings,
     TargetRange,
+    TimeColumn,
     Window,
     positive_numbers,
     set_covariates,
@@ -33,7 +34,7 @@ Texts = str | Sequence[str] | None
 
 @dataclass(frozen=True)
 class TriedRegimen:
-    """With `per`, the amounts are for each unit of it. A single dose has no interval."""
+    """A dose and its schedule. With `per`, the amounts are for each unit of it. A single dose has no interval."""
 
     dose: float
     interval: float | None
@@ -89,7 +90,7 @@ class RegimenOptions(Reading):
     at: Annotated[Settings, set_covariates("for all patients")] = None
     set: Annotated[Values, held_values("gives a parameter its value, or a covariate as --at does.")] = None
     response: Curve = None
-    time: Annotated[str | None, Option("The column that is the time, where a formula leaves it in doubt.")] = None
+    time: TimeColumn = None
     percentiles: Annotated[Numbers, Option("The percentiles of patients to give. The median is always one.")] = (
         "5,50,95"
     )

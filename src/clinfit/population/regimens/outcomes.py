@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE, amount_in
-from clinfit.graph import ZERO, Node, as_node, substitute, symbols_in
+from clinfit.engine.kinetics.system import DEFAULT_TOLERANCE
+from clinfit.graph import ZERO, Node, as_node, symbols_in
 from clinfit.graph.derivatives import jacobian
 from clinfit.graph.functions import is_finite, select
 from clinfit.graph.loops import Buffer
@@ -26,19 +26,8 @@ _POINTS, _MOST_INTERVALS_DRAWN = 240, 60
 Measures = dict[str, np.ndarray]
 
 
-def has_baseline(curve: ModelCurve) -> bool:
-    """Whether the curve is not 0 before any dose, as a response is and a drug's level is not."""
-    states, system = symbols_in([curve.curve], "state"), curve.system
-    if system is None:
-        return False
-    empty = dict.fromkeys(map(amount_in, system.compartments), ZERO)
-    at_rest = [curve.curve, *(system.slopes[state.detail[1]] for state in states)]
-    starts = [system.initial.get(state.detail[1], ZERO) for state in states]
-    return any(node is not ZERO for node in [*substitute(at_rest, empty), *starts])
-
-
 class CohortOutcomes:
-    """The measures are infinite where a drug builds up without limit, and NaN where the model has no value."""
+    """Each patient's measures: infinite where a drug builds up without limit, and NaN where the model has no value."""
 
     def __init__(
         self, curve: ModelCurve, doses: RegimenDoses, cohort: SimulatedCohort, options: RegimenOptions
@@ -127,7 +116,7 @@ class CohortOutcomes:
         if not is_lost.any() or self._options.dose_count or curve.system is None or curve.system.has_closed_form:
             return np.zeros_like(is_lost)
         [slopes] = jacobian([curve.curve], symbols_in([curve.curve], "state"))
-        if has_baseline(curve) or symbols_in(slopes, "state"):
+        if curve.has_baseline or symbols_in(slopes, "state"):
             return np.zeros_like(is_lost)
         [level] = self._read(self._probe, regimen, parameters, some).values()
         return is_lost & (level > 0)

@@ -53,7 +53,8 @@ class RegimensPage:
         if not found.targets:
             return f"{words.response.name} under {counted(len(regimens), 'regimen')}, {words.span}."
         shares = [rows[0].targets[ALL_TARGETS]["within"] for rows in self._simulation.summaries]
-        worst, *_, best = sorted([*range(len(shares))] * 2, key=lambda place: shares[place].estimate)
+        ranked = sorted(range(len(shares)), key=lambda place: shares[place].estimate)
+        worst, best = ranked[0], ranked[-1]
         if shares[best].estimate < 0.005:
             return "No regimen puts even 1% of patients within the target."
         most, fewest = (f"{self._share(shares[place])} on {words.regimen(regimens[place])}" for place in (best, worst))

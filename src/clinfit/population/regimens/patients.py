@@ -90,7 +90,7 @@ class Patients:
         return Factor(codes, tuple(map(str, range(codes.max() + 1))))
 
     def _dose_columns(self) -> dict[str, float]:
-        """Each with what it holds for one unit of the dose."""
+        """The columns that follow the regimen's dose, each with what it holds for one unit of it."""
         curve, stated = self._curve, self._population.at
         if not curve.model.has_records:
             own = columns_in([] if curve.dose is None else [curve.dose])
@@ -175,7 +175,7 @@ class Patients:
         )
 
     def _baseline_rows(self, name: str, acts: bool) -> np.ndarray:
-        """A column that only the curve reads, such as the kind of assay, belongs to the rows of levels."""
+        """Each subject's row for a column: its first dose, or its first level if only the curve reads the column."""
         source, system, codes = self._source, self._curve.system, self._source.factor(name).codes
         is_of_levels = acts and system is not None and fold(name) not in map(fold, columns_in(system.nodes))
         preferred = ~self._is_dose if is_of_levels else self._is_dose

@@ -34,7 +34,7 @@ from clinfit.tables.roles import is_name_for
 
 
 class PopulationModel:
-    """`values` and `at` hold the parameters and covariates that are set.
+    """The model to simulate. `values` and `at` hold the parameters and covariates that are set.
 
     `has_study` says whether the model's own table is that of a study.
     """
@@ -75,7 +75,7 @@ class PopulationModel:
         return bind_table(source.text, table, held, coding, needs_response=False)
 
     def _refuse_lacking_values(self, estimates: dict[str, float]) -> None:
-        """The error of a measurement plays no part, so it needs no value."""
+        """Every parameter needs a value, except those of the residual error, which is not simulated."""
         model = self.model
         needed = set(symbols_in(self.curve.nodes))
         lacking = [

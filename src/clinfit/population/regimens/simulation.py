@@ -81,7 +81,7 @@ class RegimenFindings:
 
 
 class Simulation:
-    """`measures` holds each regimen's, by subgroup and patient, and `summaries` each regimen's, by subgroup."""
+    """All regimens, simulated. `measures` go by regimen, subgroup and patient, and `summaries` by the first two."""
 
     def __init__(self, options: RegimenOptions) -> None:
         self.options, self.seed = options, choose_seed(options.seed)
@@ -105,7 +105,7 @@ class Simulation:
                 with silenced():
                     self._simulate(regimen)
                 show(regimen + 1)
-        self._weigh()
+        self._add_doubts_and_remarks()
 
     def _check_hours(self) -> bool:
         options, unit = self.options, self.curve.titles(self.labels)[1].unit
@@ -118,7 +118,7 @@ class Simulation:
         return bool(unit) and not units_differ(unit, HOURS)
 
     def _drawn_size(self, curves: int) -> int:
-        """A power of two, since a Sobol sequence is most even there."""
+        """How many patients to simulate under each draw: a power of two, where a Sobol sequence is most even."""
         if not len(self.draws):
             return 0
         options, doses = self.options, self.options.dose_count or 1
@@ -135,7 +135,7 @@ class Simulation:
         return statistics_of(measures, self.options.shown_percentiles, self.options.targets)
 
     def _under_draws(self, regimen: int, measures: Measures, whole: Statistics) -> Iterator[Statistics]:
-        """The draws take turns at the parts of the cohort, so that no one part's chance error shifts an interval."""
+        """The statistics under each draw. Draws take turns at the cohort's parts, whose chance errors then cancel."""
         parts = slices(self.cohort.size, self.drawn_size)[: self.cohort.size // self.drawn_size]
         at_once = _CURVES_AT_ONCE // (self.drawn_size * len(self.patients.groups))
         failed = 0.0
@@ -173,7 +173,7 @@ class Simulation:
         self.measures.append({name: values[..., 0] for name, values in measures.items()})
         self.summaries.append(summaries)
 
-    def _weigh(self) -> None:
+    def _add_doubts_and_remarks(self) -> None:
         fitted, rows = self.population.fitted, [row for summaries in self.summaries for row in summaries]
         causes = "a parameter is impossible, a solve failed, or there is no steady state"
         if (failed := max(row.share_failed for row in rows)) > _MOST_FAILED:

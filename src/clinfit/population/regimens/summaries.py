@@ -30,7 +30,7 @@ def percentile_name(percentile: float) -> str:
 
 @np.errstate(all="ignore")
 def statistics_of(measures: Measures, percentiles: Sequence[float], targets: Sequence[TargetRange]) -> Statistics:
-    """Over the patients, who are the middle axis. One with no value is in no percentile, and in no target."""
+    """Percentiles, means and shares over the middle axis. A patient with no value is in no percentile or target."""
     found: Statistics = {}
     for name, values in measures.items():
         groups, count, draws = values.shape
@@ -71,7 +71,7 @@ def carried_to_all(whole: Statistics, part: Statistics, drawn: Statistics) -> St
 
 
 def estimates_of(values: np.ndarray, drawn: list[np.ndarray], level: float) -> list[UncertainValue]:
-    """One for each subgroup."""
+    """Each subgroup's value of a statistic, with its interval over the draws."""
     if not drawn:
         return [UncertainValue(value, None, None) for value in values[:, 0].tolist()]
     ends = row_quantiles(tails(level), np.hstack(drawn))[:-1]

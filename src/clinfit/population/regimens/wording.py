@@ -5,7 +5,6 @@ import math
 from clinfit.language.units import Label, unit_over, unit_times
 from clinfit.population.exposure.options import TargetRange
 from clinfit.population.regimens.options import TriedRegimen
-from clinfit.population.regimens.outcomes import has_baseline
 from clinfit.population.regimens.simulation import Simulation
 
 
@@ -13,7 +12,7 @@ class Wording:
     def __init__(self, simulation: Simulation) -> None:
         self._options, labels = simulation.options, simulation.labels
         self.response, self.time = simulation.curve.titles(labels)
-        self._has_baseline = has_baseline(simulation.curve)
+        self._has_baseline = simulation.curve.has_baseline
         self.dose = dose = labels.dose
         if (per := self._options.per) is not None:
             size = labels.column(per)
@@ -64,13 +63,12 @@ class Wording:
 
     def target(self, target: TargetRange) -> str:
         label, low, high = self.measure(target.measure), target.low, target.high
-        span = (
-            f"at least {low:g}"
-            if math.isinf(high)
-            else f"at most {high:g}"
-            if math.isinf(low)
-            else f"{low:g} to {high:g}"
-        )
+        if math.isinf(high):
+            span = f"at least {low:g}"
+        elif math.isinf(low):
+            span = f"at most {high:g}"
+        else:
+            span = f"{low:g} to {high:g}"
         return f"{label.name} {label.amount(span)}"
 
     @property
@@ -90,8 +88,8 @@ class Wording:
     @property
     def range(self) -> str:
         """The outer percentiles, as in `5th to 95th percentile`."""
-        first, *_, last = [*self._options.shown_percentiles] * 2
-        return f"{ordinal(first)} to {ordinal(last)} percentile"
+        percentiles = self._options.shown_percentiles
+        return f"{ordinal(percentiles[0])} to {ordinal(percentiles[-1])} percentile"
 
 
 def ordinal(number: float) -> str:

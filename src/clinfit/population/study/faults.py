@@ -74,7 +74,7 @@ def _coverages(parameters: dict[str, Behaviour]) -> str:
 
 
 def _bias(parameters: dict[str, Behaviour], fits: int) -> list[str]:
-    """From 0.4 sds on, a bias starts to spoil coverage (Collins, Schafer and Kam 2001)."""
+    """A warning of large biases. From 0.4 sds on, one starts to spoil coverage (Collins, Schafer and Kam 2001)."""
     from scipy.special import stdtrit
 
     biased = []

@@ -8,6 +8,7 @@ from clinfit.engine.density.prepared import bind_table, prepare
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.quantities import held_quantities, quantities
 from clinfit.engine.inference.settings import FitSettings
+from clinfit.engine.model.latents import Imputed, Latent
 from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.reading.binding import ModelOptions
@@ -126,7 +127,7 @@ class Replicator:
         return truth, table, int(rng.integers(2**31))
 
     def _quantities(self, model: Model, parameters: np.ndarray) -> dict[str, np.ndarray]:
-        """An intercept whose truth lies far outside the data is judged on its link's scale."""
+        """The values to judge, by name. An intercept whose truth lies far outside the data is on its link's scale."""
         held = held_quantities(model, parameters)
         return quantities(model, parameters) | {p.name: held[p.name] for p in self.on_link_scale if p.name in held}
 
@@ -159,7 +160,7 @@ class Replicator:
 
 def _of_kept_values(model: Model) -> list[str]:
     """The parameters of a `missing` line whose column has values. Those are not simulated, so they have no truth."""
-    lines = [*model.imputed, *model.latents]
+    lines: list[Imputed | Latent] = [*model.imputed, *model.latents]
     kept = [each for each in lines if each.column and not blank_rows(model.table, each.column).all()]
     return [leaf.detail[1] for leaf in symbols_in([node for each in kept for node in each.nodes], "parameter")]
 

@@ -58,7 +58,7 @@ class Sheet:
 
 
 def matched_rows(fits: Fits) -> dict[str, list[Matched]]:
-    """By section. A name whose unit or section differs between fits is not one quantity, and gets a line for each."""
+    """The table's lines by section. A name whose unit or section differs between fits gets a line for each."""
     lines: dict[tuple[str, str, str], Matched] = {}
     for heading, fit in fits.items():
         for row in fit.rows:
@@ -195,7 +195,7 @@ def _cell(row: ParameterRow, figure: str, digits: int) -> str:
 
 
 def _enough_digits(row: ParameterRow, least: int) -> int:
-    """More than the least where the estimate and the ends of its interval would read alike."""
+    """The digits to show: more than `least` where the estimate and its interval's ends would read alike."""
     values = {value for value in (row.lower, row.estimate, row.upper) if math.isfinite(value)}
     enough = (n for n in range(least, _MOST_DIGITS) if len({number(value, n) for value in values}) == len(values))
     return least if row.status else next(enough, least)

@@ -96,7 +96,7 @@ def _with_results(fitted: Fitted, results: RunResults, level: float) -> Fitted:
 
 
 def _standard_errors(fitted: Fitted, results: RunResults) -> Iterator[tuple[str, float]]:
-    """By the model's names. The model has sds and correlations where NONMEM has variances and covariances."""
+    """NONMEM's errors by the model's names, for sds and correlations in place of variances and covariances."""
     assert fitted.nonmem is not None
     for element, row in fitted.nonmem.estimates.items():
         se = results.errors.get(element, math.nan)

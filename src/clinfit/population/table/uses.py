@@ -29,7 +29,7 @@ _CURVE = symbol("curve", "")
 
 
 class ParameterUses:
-    """It reads the model's sketch, in which a fixed parameter is still a symbol."""
+    """Each parameter's section and CV%, read from the model's sketch, where a fixed parameter is still a symbol."""
 
     def __init__(self, model: Model) -> None:
         self._model, sketch = model, model.sketch
