@@ -15,6 +15,7 @@ _SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED = 6, 12
 _HARD_AGE = 3.0  # a subject whose mean age passes this gets a mixture of its own
 _MOVES_AN_AGE = 2.5  # in a sweep
 _HEATED_AGE_SHARE = 0.25  # the ages under heat tell of what the chains have yet to meet
+_COMMON_AGE = 6.0  # if most subjects pass it, the population has strayed, which their moves do not mend
 _MOST_PLANNED = 40
 _WALK_SHARES = (0.05, 0.25)  # for an easy subject and for a hard one
 _SUBJECTS_AT_ONCE = 16  # whose draws stay in the cache
@@ -76,6 +77,7 @@ class SubjectTuning:
 
     def _plan(self, ages: np.ndarray) -> None:
         """An independence sampler's autocorrelation time grows with its mean age, so that sets the number of moves."""
+        ages = ages / max(np.median(ages) / _COMMON_AGE, 1)
         moves = np.clip(np.round(self.effort * _MOVES_AN_AGE * ages / self._calls), 1, _MOST_PLANNED)
         blocks = np.pad(moves, (0, -len(moves) % self._width)).reshape(-1, self._width)
         plan = self.for_moves["plan"]
