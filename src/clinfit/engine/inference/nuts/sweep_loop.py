@@ -15,6 +15,8 @@ from clinfit.support.jit import jit
 _ANGLE = 1.7  # of a path, where pi/2 gives an independent draw of a normal
 _FREE_DEPTH = 3
 _FREE_ACCEPTANCE = 0.8
+_SHORT_STEP = 0.6  # times the root of the wanted share of rejections
+_ALLOWANCE = 0.25  # in acceptance, for each factor of e by which the step is shorter
 
 
 class GibbsBlock(NamedTuple):
@@ -88,6 +90,12 @@ def _record_subjects(subjects: SubjectCall, row: int) -> None:
 
 
 @jit
+def _attainable(acceptance: float, log_step: float) -> float:
+    """Ask less of a short step. At a wall the shortened force loses energy at any step, which would shrink for ever."""
+    return acceptance - _ALLOWANCE * max(math.log(_SHORT_STEP * math.sqrt(1 - acceptance)) - log_step, 0.0)
+
+
+@jit
 def run_sweeps(
     population: GibbsBlock,
     to_q: np.ndarray,
@@ -128,7 +136,7 @@ def run_sweeps(
             for i in range(len(q)):
                 q[i] += to_q[j, i] * (position[j] - before[j])
         acceptance = _move(population, log_step, max_depth, rng, row)
-        log_step = tuned(log_step, learning_rate * (acceptance - wanted_acceptance), row)
+        log_step = tuned(log_step, learning_rate * (acceptance - _attainable(wanted_acceptance, log_step)), row)
         late_steps += log_step * (row >= count // 2)
         late_free_steps += log_free_step * (row >= count // 2)
         signals[0] += 1

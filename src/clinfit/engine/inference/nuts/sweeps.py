@@ -25,6 +25,7 @@ _TRAJECTORY = 1.7  # the least that the population's tree may run, where pi/2 gi
 _LENGTHENING = 4
 _NORMAL_STEP = 0.65  # the least, before the metric has been fitted twice, of a nearly normal population
 _SPARE_FORCE = 4.0  # beyond its usual size. More would let one subject's wall fling the population far away
+_FLINGING_STEP = 0.3  # a shorter one may bear more force in proportion, so that it turns back at a wall
 _HEAT = 0.55
 _HEATED_ROUNDS, _HEATED_DRAWS = 4, 200  # over all chains
 _KEPT_FOR_TUNING = 250  # draws of the subjects, for each chain
@@ -70,7 +71,8 @@ class Sweeps(Chains):
     def _advance(self, chain: int, trace: Trace, tuning: Tuning, max_depth: int, signals: np.ndarray) -> float:
         coordinates, length = self.coordinates, len(trace.statistics)
         pool = new_pool(self.q[chain], coordinates.outer, coordinates.shared + coordinates.local)
-        target, most_force = target_of(self._calls[chain]), math.sqrt(coordinates.outer) + _SPARE_FORCE
+        target = target_of(self._calls[chain])
+        most_force = (math.sqrt(coordinates.outer) + _SPARE_FORCE) * max(_FLINGING_STEP / self.step, 1)
         target = target._replace(position=target.position[: coordinates.outer], most_force=most_force)
         step, self._free_steps[chain] = run_sweeps(
             GibbsBlock(target, self.metric, pool, trace),
