@@ -289,3 +289,19 @@ def test_a_wild_excursion_in_single_precision_leaves_a_usable_mixture():
     for _ in range(4):
         mixtures = mixtures.fitted(draws, draws[:, :0], kept=1)
     assert np.isfinite(mixtures.factors).all()
+
+
+@pytest.mark.usefixtures("always_sweeps")
+def test_walls_beside_a_lag_do_not_shrink_the_step_for_ever():
+    rng, (g, t) = np.random.default_rng(3), np.meshgrid(np.arange(16), [0.5, 1, 2, 4, 12, 24])
+    elapsed = np.maximum(t - rng.lognormal(0, 0.6, 16), 0)
+    curves = 16 * (np.exp(-0.15 * elapsed) - np.exp(-2 * elapsed))
+    y = rng.normal(curves, np.hypot(0.02, 0.1 * curves))
+    model = """
+        y ~ combined(a*(exp(-0.15*max(t - tlag, 0)) - exp(-ka*max(t - tlag, 0))), 0.02, prop)
+        log(tlag) + log(ka) ~ 1 + (1 | g)
+        log(a) ~ 1
+        prior ka ~ lognormal(log(2), 0.3)
+    """
+    fit = clinfit.fit(model, {"y": y.ravel(), "t": t.ravel(), "g": g.ravel()}, seed=1, draws=100, max_draws=100)
+    assert fit.diagnostics["step_size"] > 0.03
