@@ -3,6 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from made_fits import made_fit
 from scipy import linalg, stats
 from simulated_studies import BOLUS, LINES, bolus_fit, boluses, fit, lines, lines_fit
 
@@ -257,3 +258,9 @@ def test_a_misspelt_keyword_gets_a_suggestion():
     ):
         with pytest.raises(clinfit.ClinfitError, match=f"no option `{wrong}`.*{right}"):
             call(**{wrong: True})
+
+
+@pytest.mark.parametrize("response", ["y", "1/y"])
+def test_a_bias_is_named_in_the_columns_own_direction(response):
+    fit = made_fit(f"{response} ~ normal(m, 0.05)\nm ~ 1", {"y": np.linspace(1.1, 1.2, 40)}, m=1)
+    assert any("predicts `y` too low" in line for line in fit.check(only="residuals").attention)

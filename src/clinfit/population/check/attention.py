@@ -16,6 +16,7 @@ from clinfit.population.check.examination import PREDICTION, Examination
 from clinfit.population.check.findings import FEW_UNRELIABLE, CheckFindings, PredictiveCheck
 from clinfit.population.check.kaplan_meier import SurvivalCheck
 from clinfit.population.check.loo import LeftOut
+from clinfit.population.check.measurements import Measurements
 from clinfit.population.check.priors import SENSITIVE, PriorWeight
 from clinfit.population.check.vpc import RARE_P
 from clinfit.population.fitted.curves import NONE, table_bands
@@ -119,8 +120,9 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
     ]
     z, where, mean = max(biases, default=(0, "", 0))
     if z > _RARE_Z:
+        is_low = (mean > 0) != _is_reversed(examination.data, np.flatnonzero(is_own))
         yield (
-            f"The model predicts `{label}` too {'low' if mean > 0 else 'high'} {where} (mean NPDE {mean:+.2f}). "
+            f"The model predicts `{label}` too {'low' if is_low else 'high'} {where} (mean NPDE {mean:+.2f}). "
             "Its curve may have the wrong shape."
         )
     spreads = [
@@ -134,6 +136,13 @@ def _about_npde(examination: Examination, response: int) -> Iterator[str]:
             f"`{label}` scatters {'more' if sd > 1 else 'less'} than the model expects {where} "
             f"(NPDE has sd {sd:.2f}, not 1). Another error model, or other group effects, may suit it better."
         )
+
+
+def _is_reversed(data: Measurements, positions: np.ndarray) -> bool:
+    """Whether a transformation such as 1/y turns these values around, and their residuals with them."""
+    values = data.value[positions]
+    raised = values + 1e-6 * np.abs(values)
+    return bool((data.modelled(raised, positions) < data.modelled(values, positions)).any())
 
 
 def _about_runs(examination: Examination, response: int) -> Iterator[str]:
