@@ -175,6 +175,19 @@ def test_an_additive_noise_starts_below_the_lowest_levels():
     assert rough.objective == pytest.approx(fit(Task(BASE, None, 1)).objective, abs=2)
 
 
+def test_a_delay_takes_the_faster_absorption_although_its_parent_had_a_slow_one():
+    truth = "DV ~ combined(pk(ka=ka, cl=CL, v=V), add, prop)\nlog(ka) + log(CL) + log(V) ~ 1 + (1 | ID)\n"
+    delay = "lag(depot) = tlag\nlog(tlag) ~ 1\n"
+    values = {"ka": 1.2, "CL": 4, "V": 25, "tlag": 0.3, "add": 0.05, "prop": 0.1, "sd(ka) + sd(CL) + sd(V)": 0.2}
+    fixed = "".join(f"fix {name} = {value}\n" for name, value in values.items())
+    rows = clinfit.simulate(truth + delay + fixed, DATA.drop("DV"), seed=1).select(DATA.columns)
+    fit = replace(fitter(), table=space_of(BuildOptions(rows, route="extravascular")).table)
+    parent = fit(Task(truth, None, 1))
+    parent = replace(parent, estimates=parent.estimates | {"ka": 0.3, "V": 13})
+    child = fit(Task(truth + delay, parent, 3, is_close=False, bar=parent.criterion))
+    assert child.estimates["ka"] == pytest.approx(1.2, rel=0.2)
+
+
 def test_a_candidate_stops_when_its_evaluations_are_spent(monkeypatch):
     runs, run = [], ModeSearch.run
     monkeypatch.setattr(ModeSearch, "run", lambda *arguments: runs.append(run(*arguments)))

@@ -80,7 +80,9 @@ class CandidateFitter:
 
     def _scored(self, text: str, prepared: PreparedModel) -> Trial:
         model, observations = prepared.model, prepared.observations
-        charge = penalty(model, self.subjects, observations.count, self.backward_p) + _change_of_scale(prepared)
+        charge = penalty(model, self.subjects, float(observations.cases.sum()), self.backward_p) + _change_of_scale(
+            prepared
+        )
         return Trial(text, None, None, charge, observations.count - observations.censored, len(model.free))
 
 
@@ -159,7 +161,7 @@ def _change_of_scale(prepared: PreparedModel) -> float:
     return total
 
 
-def penalty(model: Model, subjects: int, observations: int, backward_p: float) -> float:
+def penalty(model: Model, subjects: int, observations: float, backward_p: float) -> float:
     """What the criterion adds to the objective.
 
     It is a BIC after Delattre and others (2014): the log of the subjects for an sd or a correlation, and of the

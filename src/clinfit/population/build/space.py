@@ -151,8 +151,9 @@ def _structures(allowed: dict[str, tuple[str, ...]], has_two_routes: bool, force
     """Those that can hold every forced part, the plainest first. Any other would win by shedding that part's cost."""
     choices = [sorted(allowed[part], key=(*CHOICES[part], "none").index) for part in CHOICES]
     structures = [
-        Structure(**dict(zip(CHOICES, each, strict=True)), has_two_routes=has_two_routes) for each in product(*choices)
-    ]  # type: ignore[arg-type]
+        Structure(compartments, absorption, elimination, error, has_two_routes)
+        for compartments, absorption, elimination, error in product(*choices)
+    ]
     for part in (part for part in forced if _owner(part) in EVERY_PARAMETER):
         if not (structures := [each for each in structures if each.stand_in_for(_owner(part))]):
             raise ClinfitError(f"`{part}` cannot be forced: no model that this search may try has `{_owner(part)}`.")

@@ -70,7 +70,7 @@ def fit_candidate(prepared: PreparedModel, settings: FitSettings, bar: float, pa
         if -math.inf < height < goal:
             return CandidateFit(-2 * height - constant)
         tops = [Objective(mode).maximise(mode.point, FOR_RESAMPLES) for mode in (climbed, *others)]
-        best = _nearest_twin(prepared, tops)
+        best = _chosen(prepared, tops, goal)
         height = best.log_likelihood
         maximum, optimum = examined_maximum(finished(best))
         found = _described(maximum, optimum, -2 * maximum.log_likelihood - constant)
@@ -95,11 +95,13 @@ def _starts(marginal: Marginal, settings: FitSettings) -> list[Mode]:
     return [*(modes if is_swapped.all() else compress(modes, ~is_swapped)), *given]
 
 
-def _nearest_twin(prepared: PreparedModel, tops: list[Maximum]) -> Maximum:
-    """The highest maximum or, of twins, the one on the start's side, so that it compares with the model before it."""
+def _chosen(prepared: PreparedModel, tops: list[Maximum], goal: float) -> Maximum:
+    """The maximum that a full fit would report. If that twin misses the goal, the one on the start's side may not."""
     found, rule = reported(prepared, sorted(tops, key=lambda top: -top.log_likelihood))
+    if not rule or found[0].log_likelihood > goal:
+        return found[0]
     ratios = absorption_over_start(prepared, np.array([top.values for top in found]))
-    return found[int(np.abs(np.log(ratios)).argmin()) if rule else 0]
+    return found[int(np.abs(np.log(ratios)).argmin())]
 
 
 def _climbed_roughly(mode: Mode, goal: float) -> tuple[Mode, float]:
