@@ -16,6 +16,7 @@ _HARD_AGE = 3.0  # a subject whose mean age passes this gets a mixture of its ow
 _MOVES_AN_AGE = 2.5  # in a sweep
 _HEATED_AGE_SHARE = 0.25  # the ages under heat tell of what the chains have yet to meet
 _COMMON_AGE = 6.0  # if most subjects pass it, the population has strayed, which their moves do not mend
+_MOST_AGEING = 2.0  # from one plan to the next, since the mixture has just learned where the subject stuck
 _MOST_PLANNED = 40
 _WALK_SHARES = (0.05, 0.25)  # for an easy subject and for a hard one
 _SUBJECTS_AT_ONCE = 16  # whose draws stay in the cache
@@ -36,7 +37,8 @@ class SubjectTuning:
         self._width, self._calls = search.subjects.layout.width, calls
         self._mixtures = _at_best_modes(search, start)
         self._history = np.zeros((lanes, entries + 1, 0), dtype=np.float32)
-        self._is_hard, self._heated_ages = np.zeros(lanes, dtype=bool), np.zeros(lanes)
+        self._is_hard = np.zeros(lanes, dtype=bool)
+        self._ages, self._heated_ages = np.zeros((2, lanes))
         pooled = max(lanes // _SUBJECTS_A_POOLED_DRAW, _FEWEST_POOLED)
         self.for_moves = {"mixtures": self._fields(), "plan": np.repeat([[2.0], [_WALK_SHARES[0]]], lanes, axis=1)}
         self.for_pooling = {
@@ -72,8 +74,10 @@ class SubjectTuning:
         self.for_moves["mixtures"][:] = self._fields()
         self.for_pooling["mixtures"][:] = self._fields(_POOLED_WEIGHTS)
         if is_heated:
-            self._heated_ages = ages
-        self._plan(np.maximum(ages, _HEATED_AGE_SHARE * self._heated_ages))
+            self._ages = self._heated_ages = ages
+        most = _MOST_AGEING * np.maximum(self._ages, _HARD_AGE)
+        self._ages = np.clip(ages, _HEATED_AGE_SHARE * self._heated_ages, most)
+        self._plan(self._ages)
 
     def _plan(self, ages: np.ndarray) -> None:
         """An independence sampler's autocorrelation time grows with its mean age, so that sets the number of moves."""
