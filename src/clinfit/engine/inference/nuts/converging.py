@@ -73,7 +73,7 @@ class ConvergingRun:
             elif (diverges and len(self.acceptances) > 1) or (is_slow and self.retunings < _MOST_RETUNINGS):
                 run = self._retuned_run(run, verdict, diverges, is_slow)
             elif run.length < cap and verdict.divergent_share <= 2 * MOST_DIVERGENT:
-                wanted = min(max(1.2 * needed, 1.25 * run.length), 4 * run.length, cap)
+                wanted = min(max(1.2 * needed, 1.25 * run.length), 2 * run.length, cap)
                 run = run.followed_by(self._sample(math.ceil(wanted) - run.length))
             else:
                 break
