@@ -1,8 +1,8 @@
 """Simulation-based calibration of the sampler, with default settings: 500 replicates of each model.
 
 Default priors are scaled to the data and cannot be drawn from, so their rows simulate from fixed values, and have no
-ranks. CLINFIT_REPLICATES sets another count. Replicates are kept in the peers' folder of results, so an interrupted run
-goes on. Delete them to start afresh.
+ranks. CLINFIT_REPLICATES sets another count. Replicates are kept in the peers' folder of results, so an interrupted or
+lengthened run goes on. Delete them to start afresh.
 """
 
 import os
@@ -35,7 +35,7 @@ def lines(names: list[str], seed: int, threads: int | None) -> Iterator[list[obj
     folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         model, design, options = ROWS[name]
-        stem = folder / f"calibration-{name}-{seed}-{REPLICATES}"
+        stem = folder / f"calibration-{name}-{seed}"
         files = {"out": stem.with_suffix(".jsonl"), "report": stem.with_suffix(".html")}
         table = pl.DataFrame(design())
         study = clinfit.study(model, table, replicates=REPLICATES, seed=seed, threads=threads, **options, **files)
