@@ -73,6 +73,15 @@ def test_least_squares_corrects_an_sd_and_not_the_ratio_or_exponent_beside_it(fa
     assert report["parameters"]["s"]["estimate"] == pytest.approx(np.sqrt(report["rss"] / 118), rel=1e-4)
 
 
+@pytest.mark.parametrize("lines", ["logit(p) ~ x", "probit(p) ~ x", "p ~ 1\nlower p = 0.001\nupper p = 0.9"])
+def test_a_multiple_of_a_chance_has_an_interval_above_zero(lines):
+    data = {"x": X, "y": 1 * np.isin(np.arange(120), [3, 50])}
+    row = rows(f"y ~ bernoulli(p)\n{lines}\npercent = 100*p", data)["percent"]
+    reach = stats.norm.ppf(0.975) * row["se"] / row["estimate"]
+    assert reach > 1
+    np.testing.assert_allclose(ends(row), row["estimate"] * np.exp([-reach, reach]))
+
+
 def test_ml_needs_no_free_curve():
     sigma = rows(STRAIGHT, LINE, set={"mu": 1, "mu[x]": 2})["sigma"]
     wanted = np.sqrt(np.mean((LINE["y"] - 1 - 2 * X) ** 2))

@@ -129,8 +129,11 @@ def standard_errors(population: Population, points: np.ndarray, uncertainty: Unc
 
 
 def _is_positive(node: Node, model: Model) -> bool:
+    if any(node is parameter.natural for parameter in model.free if parameter.is_linked):
+        return True
     if node.op == "symbol":
-        return model.parameters[node.detail[1]].bounded_prior().bounds()[0] is ZERO
+        lower = model.parameters[node.detail[1]].bounded_prior().bounds()[0]
+        return lower is not None and lower.op == "constant" and lower.detail >= 0
     if node.op in ("add", "mul", "div", "sqrt"):
         return all(_is_positive(arg, model) for arg in node.args)
     return node.op == "exp" or (node.op == "constant" and node.detail > 0)
