@@ -89,6 +89,17 @@ def test_a_value_on_its_bound_is_evaluated_there(line, held):
     assert again["objective"] == pytest.approx(first.to_dict()["objective"], abs=1e-5)
 
 
+def test_separate_fits_begin_where_an_earlier_fit_ended_though_they_drop_its_effects():
+    x = np.tile(np.linspace(0, 20, 80), 2)
+    data = {"ID": np.repeat([1, 2], 80), "x": x, "y": np.sin(7.3 * x) + 0.1 * np.cos(x**2)}
+    model = "y ~ a*sin(w*x)\na ~ 1 + (1 | ID)\nw ~ 1\nstart w = 1"
+    earlier = fit(model, data, set={"w": 7.3, "sd(a)": 0})
+    found = fit(model, data, by="ID", starts=1, from_=earlier).summary()
+    np.testing.assert_allclose(found["w"], 7.3, atol=0.01)
+    with pytest.raises(ClinfitError, match="--by cannot estimate `z`"):
+        fit("y ~ a + z\na ~ 1\nlatent z ~ bernoulli(0.5) | ID", data, by="ID")
+
+
 def test_a_search_begins_where_an_earlier_fit_ended():
     x = np.linspace(0, 20, 80)
     data, model = {"x": x, "y": np.sin(7.3 * x) + RNG.normal(0, 0.1, 80)}, "y ~ a*sin(w*x)\na + w ~ 1\nstart w = 1"

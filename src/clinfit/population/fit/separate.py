@@ -189,4 +189,5 @@ def _without_effects(prepared: PreparedModel, groups: np.ndarray, by: str) -> Pr
             )
     note(f"Each {by} is fitted alone, so the group effects are left out.")
     values = {**prepared.options.values, **{effect.sd.name: 0.0 for effect in model.effects}}
-    return prepare(model.text, model.table, replace(prepared.options, values=values))
+    alone = prepare(model.text, model.table, replace(prepared.options, values=values))
+    return alone.with_parameters(replace(p, start=model.parameters[p.name].start) for p in alone.model.free)
