@@ -137,6 +137,14 @@ def test_sampled_objectives_of_subjects_add_up(lines, tmp_path):
     assert read(tmp_path / "run1.phi")["OBJ"].sum() == pytest.approx(fit.to_dict()["objective"], abs=1)
 
 
+def test_blocks_that_are_the_same_are_held_together(lines):
+    same = LINEAR.replace("BLOCK(2) 1 0.1 1", "BLOCK(1) 1\n$OMEGA BLOCK(1) SAME")
+    held = clinfit.fit(same, lines[0] / "lines.csv", evaluate=True, set={"sd(ETA1|ID)": 0.2})
+    assert held.to_dict()["nonmem"]["estimates"]["OMEGA(2,2)"]["estimate"] == pytest.approx(0.04)
+    with pytest.raises(ClinfitError, match="SAME as in an earlier block"):
+        clinfit.fit(same, lines[0] / "lines.csv", evaluate=True, set={"sd(ETA2|ID)": 0.2})
+
+
 def test_nothing_is_written_beside_the_stream_or_over_another_run(lines):
     folder, *_ = lines
     assert sorted(path.name for path in folder.iterdir()) == ["fit.nc", "lines.csv", "out", "run1.mod"]

@@ -57,7 +57,9 @@ def fit_from(start: Estimates | None, options: FitOptions) -> Fit | SeparateFits
         if earlier is not None and options.evaluate:
             coding = coded_as(earlier, prepared.model.coding)
             prepared = prepared if coding == prepared.model.coding else prepare(source.text, table, held, coding)
-        prepared = prepared.with_model(prepared.model.with_notes(run.notes if run else ()))
+        if run is not None:
+            run.refuse_untied_blocks(prepared.model)
+            prepared = prepared.with_model(prepared.model.with_notes(run.notes))
     if not METHODS[options.method].is_posterior:
         prepared = prepared.with_model(prepared.model.with_notes(ignored_prior_notes(prepared)))
     for remark in prepared.model.notes:

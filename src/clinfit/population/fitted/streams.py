@@ -11,7 +11,9 @@ from clinfit.engine.inference.estimation import Estimation, PointEstimate
 from clinfit.engine.inference.methods import METHODS
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.inference.summaries import PointDiagnostics, PointSummary
+from clinfit.engine.model.model import Model
 from clinfit.engine.model.outline import outline_of
+from clinfit.engine.model.parameters import Role
 from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.nmtran.function import stream_from
@@ -65,6 +67,12 @@ class PublishedRun:
         """The stream's own method, or maximum likelihood where it has none or no effects to need one."""
         method = self.stream.tasks.method or "ml"
         return "ml" if method in ("focei", "importance") and not any(self.translation.etas) else method
+
+    def refuse_untied_blocks(self, model: Model) -> None:
+        """`--set` could hold one of the blocks that SAME ties together, which OMEGA would then not show."""
+        for name, parameter in model.parameters.items():
+            if parameter.role in (Role.SD, Role.CORRELATION) and name not in self.translation.values:
+                raise ClinfitError(f"`{name}` is the SAME as in an earlier block of OMEGA. Give --set for that one.")
 
     def evaluated(self, reading: Reading, needs_observations: bool) -> Fitted:
         """A fit with no search, and so with no uncertainty but that of each subject's effects."""
