@@ -61,7 +61,7 @@ class Dynamics(ABC):
 
     @abstractmethod
     def endless_interval(self, cycles: Loop) -> Node:
-        """A constant infusion has no interval, so any length will do."""
+        """The length of a cycle for a constant infusion, which has no interval of its own."""
 
 
 class ClosedForm(Dynamics):

@@ -181,7 +181,7 @@ class Events:
         return stated | late, {leaf: stated[key] for key, leaf in late.items()}
 
     def _deliveries(self) -> np.ndarray:
-        """With RATE -2 and no `dur` line, the duration is the table's. A `release` line takes the boluses."""
+        """Each record's `Delivery`. RATE -2 with no `dur` line takes the table's DUR; `release` takes the boluses."""
         records = self.records
         if not self.system.dosing and not compact(records.duration).any():
             return uniform(compact(records.delivery).astype(int), len(records))
@@ -219,7 +219,7 @@ class Events:
         return [lag, duration, ZERO, amount / duration, *into]
 
     def _until_turned_off(self, horizon: np.ndarray) -> np.ndarray:
-        """Turning a compartment off ends its infusions and lagged doses, so their horizon comes sooner."""
+        """Each record's horizon, cut short where turning a compartment off ends its infusions and lagged doses."""
         records = self.records
         epoch, positions = np.cumsum(opens_epoch(records)), np.arange(len(records))
         last_repeat = records.time + records.repeats * records.interval

@@ -54,7 +54,7 @@ def symmetric_eigen(matrix: Matrix) -> tuple[Vector, Matrix]:
 
 
 def _eigen_over(events: Loop, matrix: Matrix) -> tuple[Vector, Matrix]:
-    """The rotations would be most of an event's work, and the covariates seldom change."""
+    """`symmetric_eigen`, worked out again only when the matrix changes. It would be most of an event's work."""
     size = len(matrix)
 
     def as_rows(entries: Vector) -> Matrix:

@@ -180,7 +180,7 @@ def _where_on(switches: Switches, values: Vector) -> Vector:
 
 
 def _in_true_order(events: Events, lanes: Lanes, bind: Bind, parent: Loop) -> Reader:
-    """An estimated lag or duration changes the order of events by lane and by draw, so each call sorts them."""
+    """A reader of the events in order of time. An estimated lag or duration moves them, so each call sorts them."""
     reader = lanes.scan(parent)
     if events.is_ordered:
         return reader
@@ -228,7 +228,7 @@ def _steady_state(dynamics: Dynamics, dose: Dose, initial: Vector, time: Node, w
 
 
 def _dose_fault(events: Events, dose: Dose, field: Callable[[str], Node], loop: Loop) -> Node:
-    """A dose that cannot be given spoils all that follows it, even if that dose would then never come due."""
+    """NaN from the record of a dose that cannot be given onwards, even if it would never come due; else 0."""
     if not events.system.dosing:
         return ZERO
     is_lost = (field("steady") > 0) & (dose.pending(dose.lag + dose.duration) > field("earlier_doses"))

@@ -82,10 +82,9 @@ class Examination:
         fitted = self.fitted
         if self.fitted.prior_only:
             return np.zeros(self.model.effect_count)
-        if fitted.estimate is not None:
-            return fitted.estimate.effects.astype(float)
-        means = fitted.flat()[1].mean(axis=0, dtype=float)
-        return means if self.subjects is None else self.subjects.modes(fitted.typical_parameters, means)
+        if not fitted.is_posterior or self.subjects is None:
+            return fitted.central_effects.astype(float)
+        return self.subjects.modes(fitted.typical_parameters, fitted.central_effects)
 
     @cached_property
     def centre(self) -> Centre:

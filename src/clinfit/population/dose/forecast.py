@@ -14,6 +14,7 @@ from clinfit.engine.kinetics.transit import has_transit, transit_span
 from clinfit.engine.model.model import Model
 from clinfit.graph import ZERO
 from clinfit.population.dose.patient import Patient
+from clinfit.population.fitted.added_records import NO_DOSE
 from clinfit.population.fitted.curves import chunks, row_quantiles
 from clinfit.population.fitted.grid import smooth_grid
 from clinfit.population.fitted.random_draws import draw_effects
@@ -26,7 +27,6 @@ from clinfit.tables import Factor
 _CURVE_DRAWS = 1000
 _FEWEST_CELLS = 2000  # that a draw counts for, so that a short table too makes several jobs
 _TIE = 1e-11  # of the time; as in dosing records, a lagged dose that is due this soon has arrived
-_NO_DOSE: dict[str, Cell] = {"EVID": 2.0, **dict.fromkeys(("AMT", "RATE", "DUR", "ADDL", "II", "SS"), 0.0)}
 _NEW = -1  # in place of a row of the patient's table
 
 Row = tuple[int, dict[str, Cell | None]]  # the patient's row whose groups it shares, and its cells
@@ -71,7 +71,7 @@ class Forecaster:
                 pieces.append(np.column_stack([own, fresh[:, where.start]]) if grouping in patient.occasions else own)
         self._effects = np.hstack([draws.effects[:, :0], *pieces])
         self.future_effects = np.hstack([draws.effects[:, :0], *(piece[:, -1:] for piece in pieces)])
-        self._no_dose = _NO_DOSE | {"CMT": patient.system.compartments[0]}
+        self._no_dose: dict[str, Cell] = {**NO_DOSE, "CMT": patient.system.compartments[0]}
         self._past = self._history()
 
     def _history(self) -> list[Row]:

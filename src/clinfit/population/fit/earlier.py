@@ -83,8 +83,7 @@ def _with_turned_correlations(model: Model, values: dict[str, float]) -> dict[st
 
 
 def effects_of(earlier: Fitted) -> StartingEffects:
-    centres = earlier.flat()[1].mean(axis=0) if earlier.estimate is None else earlier.estimate.effects
-    return effects_by_name(earlier.model, centres)
+    return effects_by_name(earlier.model, earlier.central_effects)
 
 
 def _stuck(earlier: Fitted) -> list[str]:

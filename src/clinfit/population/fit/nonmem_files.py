@@ -37,7 +37,7 @@ _ZERO = NonmemRow(0.0, math.nan, True, sd_or_correlation=0.0, sd_or_correlation_
 
 
 class RunFiles:
-    """Made before the fit, so that a folder that will not do is refused at once."""
+    """The files of `fit --tables`. This is made before the fit, so that an unsuitable folder is refused at once."""
 
     def __init__(self, folder: PathLike, model: PathLike, stream: ControlStream) -> None:
         self.stream, self.name = stream, run_name(model)
@@ -46,7 +46,7 @@ class RunFiles:
         self.folder = RunFolder(folder, stream, [*own, *(table.name for table in self.tables)])
 
     def write(self, fitted: Fitted, found: Estimation, data: Data | None, threads: int | None) -> None:
-        """The copy of the control stream names the data by their whole path, since it lies in another folder."""
+        """Write every file. The control stream's copy lies in another folder, so it gets the data's whole path."""
         run = _Run(fitted, TableWriter(self.stream, self.tables, fitted.model, fitted.prepared.options), threads)
         path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else self.stream.data_path
         named = f'"{path.resolve()}"' if re.search(r"[\s,;=()]", str(path.resolve())) else str(path.resolve())
@@ -78,7 +78,7 @@ class _Run:
 
     @cached_property
     def objective(self) -> float:
-        """A posterior has none of its own, so it gets that of its central values."""
+        """The fit's objective or, where it has none, as in a posterior, the one at its central values."""
         summary = self.fitted.summary
         own = summary.objective if isinstance(summary, PointSummary) else None
         return float(self._by_subject[0].sum()) if own is None else own

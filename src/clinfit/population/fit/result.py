@@ -86,13 +86,11 @@ class Fit(Result):
 
     def effects(self) -> pl.DataFrame:
         """Each level's effects on the link scale: the posterior mean, or a point fit's mode, and the sd."""
-        result, model = self.fitted, self.fitted.model
-        draws = result.flat()[1]
+        model, centres, draws = self.fitted.model, self.fitted.central_effects, self.fitted.flat()[1]
         labels = [
             (g.name, level, e.coefficient) for g in model.groupings for e in g.effects for level in g.factor.levels
         ]
         frame = pl.DataFrame(labels, schema={"group": pl.String, "level": pl.String, "effect": pl.String}, orient="row")
-        centres = draws.mean(axis=0, dtype=float) if result.estimate is None else result.estimate.effects
         frame = frame.with_columns(estimate=pl.Series(centres), sd=pl.Series(draws.std(axis=0, dtype=float)))
         return frame.filter([e.is_shown for g in model.groupings for e in g.effects for _ in g.factor.levels])
 

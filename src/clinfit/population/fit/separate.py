@@ -175,7 +175,7 @@ def fit_separately(
 
 
 def _without_effects(prepared: PreparedModel, groups: np.ndarray, by: str) -> PreparedModel:
-    """Each fit has parameters of its own, which leaves an effect that is constant within it nothing to do."""
+    """The model without its group effects, which each fit's own parameters take the place of."""
     model = prepared.model
     if not model.groupings:
         return prepared

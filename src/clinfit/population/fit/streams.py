@@ -7,7 +7,6 @@ from clinfit.engine.model.outline import Outline, outline_of
 from clinfit.engine.model.reading.compartments import Compartments
 from clinfit.nmtran.dataset import read_dataset
 from clinfit.nmtran.function import stream_from
-from clinfit.nmtran.stream import ControlStream
 from clinfit.nmtran.translation import translated
 from clinfit.population.fit.options import FitOptions
 from clinfit.population.fitted.stream_rows import refuse_reading_options
@@ -30,14 +29,15 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, Fi
     outline = outline_of(translation.text)
     table = admit(table, options, Compartments(outline).use)
     notes = [*translation.notes, *(stream.tasks.notes if options.method is None else ())]
-    options = _with_tasks(options, stream, any(translation.etas))
+    run = PublishedRun(stream, translation, table, ())
+    options = _with_tasks(options, run)
     is_search = not (options.evaluate or options.by or METHODS[options.method].is_posterior)
     if options.starts is None and is_search and any(translation.etas) and _is_slow(outline, len(table), options.method):
         options = replace(options, starts=1)
         notes.append(
             "The search began at the initial estimates alone, as NONMEM's does. `--starts 7` tries others too."
         )
-    return PublishedRun(stream, translation, table, tuple(notes)), options
+    return replace(run, notes=tuple(notes)), options
 
 
 def _is_slow(outline: Outline, rows: int, method: str) -> bool:
@@ -45,14 +45,13 @@ def _is_slow(outline: Outline, rows: int, method: str) -> bool:
     return bool(outline.slopes) or rows > _MANY_ROWS or method.startswith(("laplace", "importance"))
 
 
-def _with_tasks(options: FitOptions, stream: ControlStream, has_effects: bool) -> FitOptions:
-    tasks = stream.tasks
+def _with_tasks(options: FitOptions, run: PublishedRun) -> FitOptions:
+    tasks = run.stream.tasks
     if options.method is None:
         if tasks.refusal is not None:
             raise tasks.refusal
-        method = "ml" if tasks.method in ("focei", "importance") and not has_effects else tasks.method
         evaluate = options.evaluate or (tasks.is_evaluation and not (options.errors or options.bootstrap))
-        options = replace(options, method=method, evaluate=evaluate)
+        options = replace(options, method=run.method, evaluate=evaluate)
     has_own_errors = options.errors or options.bootstrap or options.by or options.evaluate
     if has_own_errors or "errors" not in METHODS[options.method].allows:
         return options

@@ -74,7 +74,7 @@ def _is_set_or_kept(value: Node, leaf: Node, history: RowHistory) -> bool:
 
 
 def _noted_doses(condition: Node, model: Model, system: System) -> set[str]:
-    """The compartments whose doses meet the condition. None, if it asks anything else or other rows meet it."""
+    """The compartments whose doses meet the condition. Empty if it asks anything else or other rows meet it."""
     roles = model.table.roles
 
     def on_row(amount: float, event: int, compartment: int) -> Node:

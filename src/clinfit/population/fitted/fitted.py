@@ -134,6 +134,11 @@ class Fitted:
             return self.estimate.parameters
         return posterior_centre(Population(self.model, self.prepared.guesses), self.flat()[0])
 
+    @cached_property
+    def central_effects(self) -> np.ndarray:
+        """Each level's effects: a point fit's modes, or the posterior's means."""
+        return self.flat()[1].mean(axis=0, dtype=float) if self.estimate is None else self.estimate.effects
+
     @property
     def typical_by_name(self) -> dict[str, float]:
         """`typical_parameters`, as the model holds them."""

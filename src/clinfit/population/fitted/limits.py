@@ -83,7 +83,7 @@ class SimulatedLimits:
         return side * limits
 
     def _standard_flags(self, sides: Mapping[Response, np.ndarray], lloq: float | None) -> Iterator[pl.Series]:
-        """The table's own flags described other values."""
+        """CENS, BLQ and LIMIT for the simulated values, in place of those that went with the table's own."""
         roles, first = self.model.table.roles, self.model.responses[0]
         is_below = sides.get(first, uniform(0, len(self.model.table))) == BELOW
         needs_flag = lloq is not None and not first.censoring

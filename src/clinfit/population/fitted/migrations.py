@@ -32,7 +32,7 @@ def migrate(contents: Contents, version: int) -> None:
 
 
 def _link_intercepts(contents: Contents) -> None:
-    """Intercepts that have covariates were held on their natural scale."""
+    """Put each intercept that has covariates on its link's scale. Format 1 held it on its natural one."""
     names, arrays = contents.described["parameters"], contents.arrays
     contents.described["held_as"] = names
     for name, (link, line) in outline_of(contents.text).predictors.items():

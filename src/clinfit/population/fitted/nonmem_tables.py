@@ -32,7 +32,7 @@ Columns = Mapping[str, Callable[[], np.ndarray]]  # each item's values by row, w
 
 
 class RunFolder:
-    """Refuses at once, before any work, to write beside the control stream or over a file that is not clinfit's."""
+    """The folder of `--tables`. It may not be the control stream's, and only clinfit's own files are replaced."""
 
     def __init__(self, folder: PathLike, stream: ControlStream, names: Sequence[str]) -> None:
         self.path = Path(folder).expanduser()
@@ -176,7 +176,7 @@ class TableWriter:
         """The code's variables on every row, with each EPS at 0. Those of a typical subject are for its own class."""
         by_name = dict(zip((each.name for each in self.model.free), parameters, strict=True))
         slices = {effect.name: where for effect, where in self.model.effect_slices.items()}
-        parts = [effects[slices[e.name]] * (not (is_typical and e.is_shown)) for e in self._shown.effects]
+        parts = [np.where(is_typical and e.is_shown, 0.0, effects[slices[e.name]]) for e in self._shown.effects]
         values = np.array([by_name[each.name] for each in self._shown.free]), np.concatenate([np.zeros(0), *parts])
         return dict(zip(self._variables, self._pointwise.at(*values), strict=True))
 
