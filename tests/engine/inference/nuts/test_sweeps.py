@@ -148,6 +148,25 @@ def test_jumps_sample_the_population_with_the_subjects_integrated_out():
     assert_two_levels(*marginal.population.natural(np.array(points)).T, density)
 
 
+def test_jumps_do_not_drain_the_region_where_a_subject_s_search_fails():
+    y, root = np.array([0.3, 0.8, 1.2, 1.6]), np.linspace(0, 3, 601)[:, None]
+    model = "y ~ normal(sqrt(mu), 0.3)\nmu ~ 1 + (1 | g)\nprior mu ~ normal(1, 1)\nfix sd(mu) = 1"
+    marginal, sweeps, _ = sweeps_of(model, {"y": y, "g": np.arange(4)})
+    sweeps.jumper.learn(np.zeros((0, 1)), sweeps._rngs, 1)
+    sweeps.tune(200, 0.85, 5)
+    likelihoods = [(root * stats.norm.pdf(x, root, 0.3) * stats.norm.pdf(root**2, GRID)).sum(axis=0) for x in y]
+    draws = marginal.population.natural(sweeps.sample(20_000).points)
+    assert_follows(draws, GRID, stats.norm.pdf(GRID, 1, 1) * np.prod(likelihoods, axis=0), atol=0.015)
+
+
+def test_after_a_run_the_density_writes_its_effects_to_memory_of_its_own():
+    _, sweeps, _ = sweeps_of(TWO_LEVELS, {"y": LEVELS, "g": GROUPS})
+    sweeps.tune(1, 0.85, 3)
+    call = sweeps._calls[0]
+    call.arrays["effects"][:] = np.nan
+    assert np.isfinite(call()["effects"]).all()
+
+
 @pytest.mark.parametrize("depth", [3, NO_TREES], ids=["trees", "paths"])
 def test_a_shortened_force_still_samples_the_population_given_z(depth):
     marginal, sweeps, _ = sweeps_of(

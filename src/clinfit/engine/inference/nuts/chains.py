@@ -183,6 +183,6 @@ def new_trace(
 
 
 def target_of(call: Call, position: str = "position") -> Target:
-    return Target(
-        call.address, call.table, call.arrays[position], call.arrays["gradient"], call.arrays["value"], np.inf
-    )
+    """It has its own table of addresses, since the sampler points one at a pool that the call outlives."""
+    arrays = call.arrays
+    return Target(call.address, call.table.copy(), arrays[position], arrays["gradient"], arrays["value"], np.inf)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clinfit.engine.density.subject_kernels import NO_WEIGHT
 from clinfit.engine.inference.kernel_calls import call_kernel
 from clinfit.engine.inference.nuts.mixtures import FREEDOM
 from clinfit.support.jit import jit, jit_inner
@@ -103,6 +104,8 @@ def jump(
     _copy(individual, jumps.individual, len(individual))
     _copy(log_likelihoods, jumps.log_likelihoods, len(log_likelihoods))
     log_weight, has_moved = _log_weight(jumps, True), False
+    if not log_weight > NO_WEIGHT / 2:  # a subject's search failed here, so no jump could come back
+        return False
     for _ in range(jumps.tries):
         _propose(jumps, rng)
         new_log_weight = _log_weight(jumps, False)
