@@ -266,3 +266,26 @@ def test_a_trough_before_a_supposed_single_dose_gets_a_remark():
     time = np.append(0, TIMES)
     found = clinfit.nca({"TIME": time, "DV": after(range(-240, 1, 24), time)}, route="oral", dose=100)
     assert "the level before the dose is 13% of cmax" in found["remark"].item()
+
+
+def test_a_dose_that_is_not_yet_absorbed_has_not_washed_out():
+    times = np.append(TIMES, 48)
+    rows = [dose(), dose(0.5), *levels(times, after([0.5, 1], times))]
+    assert analyse(in_order(rows), route="oral")[-1]["cl"] is None
+
+
+@pytest.mark.parametrize(("gap", "cl"), [(12, None), (240, approx(100 / (95 / 2 + 5 / 0.02), rel=0.02))])
+def test_a_low_level_that_falls_slowly_is_no_washout(gap, cl):
+    def two_phases(time):
+        return np.where(time > 0, 95 * np.exp(-2 * time) + 5 * np.exp(-0.02 * time), 0)
+
+    times = gap + np.array([0, 0.05, 0.25, 0.5, 1, 1.5, 2, 3, 4, 8, 24, 48, 96, 144])
+    rows = [dose(), dose(gap), *levels(times, after([0, gap], times, two_phases))]
+    assert analyse(in_order(rows), route="bolus")[-1]["cl"] == cl
+
+
+@pytest.mark.parametrize(("hours", "cl"), [(200, None), (6, approx(CL, rel=0.01))])
+def test_doses_on_top_of_an_infusion_are_at_no_steady_state_of_their_own(hours, cl):
+    doses, times = 12 * np.arange(1, 9), 96 + TIMES[:-1]
+    rows = [dose(DUR=hours), *map(dose, doses), *levels(times, infusion(times, hours) + after(doses, times, bolus))]
+    assert analyse(in_order(rows), route="bolus")[-1]["cl"] == cl

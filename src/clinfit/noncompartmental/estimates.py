@@ -13,6 +13,7 @@ from clinfit.noncompartmental.slope import FEWEST_SLOPE_POINTS, slope_through, t
 MOST_EXTRAPOLATED = 0.2  # of the AUC; past it, guidelines call the estimate unreliable
 SETTLING_HALF_LIVES = 5  # to wash out, or to reach a steady state
 WASHOUT_SHARE_OF_PEAK = 0.05
+MOST_CARRIED_OVER = 0.1  # of the AUC: under a tall peak, a low level that falls slowly can be much of it
 BASELINE_SHARE_OF_PEAK = 0.2  # a level over this before a first dose is no noise
 MOST_TROUGH_CHANGE = 0.3  # over one interval at steady state, as a share of the higher trough
 FEWEST_LEVELS_IN_INTERVAL = 3
@@ -64,7 +65,7 @@ def analyse(profile: Profile, rule: AucRule) -> ProfileEstimates:
     _add_slope(found, profile, kept)
 
     is_steady = _is_steady(dose, found)
-    is_single = dose.repeated_for < math.inf and _is_washed_out(profile, found)
+    is_single = dose.repeated_for < math.inf and _is_washed_out(profile, found, areas(time, level, rule)[0])
     found.c0 = _starting_level(profile, time, level, found, is_steady, is_single)
     sampled_within = np.count_nonzero((time > 0) & (time <= dose.interval))
     early_area = 0.0
@@ -141,13 +142,15 @@ def _is_steady(dose: Administration, found: ProfileEstimates) -> bool:
     return dose.interval > 0 and has_settled
 
 
-def _is_washed_out(profile: Profile, found: ProfileEstimates) -> bool:
+def _is_washed_out(profile: Profile, found: ProfileEstimates, sampled_area: float) -> bool:
     before, since = _level_before(profile), profile.dose.since_earlier_dose
     if math.isinf(since):
         return not before > BASELINE_SHARE_OF_PEAK * found.cmax
     if math.isnan(before):
         return since >= SETTLING_HALF_LIVES * found.half_life
-    return since > 0 and before <= WASHOUT_SHARE_OF_PEAK * found.cmax
+    is_carried_over = before / found.lambda_z > MOST_CARRIED_OVER * (sampled_area + found.clast / found.lambda_z)
+    is_absorbed = since > (found.tmax if profile.dose.route == "extravascular" else 0)
+    return is_absorbed and before <= WASHOUT_SHARE_OF_PEAK * found.cmax and not is_carried_over
 
 
 def _why_not_single(profile: Profile, found: ProfileEstimates) -> str:

@@ -124,7 +124,10 @@ class _Stretch:
                 count += 1
                 interval = (time - start) / count
             previous = own
-            runs.append((interval, time - start) if count > 1 or start == -math.inf else (math.nan, 0.0))
+            began = start
+            if start > -math.inf and (first := self.firsts[moment - count]):
+                began = max(start, self.ends[first - 1])  # an earlier infusion may run on beneath these doses
+            runs.append((interval, time - began) if count > 1 or start == -math.inf else (math.nan, 0.0))
         return runs
 
     def _are_only_troughs(self, members: np.ndarray, moment: int) -> bool:
