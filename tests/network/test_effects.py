@@ -92,3 +92,10 @@ def test_an_effect_is_open_where_many_patients_have_no_treated_match():
 
 def test_a_few_patients_with_no_treated_match_do_not_confound_it():
     assert effect_of(contraindicated(100))["estimate"] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_small_group_with_many_blanks_has_its_own_uncertainty_in_a_large_table():
+    counts = {"x": [0, 0, 1, 1, 1], "y": [0, 1, 0, 1, None], "n": [250_000, 250_000, 40, 60, 900]}
+    effect, margin = effect_of(learn(counts, count="n", order="x,y", seed=1)), 1.96 * np.sqrt(0.6 * 0.4 / 100)
+    assert effect["estimate"] == pytest.approx(0.1, abs=0.002)
+    assert [effect["lower"], effect["upper"]] == pytest.approx([0.1 - margin, 0.1 + margin], abs=0.01)

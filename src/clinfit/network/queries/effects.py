@@ -22,7 +22,8 @@ _STARTS = 100  # of EM, at random, so that what the data cannot identify shows a
 _MOST_NUMBERS = 200_000  # draws times cells
 _FEWEST_DRAWS = 200
 _CYCLES = 500
-_EXACT, _ROUGH = 1e-6, 1e-4  # shares of all patients that a cycle of EM may still move into one cell
+_EXACT, _ROUGH = 3e-4, 2e-2  # how far a cycle of EM may still move a cell, in standard errors of its own count
+_SMALL_CELL = 10  # patients; a cell that is dying away need not be followed to 0
 _TINY = 1e-12
 _MOST_UNMATCHED = 0.05  # the share of patients for whom an estimate may borrow from other strata
 
@@ -160,6 +161,6 @@ def _completed(counts: np.ndarray, start: Callable[[list[int]], np.ndarray], tol
             levels, blanks = np.split(ratios, [-1], axis)
             ratios = levels + blanks
         tables, before = tables * ratios, tables
-        if np.abs(tables - before).max() < tolerance * counts[0].sum():
+        if ((tables - before) ** 2 < tolerance**2 * (tables + _SMALL_CELL)).all():
             break
     return tables
