@@ -89,3 +89,16 @@ def test_a_table_with_no_complete_row_can_be_imputed_but_an_empty_column_cannot(
         risk.fit(frame, FORMULA, missing="complete")
     with pytest.raises(ClinfitError, match="`age` is missing in every row"):
         risk.fit(frame.head(200), FORMULA)
+
+
+def test_blanks_in_a_variable_that_a_score_does_not_use_break_none_of_its_ties():
+    rng = np.random.default_rng(1)
+    flag = rng.integers(2, size=600)
+    death = rng.random(600) < 0.2 + 0.2 * flag
+    noise = np.where(rng.random(600) < 0.1 + 0.6 * death, np.nan, rng.normal(size=600))
+    data, options = {"flag": flag, "noise": noise, "death": death.astype(int)}, {"bootstrap": 0, "seed": 1}
+    c = stats.mannwhitneyu(flag[death], flag[~death]).statistic / death.sum() / (~death).sum()
+    screened = risk.fit(data, "death ~ flag + noise", select="screen", screen_p=0.001, **options)
+    both = risk.compare(screened, risk.fit(data, "death ~ flag + noise", **options), data, names="one,two", seed=1)
+    assert screened.findings["apparent"]["c"] == pytest.approx(c)
+    assert both.findings["scores"]["one"]["c"] == pytest.approx(c)

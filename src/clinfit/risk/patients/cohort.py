@@ -39,7 +39,7 @@ class CompletedSample:
         found = np.empty(whole + self.imputed)
         found[self.patients[:whole]] = stacked[:whole]
         found[self.patients[-self.imputed :]] = scale.of_mean_risk(stacked[whole:].reshape(self.copies, -1))
-        return found
+        return found.round(10)  # as `stacked` is, or a mean of equal risks would no longer tie with them
 
 
 class Cohort:
