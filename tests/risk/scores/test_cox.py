@@ -212,3 +212,28 @@ def test_borrowing_a_large_fits_information_changes_no_figure(formula, monkeypat
     assert quick["coefficients"]["age"] == pytest.approx(plain["coefficients"]["age"], rel=1e-5)
     assert quick["tests"]["age"] == pytest.approx(plain["tests"]["age"], rel=1e-5)
     assert quick["corrected"]["optimism"] == pytest.approx(plain["corrected"]["optimism"], abs=1e-4)
+
+
+def test_a_level_with_no_event_keeps_a_wide_interval_beside_a_competing_event():
+    frame = followed(competing=0.02).with_columns(
+        rare=((pl.col("status") == 0).cum_sum() <= 6) & (pl.col("status") == 0)
+    )
+    outcome, frame = "Surv(years, status == 1)", frame.cast({"rare": pl.Int8})
+    robust = fit(frame, f"{outcome} ~ age + rare", competing="status == 2").findings["coefficients"]["rare"]
+    screened = risk.screen(frame, outcome=outcome, competing="status == 2", predictors="rare").findings
+    [ratio] = screened["variables"]["rare"]["hazard_ratios"].values()
+    of_half_an_event = np.sqrt(2)
+    assert robust["se"] == pytest.approx(of_half_an_event, rel=0.05)
+    assert np.log(ratio["upper"] / ratio["hazard_ratio"]) / 1.96 == pytest.approx(of_half_an_event, rel=0.05)
+
+
+def test_periods_that_end_before_the_horizon_predict_no_risk_for_one_that_reaches_it(tmp_path):
+    frame = followed(900, round_to=0.1).with_columns(period=np.arange(900) % 3)
+    is_cut = (pl.col("period") > 0) & (pl.col("years") > 1)
+    frame = frame.with_columns(years=pl.when(is_cut).then(1.0).otherwise("years"), status=pl.col("status") * ~is_cut)
+    findings = fit(frame, validate_by="period", report=tmp_path / "report.html").findings
+    first = findings["validated_by"]["groups"]["0"]
+    own = fit(frame.filter(pl.col("period") > 0), horizon=1).validate(frame.filter(period=0)).findings
+    assert (first["observed_over_expected"], first["brier"]) == (None, None)
+    assert first["slope"] == pytest.approx(own["slope"], rel=0.01)
+    assert any("Only `0` followed patients to the horizon" in note for note in findings["notes"])

@@ -207,3 +207,24 @@ def test_more_columns_than_rows_need_a_screen_or_a_penalty():
 def test_dates_are_not_taken_for_categories():
     with pytest.raises(ClinfitError, match="`day` holds dates"):
         fit(FRAME.with_columns(day=pl.Series([f"2024-03-{10 + k % 15}" for k in range(400)])), "death ~ day")
+
+
+def unrelated():
+    """Patients whose outcomes are independent, in pairs and in hospitals. The first 8 have no event."""
+    rng, row = np.random.default_rng(1), np.arange(400)
+    death = (rng.random(400) < 0.15) & (row >= 8)
+    groups = {"rare": (row < 8).astype(int), "pair": row % 200, "hospital": row % 10}
+    return pl.DataFrame({"x": rng.normal(size=400), "death": death.astype(int)} | groups)
+
+
+@pytest.mark.parametrize(
+    ("right", "clusters", "options"),
+    [
+        ("x + rare", {"patient": "pair"}, {}),
+        ("x + factor(hospital)", {"resample_by": "hospital"}, {}),
+        ("x", {"patient": "pair"}, {"penalty": "ridge", "strength": 300}),
+    ],
+)
+def test_clusters_that_mean_nothing_do_not_narrow_the_errors(right, clusters, options):
+    plain, robust = (fit(unrelated(), f"death ~ {right}", **options, **given) for given in ({}, clusters))
+    assert column(robust, "se") == pytest.approx(column(plain, "se"), rel=0.2)

@@ -220,3 +220,15 @@ def test_the_calculator_on_a_phone(tmp_path):
             fill(page, {"age": age})
             assert words in page.locator(".field .error").first.inner_text()
             assert not any(shown.is_visible() for shown in page.locator(".risk").all())
+
+
+def test_the_calculator_matches_categories_as_predict_does(tmp_path):
+    score = risk.define('death ~ -1 + (sex == "m")', values="sex=F/M")
+    risk.calculator(score, out=tmp_path / "page.html")
+    with open_page(tmp_path / "page.html") as page:
+        fill(page, {"sex": "M"})
+        assert (
+            float(page.locator(".score").get_attribute("data-risk")) == score.predict({"sex": ["M"]})["risk"][0] == 0.5
+        )
+    with pytest.raises(ClinfitError, match="Spell them alike"):
+        risk.calculator([PUBLISHED, risk.define('death ~ -1 + (urgency == "U")', values="urgency=E/U")], out=None)

@@ -39,7 +39,8 @@ const labelOf = (name) => controls.get(name).labels[0].textContent;
 const fold = (label) => label.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
 
 function isLevel(levels, text, label) {
-  return levels.includes(text) ? text === label : fold(text) === fold(label) || Number(text) === Number(label);
+  if (levels.includes(text) && levels.includes(label)) return text === label;
+  return fold(text) === fold(label) || Number(text) === Number(label);
 }
 
 function evaluate(equation) {

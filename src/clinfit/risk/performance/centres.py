@@ -70,6 +70,7 @@ class JudgedGroup(NamedTuple):
     shown: GroupPerformance
     to_pool: dict[str, Measured]
     unmeasured: list[str]
+    has_baseline: bool
 
 
 def groups_in(table: Table, column: str) -> Factor:
@@ -82,27 +83,39 @@ def groups_in(table: Table, column: str) -> Factor:
 
 
 def judge_group(
-    members: np.ndarray, predictor: np.ndarray, outcome: Outcome, repeats: Repeats, used: Variables, level: float
+    members: np.ndarray,
+    predictor: np.ndarray,
+    outcome: Outcome,
+    repeats: Repeats,
+    used: Variables,
+    level: float,
+    has_baseline: bool = True,
 ) -> JudgedGroup:
-    """The performance in the rows that `members` marks. `used` are the score's variables."""
+    """The performance in the rows that `members` marks. `used` are the score's variables.
+
+    A score has no baseline if none of its patients was followed to the horizon. It then only ranks patients.
+    """
     predictor, outcome = predictor[members], outcome.take(members)
     patients = None if repeats.patients is None else repeats.patients[members]
     found, rows = measure(predictor, outcome, patients), len(outcome)
     unmeasured = [name for name, variable in used.items() if variable.missing[members].all()]
     if used and len(unmeasured) == len(used):  # only the imputation's noise would rank these patients
         found |= {name: UNKNOWN for name in found if name in ("c", "uno_c", "slope", "intercept")}
+    if not has_baseline:
+        found |= {name: UNKNOWN for name in found if name not in ("c", "uno_c", "slope")}
     risk, (had_event, weight) = outcome.scale.risk(predictor), outcome.at_horizon
+    expected = risk.mean() if has_baseline else math.nan
     effective = outcome.observed_risk(np.ones(rows)).effective_rows(rows)
     effective /= max(1, design_effect(weight * (had_event - risk), patients))
     measures, events = vars(with_limits(found, normal_quantile(level))), int(outcome.events.sum())
-    shown = GroupPerformance(**measures, rows=rows, events=events, expected_risk=risk.mean(), effective_rows=effective)
+    shown = GroupPerformance(**measures, rows=rows, events=events, expected_risk=expected, effective_rows=effective)
     c, ratio = found["c"], found["observed_over_expected"]
     logit_of_c = UNKNOWN
     if 0 < c.value < 1:
         logit_of_c = Measured(math.log(c.value / (1 - c.value)), c.variance / (c.value * (1 - c.value)) ** 2)
     if ratio.value == -math.inf:  # leaving out the centres with no event would raise the pooled ratio
         ratio = Measured(math.log(_HALF_AN_EVENT / (risk.sum() + _HALF_AN_EVENT)), 1 / _HALF_AN_EVENT)
-    return JudgedGroup(shown, found | {"c": logit_of_c, "observed_over_expected": ratio}, unmeasured)
+    return JudgedGroup(shown, found | {"c": logit_of_c, "observed_over_expected": ratio}, unmeasured, has_baseline)
 
 
 def by_group(
@@ -114,6 +127,8 @@ def by_group(
     for label, group in named.items():
         if group.unmeasured:
             notes.tell(f"`{label}` never measured {listed(group.unmeasured)}, so its figures cannot test that.")
+        if not group.has_baseline:
+            notes.tell(f"Only `{label}` followed patients to the horizon, so the others cannot predict its risks.")
     pooled = {
         name: pool([group.to_pool[name] for group in judged], level, back) for name, back in GROUP_MEASURES.items()
     }

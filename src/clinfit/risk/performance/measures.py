@@ -123,7 +123,7 @@ def covariance_of(
     if clusters is None and not outcome.competing_events:
         return fit.covariance
     clusters = np.arange(len(outcome)) if clusters is None else clusters
-    return robust_covariance(sample, fit.used, fit.beta, fit.covariance, clusters)
+    return robust_covariance(sample, fit.used, fit, fit.covariance, clusters)
 
 
 def measure(predictor: np.ndarray, outcome: Outcome, clusters: np.ndarray | None = None) -> dict[str, Measured]:

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from clinfit.risk.regression.cox import Steps, add_covariances, baseline, steps_at
-from clinfit.risk.regression.fitter import COLLINEAR, WeightedRows, inv_logit, symmetric
+from clinfit.risk.regression.fitter import COLLINEAR, RegressionFit, WeightedRows, inv_logit, symmetric
+from clinfit.risk.regression.intervals import standard_errors
 from clinfit.risk.regression.risk_sets import at_own_event, over_risk_sets, tied_events, while_at_risk
+
+_WHOLE_LEVERAGE = 1 - 1e-6
 
 
 def row_scores(sample: WeightedRows, used: np.ndarray, beta: np.ndarray) -> Iterator[np.ndarray]:
@@ -29,13 +32,33 @@ def row_scores(sample: WeightedRows, used: np.ndarray, beta: np.ndarray) -> Iter
 
 
 def robust_covariance(
-    sample: WeightedRows, used: np.ndarray, beta: np.ndarray, covariance: np.ndarray, clusters: np.ndarray
+    sample: WeightedRows, used: np.ndarray, fit: RegressionFit, covariance: np.ndarray, clusters: np.ndarray
 ) -> np.ndarray:
-    """The sandwich estimate, for rows that are independent only between `clusters`."""
-    totals = np.array([np.bincount(clusters, scores) for scores in row_scores(sample, used, beta)])
-    count = np.count_nonzero(np.bincount(clusters))
+    """The sandwich estimate, for rows that are independent only between `clusters`.
+
+    A ridge's information counts as it does in `covariance`. A level with no event, or within one cluster, leaves
+    hardly any residual, so there the sandwich is raised to `covariance` in each direction in which it is smaller.
+    """
+    totals = np.array([np.bincount(clusters, scores) for scores in row_scores(sample, used, fit.beta)])
+    meat, count = totals @ totals.T + np.diag(fit.penalty.ridge * (used > 0)), np.count_nonzero(np.bincount(clusters))
+    sandwich = covariance @ meat @ covariance
+    if fit.penalty.firth or _rests_on_one_cluster(sample, used, clusters):
+        variances, axes = np.linalg.eigh(covariance)
+        root = axes * np.sqrt(np.maximum(variances, 0))
+        ratios, directions = np.linalg.eigh(root.T @ meat @ root)
+        sandwich = root @ (directions * np.maximum(ratios, 1)) @ directions.T @ root.T
     with np.errstate(divide="ignore", invalid="ignore"):
-        return covariance @ (totals @ totals.T) @ covariance * count / (count - 1)
+        return sandwich * count / (count - 1)
+
+
+def _rests_on_one_cluster(sample: WeightedRows, used: np.ndarray, clusters: np.ndarray) -> bool:
+    """Whether some cluster has a leverage of 1, so that a coefficient could not be estimated without it."""
+    inverse = np.zeros((len(sample.columns), len(sample.columns)))
+    inverse[np.ix_(used, used)] = np.linalg.pinv(sample.products(used), hermitian=True)
+    totals = np.bincount(clusters, sample.weight * standard_errors(sample.columns, inverse) ** 2)
+    suspects = (sample.take(np.flatnonzero(clusters == code)) for code in np.flatnonzero(totals > _WHOLE_LEVERAGE))
+    leverages = (np.linalg.eigvals(inverse @ own.products(own.all_columns)).real.max() for own in suspects)
+    return any(leverage > _WHOLE_LEVERAGE for leverage in leverages)
 
 
 def trends_in_time(

@@ -23,6 +23,7 @@ from clinfit.risk.scores.storage import as_score
 from clinfit.support.errors import ClinfitError, did_you_mean
 from clinfit.support.options import items, takes
 from clinfit.support.text import percent
+from clinfit.tables.factors import fold
 
 _ANY_OTHER = "(any other)"
 _NOT_IN_THE_SCRIPT = {"normal_cdf", "log_normal_cdf", "probit"}
@@ -118,6 +119,12 @@ def _field(name: str, labels: Mapping[str, str], predictors: list[SeenValues]) -
     is_number = any(predictor.levels is None for predictor in predictors)
     if is_number and not all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels):
         raise ClinfitError(f"`{name}` is a number in one score and text in another, so they cannot share a page.")
+    if stated := [fold(level) for each in predictors if not each.has_others for level in each.levels or ()]:
+        for level in [level for level in levels if fold(level) not in stated][:1]:
+            raise ClinfitError(
+                f"One score asks whether `{name}` is `{level}`, which is none of another's categories. "
+                "Spell them alike, or list every category with `risk define --values`."
+            )
     if all(predictor.has_others for predictor in predictors):
         levels.append(_ANY_OTHER)
     is_two_valued = all(predictor.two_valued for predictor in predictors if predictor.is_stated)

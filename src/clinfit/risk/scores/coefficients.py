@@ -62,7 +62,7 @@ class Inference:
             return self.inverse_information
         completed, clusters = self.completed, self.repeats.clusters
         of_rows = completed.patients if clusters is None else clusters[completed.patients]
-        sandwich = robust_covariance(completed.sample, self.used, self.fit.beta, self.inverse_information, of_rows)
+        sandwich = robust_covariance(completed.sample, self.used, self.fit, self.inverse_information, of_rows)
         return sandwich + self.between * (1 - 1 / completed.copies)  # which averaging over the copies took out
 
     @cached_property

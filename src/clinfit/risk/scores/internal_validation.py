@@ -108,7 +108,8 @@ class Validator:
             development = self._repeat(others.astype(float), np.random.default_rng([self.seed, _GROUPS, code]))
             predictor = self.judged.predictors(development.fit.beta, cohort.outcome.scale)
             used = {name: cohort.variables[name] for name in variables_of(development.terms)}
-            return judge_group(held_out, predictor, cohort.outcome, self.repeats, used, level)
+            has_baseline = not math.isnan(cohort.outcome.observed_risk(others.astype(float)).risk)
+            return judge_group(held_out, predictor, cohort.outcome, self.repeats, used, level, has_baseline)
 
         return Workers(self.threads).run("Validating", leave_out, len(groups.levels))
 
