@@ -170,6 +170,58 @@ def test_where_keeps_what_later_rows_depend_on():
             last(BOLUS, f"TIME,EVID,AMT,CMT 0,1,100,1 1,{event} 3,0,0,1", where="TIME != 1")
 
 
+def test_where_keeps_the_doses_behind_a_level_on_a_dose_s_row():
+    text = "TIME,AMT,DV 0,100,. 12,100,0.5 24,100,4"
+    with pytest.raises(ClinfitError, match="drops this dose"):
+        last(BOLUS, text, where="DV > 1")
+    assert last(BOLUS, text, where="DV < 1") == pytest.approx(bolus(12))
+
+
+def test_where_keeps_an_endless_infusion_that_no_evid_marks():
+    text = "TIME,AMT,RATE,SS,DV 0,0,10,1,. 3,0,0,0,4"
+    for where in ("DV > 1", "(TIME > 0) or SS > 0"):
+        assert last(BOLUS, text, where=where) == pytest.approx(bolus(3))
+    with pytest.raises(ClinfitError, match="or SS > 0"):
+        last(BOLUS, text, where="TIME > 0")
+
+
+def test_where_does_not_lose_a_washout():
+    text = "OCC,TIME,EVID,AMT 1,0,1,100 1,8,0,0 2,{},1,100 2,8,0,0"
+    for where in ("OCC == 2 or AMT > 0", "OCC == 2 or EVID != 0"):
+        assert last(BOLUS, text.format(0), where=where) == pytest.approx(bolus(8))
+        with pytest.raises(ClinfitError, match="would carry over"):
+            last(BOLUS, text.format(0.25), where=where)
+
+
+def test_where_may_drop_one_of_two_people_with_one_id():
+    text = STACKED.replace(",4,", ",1,")
+    assert last(BOLUS, text, where="STUDY == 2", returning_ids="new") == pytest.approx(bolus(3))
+    dated = "ID,TIME,AMT 1,2024-01-31T08:00,9 2,2024-01-31T08:00,9 1,2024-03-31T08:00,100 1,2024-03-31T11:00,0"
+    assert last(BOLUS, dated, where="TIME < 24", returning_ids="new") == pytest.approx(bolus(3))
+
+
+@pytest.mark.parametrize(("header", "gap"), [("TIME", "T"), ("DATE,TIME", ",")])
+def test_dates_count_from_a_row_that_is_left_out(header, gap, tmp_path):
+    rows = [(1, 8, "."), (1, 10, 2.1), (1, 14, 5.9), (2, 9, 0.1), (2, 12, 3), (2, 13, 4.1)]
+    data = table(f"ID,{header},DV " + " ".join(f"{i},2024-01-31{gap}{hour:02}:00,{y}" for i, hour, y in rows))
+    hours, levels = np.array([2, 6, 0, 3, 4]), data["DV"][1:].to_numpy()
+    for where, used in [(None, hours >= 0), ("TIME > 0", hours > 0)]:
+        clinfit.fit("DV ~ normal(a*TIME, 1)\na ~ 1", data, method="ml", where=where).save(tmp_path / "fit.nc")
+        fit = clinfit.load(tmp_path / "fit.nc")
+        assert fit.to_dict()["parameters"]["a"]["estimate"] == pytest.approx(hours @ levels / (hours @ hours), rel=1e-4)
+        np.testing.assert_array_equal(fit.fitted.model.table.times("TIME"), hours[used])
+
+
+def test_a_steady_infusion_with_an_interval_needs_an_amount():
+    with pytest.raises(ClinfitError, match="column `II`"):
+        last(BOLUS, "TIME,AMT,RATE,SS,II 0,0,10,1,12 3,0,0,0,0")
+
+
+def test_an_old_code_s_compartment_comes_before_the_model_s_default():
+    text = "TIME,EVID,AMT 0,101,100 3,0,0"
+    assert last(f'{ORAL}\ndose_into = "central"', text) == pytest.approx(last(ORAL, text))
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [

@@ -76,7 +76,7 @@ def _selected(table: Table, options: NcaOptions, use: Use) -> Table:
         return admit(table, options, use)
     table = admit(table, Reading(returning_ids=options.returning_ids), replace(use, has_records=False))
     if options.where is not None:
-        table = table.take(kept_records(_with_stated_roles(table, options), options.where))
+        table = table.take(kept_records(_with_stated_roles(table, options), options.where, use))
     return with_compartments(table, options.adm, use)
 
 

@@ -39,7 +39,9 @@ def _refuse_missing_amounts(table: Table, records: Records, use: Use) -> None:
     reason = "this dose has no amount. Give it one, or 0 if nothing was given."
     needs_none = records.is_endless & ((records.rate != 0) | (not use.has_pk))
     refuse_rows(table, records.is_dose & is_missing & ~needs_none, "AMT", reason)
-    is_empty = (records.amount == 0) & (records.rate > 0) & (records.steady == 0)
+    is_empty = (records.amount == 0) & (records.rate > 0) & ~records.is_endless
+    reason = "an infusion with no amount is at a steady state only if it has no interval. Empty it, or give the amount."
+    refuse_rows(table, is_empty & (records.steady > 0), "II", reason)
     refuse_rows(table, is_empty, "AMT", "this infusion has a rate but no amount. Give the rate times its duration.")
     # Where EVID does not say what a row is, it may still have the marks of a dose.
     is_unsaid = np.isnan(table.numbers(table.roles.event)) if table.roles.event else np.ones(len(table), dtype=bool)

@@ -31,7 +31,7 @@ def load_records(data: Data | Table, reading: Reading, use: Use = _NO_MODEL) -> 
     """Read and admit a table. A `Table`, such as a saved fit's own, has been admitted before."""
     table = read_table(data, reading)
     if isinstance(data, Table) and (table.follows_nonmem or not use.follows_nonmem):
-        return table if reading.where is None else table.take(kept_records(table, reading.where, use.has_records))
+        return table if reading.where is None else table.take_timed(kept_records(table, reading.where, use))
     return admit(table, reading, use)
 
 
@@ -42,8 +42,9 @@ def admit(table: Table, reading: Reading, use: Use = _NO_MODEL) -> Table:
         return _admit_for_nonmem(table, reading, use)
     runs = runs_of_ids(table) if use.has_records or reading.returning_ids else np.zeros(len(table), dtype=int)
     if reading.where is not None:  # after the runs are counted, since it could bring two together
-        kept = kept_records(table, reading.where, use.has_records)
-        table, runs = table.take(kept), runs[kept]
+        subjects = runs if reading.returning_ids == "new" else None
+        kept = kept_records(table, reading.where, use, subjects)
+        table, runs = table.take_timed(kept, subjects), runs[kept]
     if reading.returning_ids == "new":
         table = with_new_subjects(table, runs)
     refuse_rival_columns(table, use)
@@ -75,6 +76,6 @@ def _admit_for_nonmem(table: Table, reading: Reading, use: Use) -> Table:
         raise ClinfitError("--adm and --returning-ids same go against NONMEM's rules, which this model follows.")
     table = as_nonmem_reads(table, use)
     if reading.where is not None:
-        table = table.take(kept_records(table, reading.where, use.has_records))
+        table = table.take_timed(kept_records(table, reading.where, use))
     refuse_nonmem_items(table, use)
     return table

@@ -31,7 +31,7 @@ def as_nonmem_reads(table: Table, use: Use) -> Table:
         if is_skipped.all():
             raise ClinfitError("Every row has an MDV of 100 or more, and NONMEM leaves those out. Is that column MDV?")
         note(f"Left out {counted(int(is_skipped.sum()), 'row')} with MDV 100 or 101, as NONMEM does to estimate.")
-        table = table.take(~is_skipped)
+        table = table.take_timed(~is_skipped, runs_of_ids(table))
     if table.roles.subject and subjects_of(table).codes.min() >= 0:
         table = with_new_subjects(table, runs_of_ids(table))
     return with_items(table, ["EVID"]) if use.has_records else table

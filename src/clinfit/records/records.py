@@ -103,7 +103,7 @@ def _read(table: Table) -> Records:
     amount, rate, duration, repeats, interval, steady = (
         numbers_or_zero(table, role) for role in ("AMT", "RATE", "DUR", "ADDL", "II", "SS")
     )
-    gives_drug = (amount > 0) | ((steady > 0) & (rate != 0))
+    gives_drug = _gives_drug(amount, rate, steady)
     event, (compartment, is_negative) = _events(table, subject, gives_drug), _compartments(table)
     if (is_old_code := event > 100).any():
         compartment = np.where(is_old_code, rxode2_codes.compartment_of(event), compartment)
@@ -149,11 +149,25 @@ def _deliveries(rate: np.ndarray, duration: np.ndarray) -> np.ndarray:
 
 
 def with_levels_on_doses(records: Records, table: Table, measured: np.ndarray) -> Records:
-    """One row can hold a dose and an observation, as in Monolix, unless EVID calls it a dose and no MDV says more."""
+    is_both = records.is_dose & (measured & may_hold_level(table))[records.row]
+    return replace(records, is_observation=records.is_observation | is_both) if is_both.any() else records
+
+
+def may_hold_level(table: Table) -> np.ndarray:
+    """A dose's row can hold an observation too, as in Monolix, unless EVID calls it a dose and no MDV says more."""
     if table.follows_nonmem or (table.roles.event and not table.roles.missing_response):
-        return records
-    is_both = records.is_dose & (measured & (numbers_or_zero(table, "MDV") == 0))[records.row]
-    return replace(records, is_observation=records.is_observation | is_both)
+        return uniform(False, len(table))
+    return numbers_or_zero(table, "MDV") == 0
+
+
+def implied_doses(table: Table, subject: np.ndarray) -> np.ndarray:
+    """The rows that are doses where no EVID says what they are."""
+    gives_drug = _gives_drug(*(numbers_or_zero(table, role) for role in ("AMT", "RATE", "SS")))
+    return gives_drug if table.roles.event else gives_drug | _opens_at_rest(table, subject, gives_drug)
+
+
+def _gives_drug(amount: np.ndarray, rate: np.ndarray, steady: np.ndarray) -> np.ndarray:
+    return (amount > 0) | ((steady > 0) & (rate != 0))
 
 
 def _subjects_and_times(table: Table) -> tuple[np.ndarray, np.ndarray]:

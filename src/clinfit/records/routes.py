@@ -23,6 +23,7 @@ def in_compartments(records: Records, table: Table, names: Sequence[str], defaul
         is_unnamed = np.ones(len(table), dtype=bool)
         if name := table.roles.compartment:
             is_unnamed = table.factor(name).by_row(lambda label: label in DEFAULT_COMPARTMENTS, True)
+        is_unnamed &= numbers_or_zero(table, "EVID") < 100  # rxode2's old codes name one
         compartment = np.where(is_unnamed[records.row], default, compartment)
     if table.follows_nonmem and "output" in names:
         compartment = np.where(np.isin(compartment, _OUTPUT_NUMBERS), "output", compartment)

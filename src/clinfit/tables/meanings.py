@@ -44,6 +44,7 @@ class Meaning:
     days: str | None = None  # the column of dates that these times count from
     is_elapsed: bool = False  # whether these times count the days themselves, so that no date joins them
     faults: tuple[CellFault, ...] = ()
+    origins: tuple[tuple[int, float], ...] = ()  # a row's number, and the hour of an earlier row that was left out
 
     def with_faults(self, *faults: CellFault) -> "Meaning":
         return replace(self, faults=self.faults + faults)

@@ -25,6 +25,13 @@ _ROW_NUMBERS = " row"  # no column's name starts with a space
 _DAY_COLUMNS = {"date": None, "dat1": "dmy", "dat2": "ymd", "day": None}  # NONMEM's names, with the order they imply
 
 
+def _least_of_each(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each value, the least in its group."""
+    least = np.full(groups.max(initial=0) + 1, np.inf)
+    np.fmin.at(least, groups, values)
+    return least[groups]
+
+
 @dataclass(frozen=True, eq=False)
 class Table(TypedCells):
     """Typed cells that can also be read as times, and made into other tables."""
@@ -67,20 +74,26 @@ class Table(TypedCells):
         self.refuse_faults(name, "times")
         if not self.is_dated(name):
             return self._clock_hours(cells) if self.is_clock(name) else self.numbers(name)
-        if day_column := self.meaning(name).days or (self.is_clock(name) and self._day_column(cells)):
-            self._note(f"Times are hours since each subject's first row, from `{day_column}` and `{cells.name}`.")
-            for row in (self.frame[day_column].is_null() & cells.is_not_null()).arg_true().head(1):
-                raise ClinfitError(f"{self._cell_name(cells, row)} has no date in `{day_column}`.")
-            hours = self.day_starts(day_column) + self.hours(name)
-        else:
-            self._note(f"Times are hours since each subject's first row, from `{cells.name}`.")
-            hours = self._dated_hours(cells)
-        subject = subject or self.roles.subject
-        codes = self.factor(subject).codes + 1 if subject else np.zeros(len(self), np.int64)
-        earliest = np.full(codes.max(initial=0) + 1, np.inf)
-        np.fmin.at(earliest, codes, hours)
+        source = f"`{days}` and `{cells.name}`" if (days := self._days_of(cells)) else f"`{cells.name}`"
+        self._note(f"Times are hours since each subject's first row, from {source}.")
+        hours, subject = self._calendar_hours(cells), subject or self.roles.subject
         # Counting from 1970 leaves rounding errors, which would break a tie between a dose and a sample.
-        return np.round((hours - earliest[codes]) * 3600, 3) / 3600
+        return np.round((hours - self._origins(cells.name, hours, self._codes(subject))) * 3600, 3) / 3600
+
+    def take_timed(self, kept: np.ndarray, subjects: np.ndarray | None = None) -> "Table":
+        """The rows that a mask chooses, whose dates still count from the earliest of all their subject's rows."""
+        part, name = self.take(kept), self.roles.time
+        try:
+            if name is None or not self.is_dated(name):
+                return part
+            hours = self._calendar_hours(self.frame[name])
+            codes = self._codes(self.roles.subject) if subjects is None else subjects
+        except ClinfitError:  # what cannot be read may be left out, or never used
+            return part
+        hours, origins, codes = hours[kept], self._origins(name, hours, codes)[kept], codes[kept]
+        is_moved = (hours == _least_of_each(hours, codes)) & (origins < hours)
+        moved = zip(part.row_numbers[is_moved].tolist(), origins[is_moved].tolist(), strict=True)
+        return part.with_meaning(name, replace(part.meaning(name), origins=tuple(moved)))
 
     def take(self, rows: ArrayLike) -> "Table":
         """The rows that a mask or a list of positions chooses, under their original numbers."""
@@ -165,6 +178,26 @@ class Table(TypedCells):
         except (Exception, pl.exceptions.PanicException) as error:
             raise ClinfitError("The saved table is damaged.") from error
         raise ClinfitError("The table was saved by a newer clinfit. Upgrade clinfit.")
+
+    def _codes(self, subject: str | None) -> np.ndarray:
+        return self.factor(subject).codes + 1 if subject else np.zeros(len(self), np.int64)
+
+    def _origins(self, name: str, hours: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+        """For each row, the hour from which its subject's dates count."""
+        earlier, hours = dict(self.meaning(name).origins), hours.copy()
+        rows = np.isin(self.row_numbers, list(earlier))
+        hours[rows] = [earlier[number] for number in self.row_numbers[rows].tolist()]
+        return _least_of_each(hours, subjects)
+
+    def _days_of(self, cells: pl.Series) -> str | None:
+        return self.meaning(cells.name).days or (self._day_column(cells) if self.is_clock(cells.name) else None)
+
+    def _calendar_hours(self, cells: pl.Series) -> np.ndarray:
+        if (days := self._days_of(cells)) is None:
+            return self._dated_hours(cells)
+        for row in (self.frame[days].is_null() & cells.is_not_null()).arg_true().head(1):
+            raise ClinfitError(f"{self._cell_name(cells, row)} has no date in `{days}`.")
+        return self.day_starts(days) + self.hours(cells.name)
 
     def _clock_hours(self, cells: pl.Series) -> np.ndarray:
         hours = clock_hours(cells).set((cells == "0").fill_null(False), 0.0)

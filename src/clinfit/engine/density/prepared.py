@@ -151,7 +151,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
         observations.notes += doubts_of_follow_up(model)
     stands_alone = not (model.has_records or model.history or table.follows_nonmem)
     if stands_alone and not observations.used.all():  # rows left out must not shape factors or splines
-        model = bind(text, table.take(observations.used), options, coding)
+        model = bind(text, table.take_timed(observations.used), options, coding)
         observations = replace(observations, by_response=observe(model, options.lloq).by_response)
     notes = [*check_dosing(model, is_fitting=coding is None), *observations.notes]
     check_complete(model, [observed.used for observed in observations.by_response])
