@@ -289,3 +289,8 @@ def test_doses_on_top_of_an_infusion_are_at_no_steady_state_of_their_own(hours, 
     doses, times = 12 * np.arange(1, 9), 96 + TIMES[:-1]
     rows = [dose(DUR=hours), *map(dose, doses), *levels(times, infusion(times, hours) + after(doses, times, bolus))]
     assert analyse(in_order(rows), route="bolus")[-1]["cl"] == cl
+
+
+def test_no_level_just_after_a_bolus_gets_a_remark():
+    [row] = analyse({"TIME": TIMES, "DV": ["BLQ", *map(str, bolus(TIMES[1:]))]}, route="bolus", dose=100)
+    assert "as they do not after a bolus" in row["remark"]

@@ -109,7 +109,7 @@ def _remark_on_levels(found: ProfileEstimates, profile: Profile, level: np.ndarr
     if (level[(level > 0).argmax() :] == 0).any():
         found.add_remark("a 0 between measurable levels counts in the areas: if it is no level, leave it empty")
     is_climbing = len(level) > 2 and level[0] < level[1] < level[2] and found.cmax > MOST_RISE_AFTER_BOLUS * level[0]
-    if is_climbing and profile.dose.route == "bolus" and profile.dose.duration == 0:
+    if (is_climbing or level[0] == 0) and profile.dose.route == "bolus" and profile.dose.duration == 0:
         found.add_remark("the first levels rise, as they do not after a bolus")
 
 

@@ -228,3 +228,15 @@ def unrelated():
 def test_clusters_that_mean_nothing_do_not_narrow_the_errors(right, clusters, options):
     plain, robust = (fit(unrelated(), f"death ~ {right}", **options, **given) for given in ({}, clusters))
     assert column(robust, "se") == pytest.approx(column(plain, "se"), rel=0.2)
+
+
+def test_a_patient_s_rows_stay_together_when_the_stated_clusters_are_single_rows():
+    frame = unrelated().with_row_index("visit")
+    assert fit(frame, "death ~ x", patient="pair", resample_by="visit")["clusters"] == 200
+
+
+def test_a_computed_category_that_was_never_seen_has_no_ratio():
+    score = risk.fit(unrelated(), "death ~ factor(floor(hospital/5))", bootstrap=0)
+    assert score.ratio("hospital=7/2")["odds_ratio"][0] == pytest.approx(np.exp(score.summary()["estimate"][1]))
+    with pytest.raises(ClinfitError, match="never seen"):
+        score.ratio("hospital=12/7")

@@ -232,3 +232,8 @@ def test_the_calculator_matches_categories_as_predict_does(tmp_path):
         )
     with pytest.raises(ClinfitError, match="Spell them alike"):
         risk.calculator([PUBLISHED, risk.define('death ~ -1 + (urgency == "U")', values="urgency=E/U")], out=None)
+
+
+def test_a_published_coefficient_of_0_can_be_updated():
+    updated = risk.update(risk.define("death ~ -4 + 0.03*age + 0*creatinine"), FRAME, bootstrap=0)
+    assert updated.predict(FRAME)["risk"].mean() == pytest.approx(DEATH.mean())

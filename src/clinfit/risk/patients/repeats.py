@@ -56,8 +56,8 @@ def find_repeats(
         named = []
     elif not named and (found := subject_column(table, predictors)):
         named = [found]
-    patients = _numbered(table, named)
-    repeats = Repeats(patients, _numbered(table, items(resample_by)) if items(resample_by) else patients)
+    patients, clusters = _numbered(table, named), _numbered(table, items(resample_by))
+    repeats = Repeats(patients, patients if clusters is None else clusters)
     if repeats.patient_count:
         advice = "" if items(patient) else " If rows with one label are different people, say so with --patient none."
         notes.tell(

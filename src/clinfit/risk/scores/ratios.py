@@ -38,6 +38,9 @@ def ratio(options: RatioOptions) -> pl.DataFrame:
     for name, variable in variables.items():
         if equation.predictors[name].is_beyond(variable.values).any():
             note(f"A value of `{name}` lies outside the data that built the score.")
+    for label, is_known in equation.design.guards.items():
+        if compared.name in columns_in([is_known]) and (compute(is_known, variables) == 0).any():
+            raise ClinfitError(f"At {options.compare}, `{label}` is a category that the score has never seen.")
     is_lasso = isinstance(score.details, ScoreFindings) and score.details.penalty == "lasso"
     found = _between(equation, compared.name, variables, np.nan if is_lasso else normal_quantile(options.level))
     if not np.isfinite(found.estimate):

@@ -91,7 +91,9 @@ def _recalibrated(patients: ScoredPatients, line: Equation) -> Equation:
     if has_slope:
         by_line[1, 0] = average - line.means[1]
     beta = line.beta @ by_line + (0 if has_slope else np.append(average, slopes[1:]))
-    seen = {name: known if known.is_stated else line.predictors[name] for name, known in old.predictors.items()}
+    seen = {
+        name: known if known.is_stated else line.predictors.get(name, known) for name, known in old.predictors.items()
+    }
     equation = Equation(design, seen, cohort.centre, beta, None, 0.0, None, line.horizon)
     if old.covariance is None or line.covariance is None:
         return equation
