@@ -382,3 +382,40 @@ def test_forced_and_forbidden_parts_hold_in_every_candidate():
 def test_a_search_that_could_mislead_is_refused(change, options, words):
     with pytest.raises(clinfit.ClinfitError, match=words):
         clinfit.build(DATA.with_columns(**change), **{"route": "bolus"} | options)
+
+
+def test_a_column_that_the_model_would_read_as_something_else_is_refused():
+    with pytest.raises(clinfit.ClinfitError, match="a part of the noise"):
+        clinfit.build(DATA.with_columns(prop=1), route="bolus")
+    with pytest.raises(clinfit.ClinfitError, match="reads `t` as the time"):
+        clinfit.build(DATA.with_columns(t=pl.col("WT")), route="bolus", candidates="t")
+
+
+def test_a_base_model_needs_a_line_to_add_terms_to():
+    with pytest.raises(clinfit.ClinfitError, match="Give it one of its own"):
+        clinfit.build(DATA.drop("AMT"), base="DV ~ 1 + TIME + (1 | ID)\n", candidates="WT")
+
+
+def test_a_forced_covariate_takes_a_form_that_is_not_forbidden():
+    space = space_of(BuildOptions(DATA, route="bolus", force="V~WT", forbid="V~WT:power"))
+    assert [each.form for each in space.constrained(space.first, space.covariates()).relations] == ["exponential"]
+
+
+def test_a_covariate_that_no_candidate_could_fit_is_not_passed_off_as_rejected(monkeypatch):
+    fit = CandidateFitter.__call__
+    monkeypatch.setattr(
+        CandidateFitter,
+        "__call__",
+        lambda *given: Trial(given[1].model, "bad") if "WT" in given[1].model else fit(*given),
+    )
+    found = clinfit.build(DATA, base=BASE, candidates="WT", parameters="CL", seed=1, threads=1)
+    assert "could not be tested: bad" in found.to_dict()["warnings"][0]
+
+
+def test_a_resample_keeps_apart_the_visits_of_a_subject_drawn_twice():
+    visits = DATA.with_columns(VISIT=2 * pl.col("ID") + (pl.col("TIME") > 2), RARE=pl.col("ID") == 1)
+    base = BASE.replace("(1 | ID)", "(1 | ID) + (1 | VISIT)")
+    space = space_of(BuildOptions(visits, base=base, candidates="WT,RARE"))
+    resamples = [space.resampled(np.random.default_rng(seed)) for seed in range(8)]
+    assert {len(each.table.factor("VISIT").levels) for each in resamples} == {48}
+    assert {each.covariate_names for each in resamples} == {("WT",), ("WT", "RARE")}

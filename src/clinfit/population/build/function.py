@@ -22,12 +22,12 @@ from clinfit.population.fit.result import Fit
 from clinfit.support.documents import plain
 from clinfit.support.errors import ClinfitError
 from clinfit.support.executors import Workers
-from clinfit.support.files import check_outputs, write_text, writing
+from clinfit.support.files import check_outputs, protect, write_text, writing
 from clinfit.support.journal import Journal, digest
 from clinfit.support.messages import note, progress, silenced
 from clinfit.support.options import takes
 from clinfit.support.parallel import choose_seed
-from clinfit.support.text import number
+from clinfit.support.text import listed, number
 from clinfit.tables import write_csv
 
 MODEL, FIT, CANDIDATES, JOURNAL = FILES = "best.model", "best.nc", "candidates.csv", "search.jsonl"
@@ -74,6 +74,7 @@ def build(options: BuildOptions) -> BuiltModel:
         seed=seed,
         warnings=[
             *_better_but_faulty(search),
+            *_untested_covariates(search),
             *_other_optima(search.present.trial, final, fitter),
             *(_flip_flop(search.present.trial.estimates) if options.base is None else ()),
         ],
@@ -177,6 +178,16 @@ def _better_but_faulty(search: ModelSearch) -> Iterator[str]:
             f"The winner may lack something that these data cannot pin down. Candidate {faulty.number} "
             f"({faulty.change}) is better by {gain}, but cannot win: {faulty.trial.fault}"
         )
+
+
+def _untested_covariates(search: ModelSearch) -> Iterator[str]:
+    """A relation that was never fitted would otherwise pass for one that the data reject."""
+    fitted = {
+        r.pair for each in search.tried.values() if each.trial.objective is not None for r in each.design.relations
+    }
+    reasons = {r.pair: each.trial.fault for each in search.tried.values() for r in sorted(each.design.relations)}
+    if untested := [pair for pair in reasons if pair not in fitted]:
+        yield f"{listed(untested)} could not be tested: {reasons[untested[0]]}"
 
 
 def _other_optima(best: Trial, final: Fit, fitter: CandidateFitter) -> Iterator[str]:

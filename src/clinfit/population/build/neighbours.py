@@ -51,7 +51,7 @@ class Neighbours:
         for name in structure.parameters:
             if name not in structure.varying:
                 yield f"{name} varies by subject", self._with(structure.with_effects(structure.varying | {name}))
-            elif f"sd({name}|{self.space.subject})" in weak and effects > 1:
+            elif f"sd({name}|{self.space.grouping})" in weak and effects > 1:
                 yield f"{name} does not vary", self._with(structure.with_effects(structure.varying - {name}))
             if (
                 base.occasion
@@ -87,12 +87,12 @@ class Neighbours:
 
     def effects(self, parameter: str) -> list[float]:
         """Each subject's, or none if the parameter does not vary."""
-        own = self.trial.effects.get(f"effect({parameter}|{self.space.subject})")
+        own = self.trial.effects.get(f"effect({parameter}|{self.space.grouping})")
         return [own.get(label, 0.0) for label in self.space.subjects.levels] if own else []
 
     def targets(self, covariate: Covariate) -> list[str]:
         """The parameters that it may act on. One that changes within subjects, as food does, may act on any dose's."""
-        structure, suffix = self.design.structure, f"|{self.space.subject})"
+        structure, suffix = self.design.structure, f"|{self.space.grouping})"
         if self.space.targets:
             named = map(structure.stand_in_for, self.space.targets) if structure else self.space.targets
             return list(dict.fromkeys(filter(None, named)))

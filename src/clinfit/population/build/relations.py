@@ -51,7 +51,7 @@ class Covariate:
             return np.column_stack([np.bincount(owner, column[known]) / counts for column in columns])
 
         changes = len(np.unique(owner * len(factor.levels) + factor.codes[known])) > len(counts)
-        if is_categorical or table.is_text(name) or len(factor.levels) == 2:
+        if is_categorical or table.is_text(name):
             if len(factor.levels) > MOST_CATEGORIES:
                 raise ClinfitError(f"`{name}` has {len(factor.levels):,} categories; the limit is {MOST_CATEGORIES}.")
             indicators = means(*(factor.codes == code for code in range(1, len(factor.levels))))

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from clinfit.engine.density.prepared import prepare
+from clinfit.engine.model.outline import outline_of
 from clinfit.engine.model.parameters import Role
 from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.language import columns_in
@@ -14,7 +15,7 @@ from clinfit.language.spelling import spelt
 from clinfit.nmtran.source import is_control_stream
 from clinfit.population.build.options import CHOICES, BuildOptions
 from clinfit.population.build.relations import FORMS, Covariate, CovariateRelation, with_relations
-from clinfit.population.build.structure import EVERY_PARAMETER, STAND_INS, ColumnNames, Structure
+from clinfit.population.build.structure import EVERY_PARAMETER, NOISE_PARAMETERS, STAND_INS, ColumnNames, Structure
 from clinfit.population.fitted.parts import subjects_in
 from clinfit.population.fitted.sources import load_for_model, model_text
 from clinfit.records.records import Delivery, read_records, subjects_of
@@ -46,6 +47,7 @@ class CandidateModel:
 class Space:
     table: Table
     subject: str
+    grouping: str  # the subjects, as the names of effects spell them
     lloq: float | None
     first: CandidateModel
     base: str | ColumnNames  # the user's model, or the names for our own
@@ -55,6 +57,7 @@ class Space:
     targets: tuple[str, ...]  # the parameters that may get covariates; if none is named, those that vary
     forced: frozenset[str]
     forbidden: frozenset[str]
+    nested: tuple[str, ...] = ()  # further columns that group the rows, and whose levels no two subjects share
 
     @property
     def subjects(self) -> Factor:
@@ -83,9 +86,8 @@ class Space:
         for part in sorted(part for part in forced if "~" in part):
             parameter, column, form = _split(part)
             if form or f"{parameter}~{column}" not in kept:
-                kept[f"{parameter}~{column}"] = CovariateRelation(
-                    parameter, column, form or next(iter(covariates[column].terms))
-                )
+                form = form or min(covariates[column].terms, key=lambda form: f"{part}:{form}" in self.forbidden)
+                kept[f"{parameter}~{column}"] = CovariateRelation(parameter, column, form)
         return CandidateModel(structure, frozenset(kept.values()))
 
     def allows(self, relation: CovariateRelation) -> bool:
@@ -97,7 +99,15 @@ class Space:
         own = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         drawn = [own[code] for code in rng.integers(len(own), size=len(own))]
         labels = np.repeat(np.arange(1, len(drawn) + 1), list(map(len, drawn)))
-        return replace(self, table=self.table.take(np.concatenate(drawn)).with_columns({self.subject: labels}))
+        table = self.table.take(np.concatenate(drawn))
+        nested = {name: _pair_codes(labels, table.factor(name).codes) for name in self.nested}
+        table, forced = table.with_columns(nested | {self.subject: labels}), {_split(part)[1] for part in self.forced}
+        names = tuple(name for name in self.covariate_names if name in forced or len(table.factor(name).levels) > 1)
+        return replace(self, table=table, covariate_names=names)
+
+
+def _pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.unique(np.column_stack([first, second]), axis=0, return_inverse=True)[1]
 
 
 def space_of(options: BuildOptions) -> Space:
@@ -137,6 +147,8 @@ def _own_space(options: BuildOptions) -> Space:
     if weight and np.nanmin(table.numbers(weight)) <= 0:
         raise ClinfitError(f"--allometry needs weights above 0, and `{weight}` has some that are not.")
     _refuse_as_covariates([response], table, options)
+    for name in sorted({*NOISE_PARAMETERS} & {*table.names}):
+        raise ClinfitError(f"`{name}` names both a column and a part of the noise. Use --rename {name}=OTHER.")
     columns = ColumnNames(*(name and spelt(name) for name in (response, subject, table.roles.occasion, weight)))  # type: ignore[arg-type]
     space = _with_choices(options, table, subject, CandidateModel(first), columns, EVERY_PARAMETER, allowed)
     scaled = {f"{name}~{weight}" for name in ("CL", "Vmax", "V", "Q", "VP", "Q2", "VP2")} if weight else set()
@@ -173,11 +185,26 @@ def _base_space(options: BuildOptions) -> Space:
     mentioned = "".join(f"\n` {k}` = {spelt(name)}" for k, name in enumerate(items(options.candidates)))
     table = load_for_model(text + mentioned, options.data, options)
     model = prepare(text, table, ModelOptions(lloq=options.lloq)).model
-    if (subjects := subjects_in(model)) is None or not model.groupings or table.find(subjects[0]) is None:
+    subjects = subjects_in(model)
+    if subjects is None or not model.groupings or (subject := table.find(subjects[0].strip("`"))) is None:
         raise ClinfitError("--base needs a model with effects by subject, as in `log(CL) ~ 1 + (1 | ID)`.")
     _refuse_as_covariates(filter(None, (response.column for response in model.responses)), table, options)
-    names = tuple(predictor.name for predictor in model.sketch.predictors)
-    space = _with_choices(options, table, subjects[0], CandidateModel(None), text, names, {})
+    names = tuple(outline_of(text).predictors)
+    varying = [effect.coefficient for grouping in model.groupings for effect in grouping.effects]
+    space = _with_choices(options, table, subject, CandidateModel(None), text, names, {})
+    if not (targets := space.targets or tuple(name for name in dict.fromkeys(varying) if name in names)):
+        raise ClinfitError(
+            "--base adds terms to the line of a parameter that varies. Give it one of its own, as in "
+            "`y ~ normal(mu, sigma)` with `mu ~ 1 + x + (1 | ID)`."
+        )
+    nested = [
+        column
+        for grouping in model.groupings
+        if (column := table.find(grouping.name.strip("`")))
+        and _pair_codes(subjects[1].codes, grouping.factor.codes).max() < grouping.size
+    ]
+    written = next((each.name for each in model.groupings if table.find(each.name) == subject), subject)
+    space = replace(space, grouping=written, targets=targets, nested=tuple(nested))
     slopes = [parameter for parameter in model.parameters.values() if parameter.role is Role.SLOPE]
     present = {f"{slope.owner}~{column}" for slope in slopes for column in columns_in([slope.design])}
     return replace(space, forced=space.forced - present, forbidden=space.forbidden | present)
@@ -229,9 +256,14 @@ def _with_choices(
     names = (*candidates, *sorted(only_forced))
     for name in sorted({*parameters} & {*names}):
         raise ClinfitError(f"`{name}` names both a column and a parameter. Use --rename {name}=OTHER for the column.")
+    if "t" in names and table.roles.find("TIME") not in (None, "t"):
+        raise ClinfitError("A model reads `t` as the time. Use --rename t=OTHER for the column.")
     for name in sorted(categorical - {*names}):
         raise ClinfitError(f"--categorical names `{name}`, which is not among the --candidates.")
-    space = Space(table, subject, options.lloq, first, base, allowed, names, categorical, targets, forced, forbidden)
+    categorical |= {name for name in names if len(table.factor(name).levels) == 2}  # here, and not in each resample
+    space = Space(
+        table, subject, subject, options.lloq, first, base, allowed, names, categorical, targets, forced, forbidden
+    )
     covariates = space.covariates()
     for _, column, form in (_split(part) for part in forced if "~" in part):
         if form and form not in covariates[column].terms:

@@ -16,6 +16,7 @@ _ERRORS = {
     "additive": "normal({}, add)",
     "lognormal": "lognormal(log({}), sigma)",
 }
+NOISE_PARAMETERS = ("add", "prop", "sigma")
 # Where a change of structure takes a parameter away, the first of these that it leaves inherits its effects.
 _HEIRS = {
     "CL": ["Vmax"],
