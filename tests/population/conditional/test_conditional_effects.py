@@ -25,7 +25,7 @@ def study():
 
 @cache
 def fitted(method="nuts"):
-    return fit("y ~ mu\nmu ~ 1 + arm*x + age + smoke", study(), method=method, draws=250, chains=4)
+    return fit("y ~ mu\nmu ~ 1 + arm*x + age + smoke", study(), method=method, draws=250, max_draws=250, chains=4)
 
 
 @pytest.mark.parametrize("columns", ["x:arm", "arm:x", "x:age", "arm:smoke", "age"])
