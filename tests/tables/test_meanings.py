@@ -1,5 +1,7 @@
 """A table means one thing, or the column in doubt is refused: errors, merged cells, codes, labels and identifiers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +11,8 @@ import xlsxwriter
 from numpy.testing import assert_allclose, assert_array_equal
 
 from clinfit import ClinfitError
+from clinfit.engine.density.prepared import bind_table
+from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.loading import load_table
 from clinfit.tables import Table, read_table
 from clinfit.tables.options import Reading
@@ -235,3 +239,48 @@ def test_labels_that_are_numbers_are_the_data(tmp_path, write):
     assert_array_equal(table.numbers("CENS"), [0, 0, 1, 0])
     assert table.factor("ID").levels == ("1.1", "1.10")
     assert table.factor("grade").levels == ("10", "20 or more")
+
+
+@pytest.mark.parametrize("text", ["ID,AGE\n1,45.000\n2,99.000\n3,61.500", "ID;AGE\n1;45,0\n2;99,000\n3;61,5"])
+def test_a_mark_for_missing_matches_a_number_with_three_decimals(tmp_path, text):
+    assert_array_equal(read_table(text_file(tmp_path, text), Reading(na="99")).numbers("AGE"), [45, np.nan, 61.5])
+
+
+def test_a_mark_for_a_column_that_is_not_there_is_refused():
+    columns = {"WT": [70, 0], "note": ["n=0", "seen"]}
+    for reading in (Reading(na="WGT=0"), Reading(na="WT=0", rename="WT=W")):
+        with pytest.raises(ClinfitError, match="the table has no column"):
+            read_table(columns, reading)
+    assert read_table(columns, Reading(na="n=0,<=LOD")).factor("note").levels == ("seen",)
+
+
+@pytest.mark.parametrize("mark", ["unknown", "smoker=unknown"])
+def test_a_value_label_can_be_a_mark_for_missing(tmp_path, mark):
+    frame, labels = pd.DataFrame({"smoker": [1.0, 2, 3], "dose": [1.0, 2, 3]}), {1: "no", 2: "yes", 3: "unknown"}
+    pyreadstat.write_sav(frame, tmp_path / "data.sav", variable_value_labels={"smoker": labels})
+    table = read_table(tmp_path / "data.sav", Reading(na=mark))
+    assert (table.factor("smoker").levels, table.numbers("dose").tolist()) == (("no", "yes"), [1, 2, 3])
+
+
+def test_a_unit_keeps_its_own_brackets(tmp_path):
+    table = read_table(text_file(tmp_path, "ID,RATE,TIME\n,mg/(kg h),(h)\n1,4,0\n2,5,1\n3,6,2"))
+    assert (table.unit("RATE"), table.unit("TIME")) == ("mg/(kg h)", "h")
+
+
+def test_cells_that_fill_a_subjects_blanks_are_read_as_before(tmp_path):
+    text = "ID;TIME;AMT;DV;SCR\n1;0;100;;1,125\n1;1;;2,5;\n2;0;100;;1,250\n2;1;;2,1;\n3;0;100;;lost"
+    table = read_table(text_file(tmp_path, text)).take(range(4))
+    model = "DV ~ pk(cl=CL, v=40)\nlog(CL) ~ 1 + SCR"
+    assert bind_table(model, table, ModelOptions()).table.numbers("SCR").tolist() == [1.125, 1.125, 1.25, 1.25]
+    of_first_release = bind_table(model, replace(table, saved_format=1), ModelOptions())
+    assert of_first_release.table.numbers("SCR")[0] == 1125
+    coded = table.with_columns({"SCR": pl.Series(["1", None, "2", None], dtype=pl.Categorical)})
+    assert bind_table(model, coded, ModelOptions()).table.is_text("SCR")
+
+
+def test_a_copy_of_a_column_has_its_decimal_mark_and_its_codes(tmp_path):
+    table = read_table(text_file(tmp_path, "ID;LEVEL\n1;<0,5\n2;1,125\n3;-99"))
+    copied = table.with_own_cells({"DV": table.frame["LEVEL"]})
+    assert copied.take([0, 1]).censored_numbers("DV")[0].tolist() == [0.5, 1.125]
+    with pytest.raises(ClinfitError, match="looks like a code"):
+        copied.censored_numbers("DV")

@@ -9,7 +9,7 @@ from clinfit.nmtran.options import TranslateOptions
 from clinfit.nmtran.priors import PRIOR_NOTE
 from clinfit.nmtran.stream import ControlStream, read_stream
 from clinfit.nmtran.translation import translated
-from clinfit.support.files import PathLike, check_outputs, read_text, write_text
+from clinfit.support.files import PathLike, protect, read_text, write_text
 from clinfit.support.messages import note
 from clinfit.support.options import takes
 from clinfit.tables import write_csv
@@ -20,6 +20,8 @@ def stream_from(model: PathLike, text: str | None = None, values: PathLike | Non
     is_text = isinstance(model, str) and "\n" in model
     folder = None if is_text else Path(os.fspath(model)).expanduser().parent
     stream = read_stream(str(model) if is_text else text or read_text(model), folder)
+    if stream.has_data:
+        protect([stream.data_path], "one of the inputs, which $DATA names")
     return stream if values is None else with_estimates(stream, values)
 
 
@@ -33,7 +35,6 @@ def translate(options: TranslateOptions) -> str:
     for remark in translation.notes:
         note(remark)
     if table is not None and options.table is not None:
-        check_outputs({"table": options.table}, [stream.data_path])
         write_text(options.table, write_csv(table.frame))
     tasks = stream.tasks
     flags = [f"--method {tasks.method}"] if tasks.method else []

@@ -88,7 +88,7 @@ def _with_stated_roles(table: Table, options: NcaOptions) -> Table:
     if periods:
         columns["OCC"] = pl.Series(_group_codes(table, periods))
     added = {role: cells for role, cells in columns.items() if not table.roles.find(role)}
-    return table.with_columns(added) if added else table
+    return table.with_own_cells(added) if added else table
 
 
 def _group_columns(table: Table, options: NcaOptions) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ PathLike = str | os.PathLike[str]
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32")
 # Each further candidate makes wrong guesses on short files more likely.
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030", "cp949")
+_outputs_to_come: ContextVar[tuple[PathLike, ...]] = ContextVar("outputs_to_come", default=())
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -65,6 +67,24 @@ def check_outputs(outputs: Mapping[str, PathLike], inputs: Collection[object] = 
         if not _is_stream(target):
             with writing(path), _temporary_beside(target):
                 pass
+
+
+@contextmanager
+def about_to_write(outputs: Collection[PathLike]) -> Iterator[None]:
+    """Hold a command's outputs while it runs, for `protect` to look at."""
+    token = _outputs_to_come.set(tuple(outputs))
+    try:
+        yield
+    finally:
+        _outputs_to_come.reset(token)
+
+
+def protect(files: Collection[PathLike], what: str) -> None:
+    """Refuse the running command's outputs if one is among these files, which its options do not name."""
+    for path in _outputs_to_come.get():
+        target = _resolved(path)
+        if any(_is_same_file(target, file) or target == _resolved(file) for file in files):
+            raise ClinfitError(f"Cannot write {path}: it is {what}. Choose another name.")
 
 
 @contextmanager

@@ -36,7 +36,7 @@ from typing import (
 )
 
 from clinfit.support.errors import ClinfitError, did_you_mean, finite_number
-from clinfit.support.files import PathLike, check_outputs
+from clinfit.support.files import PathLike, about_to_write, check_outputs
 from clinfit.support.keywords import refuse_unknown_keywords
 from clinfit.support.processes import refuse_broken_fork
 
@@ -98,8 +98,15 @@ class Options:
             if option.is_output and value is not None:
                 outputs[name] = value
             else:
-                others += value if isinstance(value, list | tuple) else [value]
+                others += _leaves(value)
         check_outputs(outputs, others)
+
+
+def _leaves(value: object) -> list[object]:
+    """Files may come in lists, and in dicts that name them."""
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return list(value.values()) if isinstance(value, dict) else [value]
 
 
 def declared(options: Any) -> list[Declared]:
@@ -124,7 +131,10 @@ def takes(options: Callable[Arguments, Given]) -> Callable[[Callable[[Given], An
         def public(*arguments: Any, **keywords: Any) -> Answer:
             refuse_unknown_keywords(run.__name__, keywords, [parameter.name for parameter in parameters])
             refuse_broken_fork()
-            return run(options(*([arguments] if known[0].option.variadic else arguments), **keywords))
+            given = options(*([arguments] if known[0].option.variadic else arguments), **keywords)
+            outputs = [getattr(given, parameter.name) for parameter, option in known if option.is_output]
+            with about_to_write(list(filter(None, outputs))):
+                return run(given)
 
         lines = [f"{parameter.name}: {option.help}" for parameter, option in known]
         public.__doc__ = "\n\n".join([options.__doc__ or "", run.__doc__ or "", "\n".join(lines)])

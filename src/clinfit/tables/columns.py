@@ -76,11 +76,15 @@ def trimmed(cells: pl.Series) -> pl.Series:
 def type_columns(frame: pl.DataFrame, conventions: Conventions) -> tuple[pl.DataFrame, dict[str, Spelling]]:
     """Columns of integers, floats or text, and the spelling of each of the last."""
     names = frame.columns
-    columns = [_without_marks(cells, marks_for(cells.name, conventions.na, names)) for cells in frame]
+    marks = {name: marks_for(name, conventions.na, names) for name in names}
+    columns = [_without_marks(cells, marks[cells.name], None) for cells in frame]
     typed = {cells.name: _typed_plainly(cells) for cells in columns}
     unsettled = [cells for cells in columns if typed[cells.name] is None]
     decimals = _decimal_marks(unsettled, conventions)
-    results = [typed[cells.name] or _typed(cells, decimals[cells.name], conventions) for cells in columns]
+    for cells in unsettled:  # only now is 99.000 known to be 99
+        decimal = decimals[cells.name]
+        typed[cells.name] = _typed(_without_marks(cells, marks[cells.name], decimal), decimal, conventions)
+    results = list(filter(None, typed.values()))
     spellings = {cells.name: spelling for cells, spelling in results if cells.dtype == pl.String}
     return pl.DataFrame([cells for cells, _ in results]), spellings
 
@@ -152,13 +156,13 @@ def _spread(cells: pl.Series) -> pl.Series:
     return cells.gather(np.arange(0, len(cells), len(cells) // SAMPLE_CELLS + 1))
 
 
-def _without_marks(cells: pl.Series, marks: Sequence[str]) -> pl.Series:
+def _without_marks(cells: pl.Series, marks: Sequence[str], decimal: str | None) -> pl.Series:
     """Null where a cell is one of the user's own marks for missing. `-99` matches `-99.0` too."""
     if not marks:
         return cells
     texts = trimmed(cells.cast(pl.String))
     numbers = plain_numbers(pl.Series(marks), POINT).drop_nulls().to_list()
-    is_marked = texts.is_in(marks) | read_numbers(texts, None).is_in(numbers)
+    is_marked = texts.is_in(marks) | read_numbers(texts, decimal if cells.dtype == pl.String else POINT).is_in(numbers)
     return cells.scatter(is_marked.arg_true(), None)
 
 

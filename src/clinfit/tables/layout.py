@@ -53,8 +53,13 @@ class HeaderRow:
     units: Row = ()
 
     def meanings(self) -> dict[str, Meaning]:
-        units = {column_name(name): unit.strip("()[] ") for name, unit in zip(self.names, self.units, strict=False)}
+        units = {column_name(name): _unbracketed(unit) for name, unit in zip(self.names, self.units, strict=False)}
         return {name: Meaning(unit) for name, unit in units.items() if unit not in NO_VALUE}
+
+
+def _unbracketed(unit: str) -> str:
+    """`(mg/L)` without its brackets, but `mg/(kg h)` whole."""
+    return re.sub(r"^[(\[](.*)[)\]]$", r"\1", unit).strip()
 
 
 def is_comment(row: Row) -> bool:

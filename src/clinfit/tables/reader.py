@@ -56,7 +56,8 @@ def read_table(source: Data | Table, reading: Reading = USUAL_READING) -> Table:
     raw = _renamed(_with_units_of_titles(raw), renames)
     for place in [place for place, cells in enumerate(raw.columns) if is_name_for("IGNORED LINE", cells.name)]:
         raw = raw.without(ignored_lines(raw.columns[place]))
-    table = _table_of(raw, name, replace(conventions, separator=raw.separator, decimal_seen=raw.decimal_seen))
+    marks = _marks_in(raw, conventions.na)
+    table = _table_of(raw, name, replace(conventions, na=marks, separator=raw.separator, decimal_seen=raw.decimal_seen))
     if not len(table):
         raise ClinfitError(f"{name} has no rows of data.")
     table = _with_meanings(table, raw, [str(mark).strip() for mark in items(reading.real)])
@@ -100,6 +101,23 @@ def _renamed(raw: RawTable, wanted: dict[str, str]) -> RawTable:
     named = list(zip(raw.columns, names, strict=True))
     meanings = {name: raw.meanings[cells.name] for cells, name in named if cells.name in raw.meanings}
     return replace(raw, columns=[cells.rename(name) for cells, name in named], meanings=meanings)
+
+
+def _marks_in(raw: RawTable, marks: Sequence[str]) -> list[str]:
+    """The marks for missing, and the codes that have one for their label. A mark for no column must not pass unseen."""
+    names = [cells.name.lstrip("# ") for cells in raw.columns]
+    for mark in marks:
+        column = mark.rpartition("=")[0]
+        is_stray = re.search(r"\w", column) and fold(column) not in map(fold, names)  # `<=LOD` names no column
+        if is_stray and not any(mark in trimmed(cells.cast(pl.String)) for cells in raw.columns):
+            raise ClinfitError(f"--na {mark}: the table has no column `{column}`.{did_you_mean(column, names)}")
+    codes = [
+        f"{name}={label_of(code)}"
+        for name, meaning in raw.meanings.items()
+        for code, label in meaning.labels
+        if label in marks_for(name, marks, names)
+    ]
+    return [*marks, *codes]
 
 
 def _table_of(raw: RawTable, name: str, conventions: Conventions) -> Table:

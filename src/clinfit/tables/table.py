@@ -130,6 +130,18 @@ class Table(TypedCells):
         frame = self.frame.with_columns(added.get_columns())
         return replace(self, frame=frame, spellings=kept | spellings, meanings=meanings)
 
+    def with_own_cells(self, columns: Mapping[str, pl.Series]) -> "Table":
+        """Like `with_columns`, for cells of this table's own. Each is still read as the column that it is named for."""
+        if self.saved_format == 1:  # its fit's estimates are for cells that were typed again
+            return self.with_columns(columns)
+        sources = {name: cells.name for name, cells in columns.items()}
+        spellings = {name: self.spellings[own] for name, own in sources.items() if own in self.spellings}
+        meanings = {name: self.meanings[own].of_other_cells() for name, own in sources.items() if own in self.meanings}
+        frame = self.frame.with_columns(cells.rename(name) for name, cells in columns.items())
+        return replace(
+            self, frame=frame, spellings={**self.spellings, **spellings}, meanings={**self.meanings, **meanings}
+        )
+
     def with_meaning(self, name: str, meaning: Meaning) -> "Table":
         return self if meaning == self.meaning(name) else replace(self, meanings={**self.meanings, name: meaning})
 

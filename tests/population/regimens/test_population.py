@@ -191,3 +191,17 @@ def test_a_range_with_no_upper_end_is_drawn():
     bar = found.plot.measures().axes[1].collections[0].get_segments()[0][:, 0]
     assert bar[0] < value(found, "peak", "median")[0] < bar[1] < math.inf
     assert found.plot.bands().axes[0].collections[0].get_paths()[0].get_extents().height > 0
+
+
+def test_patients_keep_their_tables_decimal_mark(tmp_path):
+    path = tmp_path / "patients.csv"
+    path.write_text("ID;WT;AGE\n1;70,125;40,5\n2;80,250;50\n3;lost;60")
+    assert set(clinfit.regimens(FIXED, path, where="ID < 3", subjects=16, **USUAL).patients["WT"]) == {70.125, 80.25}
+    path.write_text("ID\tWT\n1\t70,125\n2\t80,250")
+    with pytest.raises(ClinfitError, match="ambiguous"):
+        clinfit.regimens(FIXED, path, **USUAL)
+
+
+def test_a_covariate_named_like_a_result_is_kept():
+    found = clinfit.regimens(FIXED.replace("WT", "group"), {"group": [35, 70]}, subjects=16, **USUAL)
+    assert set(found.patients["group_in_data"]) == {35, 70}

@@ -135,7 +135,7 @@ def _filled(table: Table, names: list[str]) -> Table:
         filled[name] = table.frame[name].gather(
             np.where((codes < 0) & (source[subject] >= 0), source[subject], np.arange(len(table)))
         )
-    return table.with_columns(filled) if filled else table
+    return table.with_own_cells(filled) if filled else table
 
 
 def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | None = None) -> PreparedModel:

@@ -135,4 +135,4 @@ def with_blanks_borrowed(table: Table, names: Sequence[str]) -> Table:
         source = np.arange(len(table))
         source[is_blank] = np.resize(source[~is_blank], is_blank.sum())
         filled[name] = table.frame[name].gather(source)
-    return table.with_columns(filled) if filled else table
+    return table.with_own_cells(filled)

@@ -98,6 +98,7 @@ def _folder(options: BuildOptions) -> Path | None:
     if options.out is None:
         return None
     folder = Path(options.out).expanduser()
+    protect([folder, *(folder / name for name in FILES)], "written by --out too")
     with writing(folder):
         folder.mkdir(exist_ok=True)
     if not (folder / JOURNAL).exists() and (taken := [name for name in FILES if (folder / name).exists()]):

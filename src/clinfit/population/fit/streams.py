@@ -12,7 +12,6 @@ from clinfit.population.fit.options import FitOptions
 from clinfit.population.fitted.stream_rows import refuse_reading_options
 from clinfit.population.fitted.streams import PublishedRun
 from clinfit.records.loading import admit
-from clinfit.support.files import check_outputs
 
 _MANY_ROWS = 2000
 
@@ -22,8 +21,6 @@ def as_the_stream_asks(text: str, options: FitOptions) -> tuple[PublishedRun, Fi
     refuse_reading_options(options)
     stream = stream_from(options.model, text, options.values)
     stream.tasks.refuse_prior()
-    outputs = {name: path for name in ("out", "report") if (path := getattr(options, name)) is not None}
-    check_outputs(outputs, [stream.data_path])
     table = read_dataset(stream, options.data)
     translation = translated(stream, table)
     outline = outline_of(translation.text)

@@ -19,7 +19,7 @@ from clinfit.nmtran.tasks import TableRequest
 from clinfit.nmtran.translation import translated
 from clinfit.records.records import subjects_of
 from clinfit.support.errors import ClinfitError
-from clinfit.support.files import PathLike, read_bytes, write_text, writing
+from clinfit.support.files import PathLike, protect, read_bytes, write_text, writing
 from clinfit.support.messages import note
 from clinfit.support.text import listed
 from clinfit.tables import Table
@@ -39,6 +39,7 @@ class RunFolder:
         if stream.folder is not None and self.path.is_dir() and self.path.samefile(stream.folder):
             raise ClinfitError("--tables needs a folder of its own, and this one holds the control stream.")
         manifest = self.path / _MANIFEST
+        protect([self.path, manifest, *(self.path / name for name in names)], "written by --tables too")
         lines = read_bytes(manifest).decode(errors="replace").splitlines() if manifest.is_file() else []
         self._digests = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
         for name in names:

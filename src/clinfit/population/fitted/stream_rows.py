@@ -62,7 +62,7 @@ def _with_nonmem_labels(stream: ControlStream, table: Table) -> Table:
     """A table that is read by its names, with the labels that $INPUT's synonyms stand for, and the default CMTs."""
     synonyms = {item.name: table.find(item.label) for item in stream.items if not item.is_dropped}
     if added := {name: table.frame[own] for name, own in synonyms.items() if own and not table.find(name)}:
-        table = table.with_columns(added)
+        table = table.with_own_cells(added)
     name = table.roles.compartment
     if stream.library is None or "CMT" not in synonyms or table.roles.route or (name and table.is_text(name)):
         return table

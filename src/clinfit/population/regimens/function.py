@@ -53,7 +53,10 @@ class Regimens(Result):
             amounts = simulation.options.regimens[regimen].dose * simulation.patients.sizes[subjects]
             columns = {"patient": np.arange(1, cohort.size + 1), "amount": amounts}
             columns |= {name: values[group] for name, values in simulation.measures[regimen].items()}
-            own = [cells.gather(subjects) for cells in covariates if cells.name not in {*_KEYS, *columns}]
+            own = [
+                cells.gather(subjects).rename(f"{cells.name}_in_data" if cells.name in _KEYS | columns else cells.name)
+                for cells in covariates
+            ]
             frames.append(pl.DataFrame(columns).select(*keys, pl.all(), *own))
         return pl.concat(frames).fill_nan(None)
 

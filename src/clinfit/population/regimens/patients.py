@@ -139,7 +139,8 @@ class Patients:
                 if name in covariates:
                     self._refuse_clock(name)
                 own = self._required(name)
-                columns[own] = source.frame[own].gather(self._baseline_rows(own, name in covariates))
+                rows = self._baseline_rows(own, name in covariates)
+                table = table.with_own_cells({own: source.frame[own].gather(rows)})
         table = table.with_columns(columns) if columns else table
         needed = [table.require(name) for name in [*covariates, *of_per] if name not in model.modelled_columns]
         blank = {name: table.factor(name).codes < 0 for name in needed}

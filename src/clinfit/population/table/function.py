@@ -8,7 +8,7 @@ from clinfit.population.table.options import TableOptions
 from clinfit.population.table.result import ParameterTable
 from clinfit.population.table.runs import estimates_of_run
 from clinfit.support.errors import ClinfitError
-from clinfit.support.files import PathLike, check_outputs
+from clinfit.support.files import PathLike
 from clinfit.support.options import items, takes
 from clinfit.support.text import counted
 
@@ -19,8 +19,6 @@ def table(options: TableOptions) -> ParameterTable:
     fits = named_fits(options.fits)
     if not fits:
         raise ClinfitError("Give at least one fit.")
-    if options.out is not None:
-        check_outputs({"out": options.out}, list(fits.values()))
     streams = {name: fit for name, fit in fits.items() if is_stream(fit)}
     if options.data is not None and not streams:
         raise ClinfitError("--data is for a NONMEM control stream. A fit holds its own rows.")

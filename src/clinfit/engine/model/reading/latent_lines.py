@@ -245,4 +245,4 @@ def _with_one_value(table: Table, name: str, group: str) -> Table:
     reason = f"this `{group}` has another value too. If it changes from row to row, leave `| {group}` out."
     refuse_rows(table, (codes >= 0) & (codes != codes[source[owner]]), name, reason)
     filled = np.where(source[owner] >= 0, source[owner], np.arange(len(table)))
-    return table.with_columns({name: table.frame[name].gather(filled)})
+    return table.with_own_cells({name: table.frame[name].gather(filled)})
