@@ -24,14 +24,15 @@ def study():
 
 
 @cache
-def fitted(method="nuts"):
-    return fit("y ~ mu\nmu ~ 1 + arm*x + age + smoke", study(), method=method, draws=250, max_draws=250, chains=4)
+def fitted(method="nuts", **options):
+    return fit("y ~ mu\nmu ~ 1 + arm*x + age + smoke", study(), method=method, draws=250, chains=4, **options)
 
 
 @pytest.mark.parametrize("columns", ["x:arm", "arm:x", "x:age", "arm:smoke", "age"])
 def test_the_numbers_are_the_predictions_of_the_same_rows(columns):
-    found = fitted().conditional_effects(columns, level=0.8)
-    expected = fitted().predict(found.select("x", "age", "arm", "smoke"), level=0.8)
+    short = fitted(max_draws=250)  # of more draws, the effects would take only some
+    found = short.conditional_effects(columns, level=0.8)
+    expected = short.predict(found.select("x", "age", "arm", "smoke"), level=0.8)
     np.testing.assert_allclose(found["estimate", "lower", "upper"], expected["median", "lower", "upper"], atol=0.03)
 
 
