@@ -99,6 +99,22 @@ def absorption_over_start(prepared: PreparedModel, solutions: np.ndarray) -> np.
     return np.array(rates) / given
 
 
+def slower_share(model: Model, chosen: np.ndarray, twin: np.ndarray, draws: np.ndarray) -> float:
+    """The share of draws on the side of a twin that absorbs more slowly; 0 for any other twin.
+
+    Two rates that swap are equal at their geometric mean, so the sides meet there.
+    """
+    if (rate := _absorption(model)) is None or _has_fastest_absorption(model, np.array([chosen, twin]))[1]:
+        return 0.0
+    rates = at_parameters([rate], model, np.vstack([chosen, twin, draws]))[:, 0]
+    return float(np.mean(rates[2:] < _between(rates[0], rates[1])))
+
+
+def _between(first: float, second: float) -> float:
+    """A parameter such as `lka` is a logarithm already."""
+    return math.sqrt(first * second) if min(first, second) > 0 else (first + second) / 2
+
+
 def _has_fastest_absorption(model: Model, solutions: np.ndarray) -> np.ndarray:
     """Which solutions absorb about as fast as any. All do, in a model without absorption."""
     if (absorption := _absorption(model)) is None:

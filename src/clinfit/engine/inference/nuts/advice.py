@@ -4,7 +4,7 @@ import numpy as np
 
 from clinfit.engine.inference.convergence import rank_normalised
 from clinfit.engine.inference.link_advice import link_advice
-from clinfit.engine.inference.nuts.mode_choice import REPORTED_SHARE
+from clinfit.engine.inference.nuts.mode_choice import REPORTED_SHARE, Modes
 from clinfit.engine.inference.nuts.sampling import Posterior
 from clinfit.engine.inference.nuts.unbounded import is_improper
 from clinfit.engine.inference.nuts.verdict import LEAST_ESS, MOST_DIVERGENT, MOST_RHAT, Verdict
@@ -25,10 +25,7 @@ def posterior_warnings(diagnostics: SamplerDiagnostics, posterior: Posterior) ->
     if posterior.unbounded and diagnostics.converged:
         warnings.append(f"The draws are of a mode away from 0. {_without_bound(posterior.unbounded)}")
     if modes.twins:
-        warnings.append(
-            f"Another solution gives the same curve, and the priors do not choose. The one with {modes.rule} was "
-            "sampled; for the other, give priors that rule this one out."
-        )
+        warnings.append(_about_twins(modes))
     pairs = zip(modes.modes[1:], modes.shares[1:], strict=True)
     if others := sum(share for mode, share in pairs if mode not in modes.twins and share >= REPORTED_SHARE):
         warnings.append(f"Other modes hold about {others:.0%} of the posterior. Only the heaviest was sampled.")
@@ -41,6 +38,21 @@ def posterior_warnings(diagnostics: SamplerDiagnostics, posterior: Posterior) ->
     if diagnostics.failed_solves:
         warnings.append(f"{counted(diagnostics.failed_solves, 'ODE solve')} failed; those proposals were rejected.")
     return warnings
+
+
+def _about_twins(modes: Modes) -> str:
+    if modes.slower:
+        return (
+            f"Absorption and elimination can swap, and {modes.slower:.0%} of the draws have the slower absorption. "
+            "The summary is of both solutions together. To keep to one, give priors that rule the other out."
+        )
+    text = (
+        f"Another solution gives the same curve, and the priors do not choose. The one with {modes.rule} was "
+        "sampled; for the other, give priors that rule this one out."
+    )
+    if modes.shares[0] < REPORTED_SHARE:
+        text += " The other has nearly all the mass, which it may owe only to which parameters have effects."
+    return text
 
 
 def posterior_problems(model: Model, posterior: Posterior) -> list[str]:

@@ -6,10 +6,11 @@ import numpy as np
 
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.modes import Mode
-from clinfit.engine.inference.twins import PRIORS_CHOOSE, are_twins, choose_twin
+from clinfit.engine.inference.twins import PRIORS_CHOOSE, are_twins, choose_twin, slower_share
 
 REPORTED_SHARE = 0.05
 
+_CROSSED = 0.025  # of the draws: enough to move the end of a 95% interval
 _STEEP_FALL = 8.0  # in log density at two sds, where a normal's falls by 2
 _MOST_HALVINGS = 20
 
@@ -21,11 +22,14 @@ class Modes:
     modes: list[Mode]
     twins: list[Mode]  # those that are the same curve as the chosen one
     rule: str  # how it was chosen among them
+    slower: float = 0.0  # the share of draws with the slower absorption, where the first two modes were both sampled
 
     @property
     def shares(self) -> np.ndarray:
         log_masses = np.array([mode.log_mass for mode in self.modes])
         masses = np.exp(log_masses - log_masses.max())
+        if self.slower:
+            masses[:2] = masses[:2].sum() * np.sort([self.slower, 1 - self.slower])[::-1]
         return masses / masses.sum()
 
     def best_without_defaults(self) -> Mode:
@@ -35,7 +39,18 @@ class Modes:
         heights[0] += 2 * PRIORS_CHOOSE
         return self.modes[heights.argmax()]
 
-    def outside(self, draws: np.ndarray) -> "Modes":
+    def as_sampled(self, points: np.ndarray, natural: np.ndarray) -> "Modes":
+        """The modes as the draws found them. Chains that start at the faster absorption may not stay there."""
+        chosen, model = self.modes[0], self.modes[0].climber.marginal.model
+        apart, draws = self._outside(points), np.concatenate(natural)
+        for twin in self.twins:
+            if (slower := slower_share(model, chosen.values, twin.values, draws)) >= _CROSSED:
+                pair = [twin, chosen] if slower > 0.5 else [chosen, twin]
+                others = [mode for mode in apart.modes if mode not in pair]
+                return Modes([*pair, *others], [pair[1], *(x for x in others if x in self.twins)], self.rule, slower)
+        return apart
+
+    def _outside(self, draws: np.ndarray) -> "Modes":
         """These modes without any other that the draws cover, which was only a bump on the sampled one."""
         count = draws.shape[-1]
         draws = draws.reshape(-1, max(count, 1))

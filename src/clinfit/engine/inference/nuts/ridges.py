@@ -9,7 +9,8 @@ _STATIONS = 5  # the last is the other mode
 _MOST_RIVALS, _MOST_PROFILES = 2, 3
 _NEGLIGIBLE = 12.0  # in log mass
 _DEEPEST_SADDLE = 3.0  # in log density, below the lower mode
-_FAR = 12.0  # in the first mode's sds of some coordinate
+_FAR, _FAR_IF_HEAVY = 12.0, 4.0  # in the first mode's sds of some coordinate
+_HEAVY = 3.0  # in log mass
 
 Normal = tuple[np.ndarray, np.ndarray]  # its mean and covariance
 
@@ -17,8 +18,12 @@ Normal = tuple[np.ndarray, np.ndarray]  # its mean and covariance
 def has_long_ridge(modes: list[Mode]) -> bool:
     """Whether a ridge leads so far from the first mode that moves of its size might never reach the other end."""
     mode, sds = modes[0], np.sqrt(_variances(modes[0]))
-    far = (rival for rival in _rivals(modes) if (np.abs(rival.point - mode.point) > _FAR * sds).any())
-    return any(_along_ridge(mode, rival) for rival in far)
+
+    def is_far(rival: Mode) -> bool:
+        far = _FAR_IF_HEAVY if rival.log_mass > mode.log_mass - _HEAVY else _FAR
+        return bool((np.abs(rival.point - mode.point) > far * sds).any())
+
+    return any(_along_ridge(mode, rival) for rival in filter(is_far, _rivals(modes)))
 
 
 def ridge_normals(modes: list[Mode]) -> list[Normal]:

@@ -55,7 +55,8 @@ def sample_posterior(prepared: PreparedModel, settings: FitSettings, stopwatch: 
         converging = ConvergingRun(marginal, start, settings, stopwatch)
         run, verdict = converging.single() if is_improper(unbounded) else converging.until_converged(cap)
         natural, acceptance = marginal.population.natural(run.points), converging.acceptances[0]
-        found = marginal.prepared, run, natural, verdict, modes.outside(run.points), acceptance, converging.chains.step
+        modes = modes.as_sampled(run.points, natural)
+        found = marginal.prepared, run, natural, verdict, modes, acceptance, converging.chains.step
         return Posterior(*found, unbounded, converging.has_given_up)
 
     posterior = sampled(prepared)
