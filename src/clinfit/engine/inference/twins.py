@@ -36,18 +36,23 @@ def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndar
     return [*_absorption_starts(population, point), *((start, []) for start in relabelled_starts(population, point))]
 
 
+def absorption_place(model: Model) -> int | None:
+    """Which free parameter sets the rate of absorption, if a single one does."""
+    rate, symbols = _absorption(model), [parameter.symbol for parameter in model.free]
+    slopes = {parameter.symbol for parameter in model.free if parameter.role is Role.SLOPE}
+    leaves = [] if rate is None else [leaf for leaf in symbols_in([rate]) if leaf not in slopes]
+    return symbols.index(leaves[0]) if len(leaves) == 1 else None
+
+
 def _absorption_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
     """Points with the absorption rate much slower and much faster than at a mode, and the coordinates to hold.
 
     A twin's hill is narrow, so scattered starts miss it. With absorption held on its other side, the rest swap over,
     provided that the group effects are held too small to undo the move.
     """
-    model, rate = population.model, _absorption(population.model)
-    slopes = {parameter.symbol for parameter in model.free if parameter.role is Role.SLOPE}
-    leaves = [] if rate is None else [leaf for leaf in symbols_in([rate]) if leaf not in slopes]
-    if len(leaves) != 1:
+    model = population.model
+    if (place := absorption_place(model)) is None:
         return []
-    place = [parameter.symbol for parameter in model.free].index(leaves[0])
     sds = [i for i, parameter in enumerate(model.free) if parameter.role is Role.SD]
     noise = [i for i, parameter in enumerate(model.free) if parameter.is_noise and parameter.role is Role.VALUE]
     starts = []

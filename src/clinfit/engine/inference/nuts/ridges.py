@@ -4,6 +4,7 @@ import numpy as np
 
 from clinfit.engine.inference.marginal import Climber
 from clinfit.engine.inference.modes import Mode
+from clinfit.engine.inference.twins import absorption_place
 
 _STATIONS = 5  # the last is the other mode
 _MOST_RIVALS, _MOST_PROFILES = 2, 3
@@ -11,6 +12,7 @@ _NEGLIGIBLE = 12.0  # in log mass
 _DEEPEST_SADDLE = 3.0  # in log density, below the lower mode
 _FAR, _FAR_IF_HEAVY = 12.0, 4.0  # in the first mode's sds of some coordinate
 _HEAVY = 3.0  # in log mass
+_SHOULDER = 4.0  # the most that one has fallen at _FAR_IF_HEAVY, where a normal has fallen by 8
 
 Normal = tuple[np.ndarray, np.ndarray]  # its mean and covariance
 
@@ -23,12 +25,13 @@ def has_long_ridge(modes: list[Mode]) -> bool:
         far = _FAR_IF_HEAVY if rival.log_mass > mode.log_mass - _HEAVY else _FAR
         return bool((np.abs(rival.point - mode.point) > far * sds).any())
 
-    return any(_along_ridge(mode, rival) for rival in filter(is_far, _rivals(modes)))
+    return any(_along_ridge(mode, rival) for rival in filter(is_far, _rivals(modes))) or bool(_along_shoulder(mode))
 
 
 def ridge_normals(modes: list[Mode]) -> list[Normal]:
     """Normals that line the ridges from the first mode to the others."""
-    return [normal for rival in _rivals(modes) for normal in _along_ridge(modes[0], rival)]
+    normals = [normal for rival in _rivals(modes) for normal in _along_ridge(modes[0], rival)]
+    return normals or _along_shoulder(modes[0])
 
 
 def _rivals(modes: list[Mode]) -> list[Mode]:
@@ -54,7 +57,28 @@ def _profile(mode: Mode, rival: Mode, held: int) -> list[Normal]:
         point, height, _ = climber.climb(point + (rival.point - point) / left, np.zeros(2, dtype=np.int64), [held])
         if not height > min(mode.height, rival.height) - _DEEPEST_SADDLE:
             return []
-        curvature = climber.curvature(point, len(point))
-        curvature[held, held] += (2 / stride) ** 2
-        normals.append((point, np.linalg.inv(curvature)))
+        normals.append(_normal_at(climber, point, held, stride))
     return normals
+
+
+def _along_shoulder(mode: Mode) -> list[Normal]:
+    """The normals towards a slower absorption, if the density stays high there.
+
+    Where the two rates are near each other, the flip-flop's far side can hold much mass and yet have no top to find.
+    """
+    if (held := absorption_place(mode.climber.marginal.model)) is None:
+        return []
+    covariance, climber = np.linalg.inv(mode.curvature), Climber(mode.climber.marginal, like=mode.climber)
+    one_sd, point, normals = covariance[held] / np.sqrt(covariance[held, held]), mode.point, []
+    for sds in (_FAR_IF_HEAVY, *[_FAR_IF_HEAVY / 2] * (_STATIONS - 1)):
+        point, height, _ = climber.climb(point - sds * one_sd, np.zeros(2, dtype=np.int64), [held])
+        if not height > mode.height - _SHOULDER:
+            break
+        normals.append(_normal_at(climber, point, held, _FAR_IF_HEAVY / 2 * one_sd[held]))
+    return normals
+
+
+def _normal_at(climber: Climber, point: np.ndarray, held: int, stride: float) -> Normal:
+    curvature = climber.curvature(point, len(point))
+    curvature[held, held] += (2 / stride) ** 2
+    return point, np.linalg.inv(curvature)
