@@ -93,6 +93,10 @@ class PreparedModel:
         """Each response's curve, on its column's scale."""
         return Pointwise(Layout(self.model), [response.curve for response in self.model.responses])
 
+    def zero_rows(self) -> np.ndarray:
+        """Where each response's curve is 0 by its structure, as it is before any dose."""
+        return (self.curves.over(np.outer(_ZERO_PROBES, self.guessed_values)) == 0).all(axis=0)
+
     @cached_property
     def log_densities(self) -> Pointwise:
         """Each row's log-likelihood."""
@@ -138,7 +142,10 @@ def _filled(table: Table, names: list[str]) -> Table:
     return table.with_own_cells(filled) if filled else table
 
 
-def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | None = None) -> PreparedModel:
+def prepare(
+    text: str, table: Table, options: ModelOptions, coding: Coding | None = None, may_be_zero: bool = True
+) -> PreparedModel:
+    """A caller who knows that the curve is 0 at no observation says so, which saves compiling it to find out."""
     model = bind_table(text, table, options, coding)
     model = _with_observed_lines(model) if table.follows_nonmem else model
     refuse_known_means(model)
@@ -156,7 +163,7 @@ def prepare(text: str, table: Table, options: ModelOptions, coding: Coding | Non
     notes = [*check_dosing(model, is_fitting=coding is None), *observations.notes]
     check_complete(model, [observed.used for observed in observations.by_response])
     prepared = PreparedModel(model, observations, guess_parameters(model, observations), options)
-    notes += leave_out_empty_levels(prepared)
+    notes += leave_out_empty_levels(prepared) if may_be_zero else []
     check_support(model, observations)
     notes += [*_censoring_notes(model, observations), *_distant_slope_notes(prepared)]
     return prepared.with_model(model.with_notes(notes)).with_default_priors()
@@ -180,8 +187,7 @@ def leave_out_empty_levels(prepared: PreparedModel) -> list[str]:
     model, notes = prepared.model, list[str]()
     if not any(response.is_multiplicative for response in model.responses):
         return notes
-    probes = np.outer(_ZERO_PROBES, prepared.guessed_values)
-    is_zero = (prepared.curves.over(probes) == 0).all(axis=0)
+    is_zero = prepared.zero_rows()
     for response, observed, zero in zip(model.responses, prepared.observations.by_response, is_zero, strict=True):
         if not response.is_multiplicative:
             continue

@@ -12,6 +12,7 @@ from clinfit.engine.density.prepared import PreparedModel, prepare
 from clinfit.engine.inference.focei.candidate import CandidateFit, fit_candidate
 from clinfit.engine.inference.settings import FitSettings
 from clinfit.engine.model.model import Model
+from clinfit.engine.model.observations.observations import sample_rows
 from clinfit.engine.model.parameters import Role
 from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.fit.earlier import Estimates
@@ -42,6 +43,7 @@ class Trial:
     weak: list[str] = field(default_factory=list)  # the sds, correlations and noise that the data hardly show
     effects: dict[str, dict[str, float]] = field(default_factory=dict)  # by effect and level
     work: float = 0.0  # as a share of the usual allowance
+    may_be_zero: bool = True  # whether its curve is 0 at some sample, as its children's then are
 
     @property
     def criterion(self) -> float:
@@ -69,9 +71,15 @@ class CandidateFitter:
     @rare_collections()
     def __call__(self, task: Task) -> Trial:
         try:
-            prepared = prepare(task.model, self.table, self.options)
-            start = _start(task, prepared)
-            prepared, unfitted = start.given_to(prepared), self._scored(task.model, prepared)
+            may_be_zero = task.parent is None or task.parent.may_be_zero
+            prepared = prepare(task.model, self.table, self.options, may_be_zero=may_be_zero)
+            if task.parent is None:
+                may_be_zero = bool((prepared.zero_rows() & sample_rows(prepared.model)).any())
+            start, unfitted = (
+                _start(task, prepared),
+                replace(self._scored(task.model, prepared), may_be_zero=may_be_zero),
+            )
+            prepared = start.given_to(prepared)
             settings = FitSettings(starts=task.starts, from_=start.effects, seed=self.seed, threads=1)
             found = fit_candidate(prepared, settings, task.bar - unfitted.penalty, task.patience)
             return _with_fit(unfitted, prepared.model, found)
