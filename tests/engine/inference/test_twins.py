@@ -40,7 +40,7 @@ def test_a_swap_of_two_rates_is_a_tie_though_effects_or_covariates_move_it(text)
     fast, slow = values(prepared, ka=1.5, CL=1, V=10), values(prepared, ka=0.104, CL=1.02, V=0.7)
     assert are_twins(prepared, fast, slow)
     assert are_twins(prepared, slow, fast)
-    assert choose_twin(prepared.model, np.array([slow, fast]), np.array([0, -50])) == (1, "the faster absorption")
+    assert choose_twin(prepared, np.array([slow, fast]), np.array([0, -50])) == (1, "the faster absorption")
 
 
 @pytest.mark.parametrize("covariates", ["log(CL) + log(V) ~ Wt", "log(ka) ~ Wt\nlog(V) ~ log(Wt)"])
@@ -51,6 +51,17 @@ def test_covariates_do_not_turn_theophylline_into_its_flip_flop(covariates):
     rows = clinfit.fit(model, THEOPHYLLINE, method="focei", seed=1).to_dict()["parameters"]
     slope = rows["ka[Wt]"]["estimate"] if "ka[Wt]" in rows else 0
     assert rows["ka"]["estimate"] * np.exp(70 * slope) == pytest.approx(1.58, rel=0.05)
+
+
+def test_rates_too_fast_to_see_are_one_side_of_a_swap_where_the_better_fit_decides():
+    prepared = prepared_for(f"DV ~ pk(ka=ka, cl=CL, v=V)\nlag(depot) = tlag\n{EFFECTS}\nlog(tlag) ~ 1")
+    # Each absorbs the same share by the first sample, at 0.25, and all the rest by the second.
+    fast, faster = (values(prepared, ka=ka, CL=1, V=10, tlag=0.25 - 1 / ka) for ka in (100, 5000))
+    swapped = values(prepared, ka=0.1, CL=1, V=0.01, tlag=0.24)
+    assert are_twins(prepared, swapped, fast)
+    assert not are_twins(prepared, fast, faster)
+    assert not are_twins(prepared, faster, fast)
+    assert choose_twin(prepared, np.array([swapped, fast, faster]), np.array([0, -2, -10]))[0] == 1
 
 
 def test_a_second_route_breaks_the_symmetry_however_small_it_is():

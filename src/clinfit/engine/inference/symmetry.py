@@ -4,7 +4,7 @@ Group effects and priors keep two such solutions from being exact images, and un
 look alike. So one solution is moved until its curve is the other's, which only a symmetry allows to the last digit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,7 @@ _PROBE = 1e-6
 _UNSEEN = 1e-11  # a squared slope, as a share of the largest
 _MOST_STEPS = 25
 _BETWEEN = 0.382  # no simple fraction, which could fall on another whole turn of a phase
+_SLIDE = 0.3  # as a coordinate, at most
 _NEAR_IMAGE = 0.5  # of the distance between the two solutions
 
 Misfit = Callable[[np.ndarray], np.ndarray]  # from coordinates, one point a row, to residuals
@@ -34,8 +35,7 @@ def are_images(prepared: PreparedModel, first: np.ndarray, second: np.ndarray, *
 
     With `by_subject`, each subject may make the change alone, so it does not matter which parameters have covariates.
     """
-    population, system = Population(prepared.model, prepared.guesses), prepared.model.system
-    exact = _EXACT if system is None or system.has_closed_form else _SOLVER_ERROR * system.tolerance
+    population, exact = Population(prepared.model, prepared.guesses), _exactness(prepared)
     origin, point = population.inside(first), population.inside(second)
     are_apart = False
     for curves in _curves_of_like_subjects(prepared) if by_subject else [prepared.curves]:
@@ -51,6 +51,21 @@ def are_images(prepared: PreparedModel, first: np.ndarray, second: np.ndarray, *
     return are_apart
 
 
+def can_slide(prepared: PreparedModel, values: np.ndarray, towards: np.ndarray, places: list[int]) -> bool:
+    """Whether the curves stay exactly as they are when these parameters go part of the way, and the others follow."""
+    population = Population(prepared.model, prepared.guesses)
+    point = population.inside(values)
+    step = _BETWEEN * (population.inside(towards) - point)[places]
+    point[places] += step / max(np.abs(step).max() / _SLIDE, 1)
+    misfit = _misfit(prepared, population, prepared.curves, values)
+    return _exact_image(misfit, point, _exactness(prepared), places) is not None
+
+
+def _exactness(prepared: PreparedModel) -> float:
+    system = prepared.model.system
+    return _EXACT if system is None or system.has_closed_form else _SOLVER_ERROR * system.tolerance
+
+
 def _misfit(prepared: PreparedModel, population: Population, curves: Pointwise, values: np.ndarray) -> Misfit:
     """The differences from the curves at these values, each response's as a share of its size."""
     used = np.array([observed.used for observed in prepared.observations.by_response])
@@ -64,12 +79,14 @@ def _misfit(prepared: PreparedModel, population: Population, curves: Pointwise, 
     return misfit
 
 
-def _exact_image(misfit: Misfit, point: np.ndarray, exact: float) -> tuple[np.ndarray, np.ndarray] | None:
+def _exact_image(
+    misfit: Misfit, point: np.ndarray, exact: float, held: Sequence[int] = ()
+) -> tuple[np.ndarray, np.ndarray] | None:
     """By Gauss and Newton's steps, a point nearby with no misfit, and which coordinates the curves depend on."""
     [residuals] = misfit(point[None])
     if not (size := np.linalg.norm(residuals)) < _ALIKE:
         return None
-    directions = np.eye(len(point))
+    directions = np.delete(np.eye(len(point)), list(held), axis=0)
     slopes = (misfit(point + _PROBE * directions) - residuals) / _PROBE
     matters = slopes.any(axis=1)
     for _ in range(_MOST_STEPS):

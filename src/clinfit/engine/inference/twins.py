@@ -9,7 +9,7 @@ import numpy as np
 from clinfit.engine.density.prepared import PreparedModel
 from clinfit.engine.inference.class_labels import are_relabelled, has_wanted_labels, relabelled_starts
 from clinfit.engine.inference.scan.landmarks import aliases_in
-from clinfit.engine.inference.symmetry import are_images
+from clinfit.engine.inference.symmetry import are_images, can_slide
 from clinfit.engine.model.model import Model, at_parameters
 from clinfit.engine.model.parameters import Predictor, Role
 from clinfit.engine.model.population import Population
@@ -38,10 +38,8 @@ def twin_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndar
 
 def absorption_place(model: Model) -> int | None:
     """Which free parameter sets the rate of absorption, if a single one does."""
-    rate, symbols = _absorption(model), [parameter.symbol for parameter in model.free]
-    slopes = {parameter.symbol for parameter in model.free if parameter.role is Role.SLOPE}
-    leaves = [] if rate is None else [leaf for leaf in symbols_in([rate]) if leaf not in slopes]
-    return symbols.index(leaves[0]) if len(leaves) == 1 else None
+    places = [place for place in _absorption_places(model) if model.free[place].role is not Role.SLOPE]
+    return places[0] if len(places) == 1 else None
 
 
 def _absorption_starts(population: Population, point: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
@@ -76,21 +74,42 @@ def are_twins(prepared: PreparedModel, first: np.ndarray, second: np.ndarray) ->
     shapes_curve = [parameter.role in (Role.VALUE, Role.SLOPE) and not parameter.is_noise for parameter in model.free]
     if not (np.abs(first - second) > _APART * np.maximum(np.abs(first), np.abs(second)))[shapes_curve].any():
         return False
-    swaps_absorption = not _has_fastest_absorption(model, np.array([first, second])).all()
+    is_faster = _has_fastest_absorption(model, np.array([first, second]))
+    swaps_absorption = not is_faster.all()
     if not swaps_absorption and any(len(response.law.parts) > 1 for response in model.responses):
         return False  # one mean can be that of different mixtures
-    return are_images(prepared, first, second, by_subject=swaps_absorption and bool(model.groupings))
+    if not are_images(prepared, first, second, by_subject=swaps_absorption and bool(model.groupings)):
+        return False
+    # A swap is a leap. A rate so fast that a lag can make up for any change in it lies on a ridge instead.
+    slower, faster = (second, first) if is_faster[0] else (first, second)
+    return not (swaps_absorption and can_slide(prepared, slower, faster, _absorption_places(model)))
 
 
-def choose_twin(model: Model, twins: np.ndarray, log_support: np.ndarray) -> tuple[int, str]:
+def _absorption_places(model: Model) -> list[int]:
+    """The free parameters that set the rate of absorption, with their covariates' slopes."""
+    leaves = [] if (rate := _absorption(model)) is None else symbols_in([rate])
+    return [place for place, parameter in enumerate(model.free) if parameter.symbol in leaves]
+
+
+def choose_twin(prepared: PreparedModel, twins: np.ndarray, log_support: np.ndarray) -> tuple[int, str]:
     """Which of these solutions to report, and why. Absorption decides whatever the fit, since a twin that fits the
     subjects better may owe that only to which of their parameters were given effects."""
-    is_fastest = _has_fastest_absorption(model, twins)
+    model, is_leader = prepared.model, _lead_their_sides(prepared, twins, log_support)
+    is_fastest = is_leader.copy()
+    is_fastest[is_leader] = _has_fastest_absorption(model, twins[is_leader])
     is_open = is_fastest & (log_support > log_support[is_fastest].max() - _DATA_CHOOSE)
     [best], rule = preferred(model, np.where(is_open[:, None], twins, np.nan)[None])
-    if not is_fastest.all():
-        return best, _FASTER_ABSORPTION
-    return best, rule
+    return best, rule if is_fastest[is_leader].all() else _FASTER_ABSORPTION
+
+
+def _lead_their_sides(prepared: PreparedModel, twins: np.ndarray, log_support: np.ndarray) -> np.ndarray:
+    """Two twins of the best that are not each other's lie on one side of the swap, where the better fit decides."""
+    best, *others = np.argsort(-log_support, kind="stable")
+    leaders: list[int] = []
+    for place in others:
+        if all(are_twins(prepared, twins[leader], twins[place]) for leader in leaders):
+            leaders.append(place)
+    return np.isin(np.arange(len(twins)), [best, *leaders])
 
 
 def absorption_over_start(prepared: PreparedModel, solutions: np.ndarray) -> np.ndarray:

@@ -280,5 +280,5 @@ def reported(prepared: PreparedModel, tops: list[Maximum]) -> tuple[list[Maximum
     if len(twins) == 1:
         return twins + rivals, ""
     values, heights = np.array([top.values for top in twins]), np.array([top.log_likelihood for top in twins])
-    first, rule = choose_twin(prepared.model, values, _DECISIVE * heights)
+    first, rule = choose_twin(prepared, values, _DECISIVE * heights)
     return [twins.pop(first), *twins, *rivals], rule

@@ -99,6 +99,6 @@ def choose_mode(modes: list[Mode], prepared: PreparedModel) -> Modes:
         return Modes(modes, [], "")
     family = [heaviest, *twins]
     without_defaults = np.array([mode.log_mass - population.prior_weight(mode.point, True) for mode in family])
-    best, rule = choose_twin(prepared.model, np.array([mode.values for mode in family]), without_defaults)
+    best, rule = choose_twin(prepared, np.array([mode.values for mode in family]), without_defaults)
     chosen = family.pop(best)
     return Modes([chosen, *(mode for mode in modes if mode is not chosen)], family, rule)
