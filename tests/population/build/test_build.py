@@ -23,7 +23,7 @@ from clinfit.engine.model.reading.binding import ModelOptions
 from clinfit.population.build.fitting import GIVEN_UP, RAN_OUT, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
-from clinfit.population.build.search import ModelSearch
+from clinfit.population.build.search import CURVE_FAILED, ModelSearch
 from clinfit.population.build.space import space_of
 from clinfit.population.fit.earlier import Estimates
 
@@ -78,6 +78,7 @@ def test_the_true_model_is_found_and_its_text_gives_the_same_fit(built):
     kinds = [row["kind"] == "group" for name, row in again["parameters"].items() if "[" not in name]
     charge = sum(math.log(24 if is_spread else 192) for is_spread in kinds) + 2 * stats.chi2.isf(0.001, 1)
     assert best["criterion"] == pytest.approx(best["objective"] + charge)
+    assert found.to_dict()["without_effect"] == ["NOISE"]
     assert pl.read_csv(folder / "candidates.csv")["verdict"].to_list().count("best") == 1
 
 
@@ -260,6 +261,45 @@ def test_a_winner_that_fails_its_full_fit_gives_way_to_the_next_best():
     winner, *others = sorted(found.tried.values(), key=lambda each: each.rank)
     assert found.passes_over_winner("bad")
     assert (found.present, found.tried[winner.design].trial.fault) == (others[0], "bad")
+
+
+def test_a_structure_that_fails_two_full_fits_is_left_and_the_search_goes_on():
+    def objective(text):
+        return -50 * ("vmax" in text) - 30 * ("lognormal" in text and "vmax" not in text)
+
+    found = search_with(objective, route="bolus", compartments=1, elimination="linear,saturable")
+    assert found.present.design.structure.elimination == "saturable"
+    assert found.passes_over_winner("bad") and found.passes_over_winner("bad")
+    structure = found.present.design.structure
+    assert (structure.elimination, structure.error) == ("linear", "lognormal")
+    assert {each.trial.fault for each in found.tried.values() if "vmax" in each.trial.model} == {"bad", CURVE_FAILED}
+
+
+def test_a_winner_is_ranked_by_the_solution_that_its_full_fit_reports(monkeypatch):
+    fit = CandidateFitter.__call__
+
+    def flattered(fitter, task):  # as by a twin that absorbs more slowly
+        trial = fit(fitter, replace(task, bar=math.inf))
+        return replace(trial, objective=trial.objective - 50 * ("NOISE" in task.model))
+
+    monkeypatch.setattr(CandidateFitter, "__call__", flattered)
+    found = clinfit.build(DATA, base=BASE, candidates="NOISE", parameters="Q", seed=1, threads=1).to_dict()
+    assert found["best"]["covariates"] == []
+    assert found["candidates"][1]["objective"] == pytest.approx(found["fit"]["objective"], abs=5)
+
+
+@pytest.mark.parametrize(("weak", "gain_of_first"), [(["sd(V|ID)"], 0), ([], 30)])
+def test_a_covariate_is_fitted_where_a_collapsed_sd_or_its_other_slope_hides_it(weak, gain_of_first):
+    weights = dict(DATA.select(pl.col("ID").cast(str), "WT").unique().iter_rows())
+    effects = {"effect(CL|ID)": weights if gain_of_first else {}, "effect(V|ID)": dict.fromkeys(weights, 0.0)}
+
+    def trial(task):
+        gain = gain_of_first * ("log(CL) ~ 1 + log(WT" in task.model) + 20 * ("log(V) ~ 1 + log(WT" in task.model)
+        return Trial(task.model, None, -gain, 10.8 * task.model.count("WT"), weak=weak, effects=effects)
+
+    space = space_of(BuildOptions(DATA, base=BASE, candidates="WT"))
+    found = ModelSearch(space, 0.01, 0.001, lambda tasks: list(map(trial, tasks))).finish()
+    assert "V~WT" in [relation.pair for relation in found.present.design.relations]
 
 
 def test_the_children_of_a_dear_model_are_allowed_more_work():

@@ -96,6 +96,7 @@ class BuildFindings:
     nearly_as_good: list[FoundModel]
     path: list[int]  # the winner, after its forebears
     candidates: list[CandidateRecord]
+    without_effect: list[str]  # the covariates that were looked at, and are not in the winner
     bootstrap: SearchStability | None = optional()
     forward_p: float
     backward_p: float
@@ -109,6 +110,14 @@ def rivals(search: ModelSearch) -> list[FoundModel]:
     near = [each for each in search.tried.values() if each is not best and not each.trial.fault]
     near = [each for each in near if each.trial.criterion <= best.trial.criterion + NEARLY_AS_GOOD]
     return [FoundModel.of(each) for each in sorted(near, key=lambda each: each.rank)]
+
+
+def without_effect(search: ModelSearch) -> list[str]:
+    """But for any whose every fit failed, since nothing is known of those."""
+    tried = [(r.column, each.trial.objective) for each in search.tried.values() for r in each.design.relations]
+    unfitted = {column for column, _ in tried} - {column for column, objective in tried if objective is not None}
+    are_in = {relation.column for relation in search.present.design.relations}
+    return [name for name in search.space.covariate_names if name not in are_in | unfitted]
 
 
 def records(search: ModelSearch) -> list[CandidateRecord]:

@@ -22,6 +22,7 @@ from clinfit.support.text import listed
 from clinfit.tables import Table
 
 GIVEN_UP = "no better, by a rough fit"
+FAILED_IN_FULL = "failed its full fit"
 RAN_OUT = "did not converge within the work that a candidate is allowed"
 _FAINT = 0.1  # a new part of the noise, as a share of its usual guess
 _LOW_LEVELS = 0.01  # a quantile, above which a new additive noise starts as the lesser part

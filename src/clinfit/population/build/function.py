@@ -1,19 +1,28 @@
 """`clinfit.build`."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clinfit.engine.model.reading.binding import ModelOptions
-from clinfit.population.build.findings import BuildFindings, FoundModel, SearchStability, records, rivals
-from clinfit.population.build.fitting import CandidateFitter, Task, Trial
+from clinfit.population.build.findings import (
+    BuildFindings,
+    FoundModel,
+    SearchStability,
+    records,
+    rivals,
+    without_effect,
+)
+from clinfit.population.build.fitting import FAILED_IN_FULL, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.result import BuiltModel
-from clinfit.population.build.search import ModelSearch
+from clinfit.population.build.search import ModelSearch, RunTasks
 from clinfit.population.build.space import Space, space_of
 from clinfit.population.fit.earlier import Estimates, effects_of
 from clinfit.population.fit.function import fit_from
@@ -33,7 +42,7 @@ from clinfit.tables import write_csv
 MODEL, FIT, CANDIDATES, JOURNAL = FILES = "best.model", "best.nc", "candidates.csv", "search.jsonl"
 SEARCH_TOLERANCE = 1e-5  # of ODE solves; the winner is fitted again at the usual one
 _USUAL_CANDIDATES = 45
-_MOST_PASSED_OVER = 3  # winners whose full fits fail
+_MOST_PASSED_OVER = 6  # winners whose full fits fail
 _FAR_BETTER, _ANOTHER_OPTIMUM = 10.0, 1.0  # in the criterion
 
 
@@ -56,8 +65,9 @@ def build(options: BuildOptions) -> BuiltModel:
         note(f"Resuming: {len(journal.entries):,} fits and resamples are done.")
     workers = Workers(options.threads, options.cluster)
     fitter = _fitter(space, options.backward_p, seed)
-    search = _searched(space, options.forward_p, fitter, workers, journal)
-    final = _confirmed_fit(search, options, seed)
+    with _running(fitter, workers, journal) as run:
+        search = ModelSearch(space, options.forward_p, options.backward_p, run).finish()
+        final, reached = _confirmed_fit(search, fitter, options)
     for remark in final.fitted.provenance.notes:
         note(remark)
     best = FoundModel.of(search.present)
@@ -68,6 +78,7 @@ def build(options: BuildOptions) -> BuiltModel:
         nearly_as_good=rivals(search),
         path=[each.number for each in search.path],
         candidates=records(search),
+        without_effect=without_effect(search),
         forward_p=options.forward_p,
         backward_p=options.backward_p,
         lloq=space.lloq,
@@ -75,8 +86,8 @@ def build(options: BuildOptions) -> BuiltModel:
         warnings=[
             *_better_but_faulty(search),
             *_untested_covariates(search),
-            *_other_optima(search.present.trial, final, fitter),
-            *(_flip_flop(search.present.trial.estimates) if options.base is None else ()),
+            *_other_optima(search.present.trial, reached),
+            *(_flip_flop(_estimates_of(final)) if options.base is None else ()),
         ],
     )
     result = BuiltModel(findings, final)
@@ -124,9 +135,8 @@ def _fitter(space: Space, backward_p: float, seed: int) -> CandidateFitter:
     return CandidateFitter(space.table, len(space.subjects.levels), options, backward_p, seed)
 
 
-def _searched(
-    space: Space, forward_p: float, fitter: CandidateFitter, workers: Workers, journal: Journal[Entry]
-) -> ModelSearch:
+@contextmanager
+def _running(fitter: CandidateFitter, workers: Workers, journal: Journal[Entry]) -> Iterator[RunTasks]:
     with workers.apart(fitter) as run_apart, progress("Searching", 1) as show:
 
         def run(tasks: Sequence[Task]) -> list[Trial]:
@@ -140,17 +150,29 @@ def _searched(
             run_apart([task for _, task in waiting], keep)
             return [trial for key in keys if (trial := journal.entries[key].trial)]
 
-        return ModelSearch(space, forward_p, fitter.backward_p, run).finish()
+        yield run
 
 
-def _confirmed_fit(search: ModelSearch, options: BuildOptions, seed: int) -> Fit:
-    """The full fit of the best candidate that passes it. It looks further than a candidate's, and may find a fault."""
-    final = _final_fit(search.space, search.present.trial, options, seed)
-    for _ in range(_MOST_PASSED_OVER):
-        if final.converged or not search.passes_over_winner(f"failed its full fit: {' '.join(final.doubts)}"):
+def _confirmed_fit(search: ModelSearch, fitter: CandidateFitter, options: BuildOptions) -> tuple[Fit, float | None]:
+    """The full fit of the best candidate that passes it, and its objective as the search counts.
+
+    It looks further than a candidate's, and may find a fault, or a twin with a faster absorption and a worse fit.
+    """
+    for passed_over in count():
+        best = search.present.trial
+        final = _final_fit(search.space, best, options, fitter.seed)
+        reached = _search_objective(best, final, fitter)
+        if passed_over == _MOST_PASSED_OVER or not _gives_way(search, final, reached):
             break
-        final = _final_fit(search.space, search.present.trial, options, seed)
-    return final
+    return final, reached
+
+
+def _gives_way(search: ModelSearch, final: Fit, reached: float | None) -> bool:
+    if not final.converged:
+        return search.passes_over_winner(f"{FAILED_IN_FULL}: {' '.join(final.doubts)}")
+    if reached is None or reached < (search.present.trial.objective or 0) + _ANOTHER_OPTIMUM:
+        return False
+    return search.rescores_winner(reached)
 
 
 def _final_fit(space: Space, best: Trial, options: BuildOptions, seed: int) -> Fit:
@@ -191,15 +213,23 @@ def _untested_covariates(search: ModelSearch) -> Iterator[str]:
         yield f"{listed(untested)} could not be tested: {reasons[untested[0]]}"
 
 
-def _other_optima(best: Trial, final: Fit, fitter: CandidateFitter) -> Iterator[str]:
-    """With censored levels the full fit has another objective, so its optimum is first measured by the search's."""
+def _estimates_of(final: Fit) -> dict[str, float]:
+    return {name: row["estimate"] for name, row in final.to_dict()["parameters"].items()}
+
+
+def _search_objective(best: Trial, final: Fit, fitter: CandidateFitter) -> float | None:
+    """With censored levels the full fit has another objective, so its optimum is measured by the search's."""
     found = final.to_dict()
-    reached = found["objective"]
-    if found["laplace"]:
-        estimates = {name: found["parameters"][name]["estimate"] for name in best.estimates}
-        start = replace(best, estimates=estimates, effects=effects_of(final.fitted))  # type: ignore[arg-type]
-        with silenced():
-            reached = fitter(Task(best.model, start, 1, bar=best.criterion - _ANOTHER_OPTIMUM)).objective
+    if not found["laplace"]:
+        return float(found["objective"])
+    estimates = {name: value for name, value in _estimates_of(final).items() if name in best.estimates}
+    start = replace(best, estimates=estimates, effects=effects_of(final.fitted))  # type: ignore[arg-type]
+    with silenced():
+        trial = fitter(Task(best.model, start, 1, bar=best.criterion - _ANOTHER_OPTIMUM))
+    return None if trial.fault else trial.objective
+
+
+def _other_optima(best: Trial, reached: float | None) -> Iterator[str]:
     if reached is not None and best.objective is not None and reached < best.objective - _ANOTHER_OPTIMUM:
         yield (
             f"The winner's full fit found an optimum whose objective is {number(best.objective - reached)} lower than "
@@ -242,9 +272,9 @@ class _Resample:
         return digest(repr([plain(choices), self.forward_p, number]))
 
 
-def _resampled(job: _Resample, count: int, workers: Workers, journal: Journal[Entry]) -> list[list[str] | None]:
-    keys = {number: job.key(number) for number in range(1, count + 1)}
-    with progress("Resampling", count) as show:
+def _resampled(job: _Resample, resamples: int, workers: Workers, journal: Journal[Entry]) -> list[list[str] | None]:
+    keys = {number: job.key(number) for number in range(1, resamples + 1)}
+    with progress("Resampling", resamples) as show:
 
         def keep(number: int, parts: list[str] | None) -> None:
             journal.add(Entry(keys[number], parts=parts))

@@ -86,9 +86,11 @@ class Neighbours:
             yield change, self._with(structure.with_effects(structure.varying, block))
 
     def effects(self, parameter: str) -> list[float]:
-        """Each subject's, or none if the parameter does not vary."""
+        """Each subject's, or none if the parameter does not vary, or its sd has collapsed."""
         own = self.trial.effects.get(f"effect({parameter}|{self.space.grouping})")
-        return [own.get(label, 0.0) for label in self.space.subjects.levels] if own else []
+        spread = f"sd({parameter}|{self.space.grouping})"
+        is_collapsed = spread in self.trial.weak and spread not in self.trial.estimates
+        return [own.get(label, 0.0) for label in self.space.subjects.levels] if own and not is_collapsed else []
 
     def targets(self, covariate: Covariate) -> list[str]:
         """The parameters that it may act on. One that changes within subjects, as food does, may act on any dose's."""

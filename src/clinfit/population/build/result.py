@@ -8,13 +8,13 @@ import polars as pl
 from clinfit.pages.page import Page, Section, Terminal
 from clinfit.pages.result import Result
 from clinfit.population.build.findings import BuildFindings, CandidateRecord, FoundModel
-from clinfit.population.build.fitting import GIVEN_UP
+from clinfit.population.build.fitting import FAILED_IN_FULL, GIVEN_UP
 from clinfit.population.build.search import NEARLY_AS_GOOD
 from clinfit.population.fit.result import Fit
 from clinfit.population.fitted.kept_columns import with_kept_columns
 from clinfit.population.fitted.page import summary_page
 from clinfit.support.documents import plain
-from clinfit.support.text import counted, percent
+from clinfit.support.text import counted, listed, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -94,6 +94,10 @@ class BuiltModel(Result):
             section.paragraph("With censored levels, the final fit is by Laplace's method, and has another objective.")
         if faults := sum(record.verdict not in ("best", "kept", "no better", GIVEN_UP) for record in found.candidates):
             section.paragraph(f"{counted(faults, 'candidate')} could not win; the record of each says why.")
+        if failed := [str(each.number) for each in found.candidates if each.verdict.startswith(FAILED_IN_FULL)]:
+            section.paragraph(f"Passed over, as the best that then failed a full fit: {', '.join(failed)}.")
+        if found.without_effect:
+            section.paragraph(f"No effect was found for {listed(found.without_effect)}.")
         if full:
             section.paragraph(self._key())
             section.figure(self.plot_path(), "Each candidate in the order tried. The line joins those that were kept.")

@@ -14,6 +14,7 @@ from clinfit.population.build.structure import Structure
 from clinfit.support.errors import ClinfitError
 
 NEARLY_AS_GOOD = 4.0  # in the criterion
+CURVE_FAILED = "has the structure of two winners that failed their full fits"
 MOST_SCREENED = 4  # fitted in one step
 _MOST_PROMISING = 2  # changes to the effects that are fitted before the rest
 _MOST_ROUNDS = 4
@@ -49,10 +50,12 @@ class ModelSearch:
         self.space, self.forward_p, self.run, self.covariates = space, forward_p, run, space.covariates()
         self.tried: dict[CandidateModel, Candidate] = {}
         self.path: list[Candidate] = []
-        self._fitted_p: dict[str, float] = {}  # of the relations that no screen can judge
+        self._fitted_p: dict[str, float] = {}  # of each relation, when it was last fitted
         # A covariate may enter while it raises the criterion by this much.
         self._forward_slack = float(chdtri(1, backward_p) - chdtri(1, forward_p))
         self._hopeless: set[tuple[str, ...]] = set()
+        self._doubted: set[tuple[str, str, str]] = set()  # the curves of winners that failed their full fits
+        self._barred: set[tuple[str, str, str]] = set()  # and those of two
         self._barren: set[Structure | None] = set()  # their added parts showed nothing
 
     @property
@@ -63,6 +66,10 @@ class ModelSearch:
         self.path = self._fit("start", [("the first model", self.space.first)], _THOROUGH_STARTS)
         if self.present.trial.objective is None:
             raise ClinfitError(f"The first model cannot be fitted. {self.present.trial.fault}")
+        self._go_on()
+        return self
+
+    def _go_on(self) -> None:
         for _ in range(_MOST_ROUNDS):
             if self.space.first.structure is not None:
                 self._settle_structure()
@@ -71,15 +78,37 @@ class ModelSearch:
             if self.present is before or self.space.first.structure is None:
                 break
         self._move_to_best(self.tried.values())
-        return self
 
     def passes_over_winner(self, fault: str) -> bool:
-        """Give the winner a fault that came to light later, and move on, unless no other candidate is sound."""
+        """Give the winner a fault that came to light later, and move on, unless no other candidate is sound.
+
+        If it is the second to fail with its curve, the curve is to blame, and the search goes on without it.
+        """
         winner = self.present
-        if not any(each is not winner and not each.trial.fault for each in self.tried.values()):
+        sound = [each for each in self.tried.values() if each is not winner and not each.trial.fault]
+        if not sound:
             return False
-        self.path[-1] = self.tried[winner.design] = replace(winner, trial=replace(winner.trial, fault=fault))
+        self._amend(winner, replace(winner.trial, fault=fault))
+        curve = winner.design.curve
+        is_to_blame = curve in self._doubted and any(each.design.curve != curve for each in sound)
+        if curve is not None:
+            (self._barred if is_to_blame else self._doubted).add(curve)
+        for each in sound:
+            if each.design.curve in self._barred:
+                self._amend(each, replace(each.trial, fault=CURVE_FAILED))
+        self._move_to_best(self.tried.values())
+        if is_to_blame:
+            self._go_on()
+        return True
+
+    def rescores_winner(self, objective: float) -> bool:
+        """Give the winner the higher objective of the solution that a fit reports. Whether another is then the best."""
+        self._amend(self.present, replace(self.present.trial, objective=objective))
         return self._move_to_best(self.tried.values())
+
+    def _amend(self, candidate: Candidate, trial: Trial) -> None:
+        self.tried[candidate.design] = replace(candidate, trial=trial)
+        self.path = [self.tried[each.design] for each in self.path]
 
     def _settle_structure(self) -> None:
         for _ in range(_MOST_ROUNDS):
@@ -126,6 +155,7 @@ class ModelSearch:
         """A candidate is given up if a rough fit is worse than the present model by more than `slack`."""
         parent = self.present if self.path else None
         changes = {self.space.constrained(design, self.covariates): change for change, design in moves}
+        changes = {design: change for design, change in changes.items() if design.curve not in self._barred}
         new = [design for design in changes if design not in self.tried]
         tasks = [self._task(stage, design, starts, slack) for design in new]
         trials = self.run(tasks)
@@ -256,8 +286,12 @@ class ModelSearch:
         )
 
     def _screened(self) -> list[CovariateRelation]:
-        """The likeliest relations by the subjects' effects, and all that those cannot judge."""
+        """The likeliest relations by the subjects' effects, all that those cannot judge, and any that once gained.
+
+        The effects show little of a covariate that is in already, as its other slopes have taken up what they could.
+        """
         taken = {relation.pair for relation in self.present.design.relations}
+        are_in = {relation.column for relation in self.present.design.relations}
         screened, unscreened = {}, []
         for column, covariate in self.covariates.items():
             for parameter in self._near.targets(covariate):
@@ -269,9 +303,10 @@ class ModelSearch:
                     continue
                 p, form = covariate.screen(effects) if effects else (1.0, "")
                 relation = next((each for each in forms if each.form == form), forms[0])
+                is_hidden = covariate.changes or column in are_in or not effects
                 if p < SCREEN_P:
                     screened[relation] = p
-                elif (covariate.changes or not effects) and self._fitted_p.get(relation.pair, 0) < SCREEN_P:
+                elif self._fitted_p.get(relation.pair, 0 if is_hidden else 1) < SCREEN_P:
                     unscreened.append(forms[0])
         return [*sorted(screened, key=screened.__getitem__)[:MOST_SCREENED], *unscreened]
 

@@ -37,6 +37,10 @@ class CandidateModel:
     structure: Structure | None
     relations: frozenset[CovariateRelation] = frozenset()
 
+    @property
+    def curve(self) -> tuple[str, str, str] | None:
+        return None if self.structure is None else self.structure.curve
+
     def with_structure(self, structure: Structure) -> "CandidateModel":
         heirs = ((structure.heir_of(relation.parameter), relation) for relation in sorted(self.relations))
         moved = [replace(relation, parameter=heir) for heir, relation in heirs if heir]
