@@ -5,6 +5,9 @@ from engine_shortcuts import Density, prepared_model
 from scipy.integrate import solve_ivp
 
 import clinfit
+from clinfit.engine.density.effort import Effort
+from clinfit.engine.density.subjects import ModeSearch
+from clinfit.engine.inference.focei.approximations import compile_focei
 from clinfit.engine.kinetics.steppers import dormand_prince, rodas
 from clinfit.graph import evaluate, substitute, symbol
 from clinfit.graph.derivatives import jacobian
@@ -109,6 +112,22 @@ def test_failed_solves_reject_the_draw_and_are_counted():
     fit = clinfit.fit(model, {"TIME": [1.0], "y": [3.0]}, seed=1, draws=100, max_draws=100)
     assert fit.diagnostics["failed_solves"] > 0
     assert fit.draws["rate"].max() < 1.001
+
+
+def test_a_state_that_is_caught_at_a_pole_fails_in_few_steps():
+    model = "y ~ normal(A, s)\nd/dt(A) = -k*A/(A - 5)\nlog(k) ~ 1 + (1 | ID)"
+    data = {"ID": [1, 1, 2, 2], "TIME": [0, 50, 0, 50], "AMT": [10, 0, 10, 0], "y": [None, 4, None, 3]}
+    effort = Effort(1, turns=1e9)
+    search = ModeSearch(compile_focei(prepared_model(model + "\nstart k = 1", data), effort=effort))
+    search.run(np.zeros(3), np.inf)
+    assert not np.isfinite(search.laplace).any()
+    assert 1e9 - effort.turns_left[0] < 10_000
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-6, 1e-10])
+def test_a_change_far_faster_than_its_interval_is_not_taken_for_a_pole(tolerance):
+    model = "y ~ A\nd/dt(A) = -1e11*(A^2 - 1)\ninitial(A) = 10"
+    assert clinfit.simulate(model, {"TIME": [1.0]}, tolerance=tolerance)["PRED"][0] == pytest.approx(1, rel=1e-3)
 
 
 def test_under_relative_noise_a_tiny_level_is_as_accurate_as_the_peak():

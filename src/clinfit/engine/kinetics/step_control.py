@@ -18,6 +18,8 @@ _FLOOR_FROM_OTHERS = 1e-12  # for a state that is only just leaving zero
 _SMALLEST_STEP = 1e-14  # of the interval
 _LEAST_TIME_SCALE = 1e-10  # likewise
 _OPENING_STEP = 1e-7  # likewise
+_CRAWLING_STEP = 1e-6  # likewise
+_MOST_STUMBLES = 100  # rejected steps in one crawl
 _STABILITY_LIMIT = 2.5  # step size times rate; the explicit method's is 3.3
 _STEPS_FOR_SPIKES = 100  # at least, in each interval
 _STIFF_AFTER = 12  # steps in a row near that limit
@@ -123,6 +125,7 @@ class StepLoop:
         quarter = sqrt(sqrt(sqrt(squared)))
         shrink = quarter if order == 4 else 0.6 * quarter + 0.4 * sqrt(quarter)
         factor = select(shrink < 4.5, smaller(6, 0.9 / shrink), 0.2)
+        self.is_trapped = self._stop_if_trapped()
         taken = self.share * self.span
         wanted = select(self.accepted & self.is_last, larger(self.wanted, taken * factor), taken * factor)
 
@@ -149,7 +152,16 @@ class StepLoop:
         loop.update(count, select(is_limited, count + 1, larger(0, count - 1)))
         loop.condition &= ~is_stiff
         is_far = (1 - self.done) * self.span > _WORTH_SWITCHING * taken
-        return loop.update(is_stiff, ((count >= _STIFF_AFTER) & is_far) | (loop.index >= MOST_STEPS - 1))
+        has_failed = self.is_trapped | (loop.index >= MOST_STEPS - 1)
+        return loop.update(is_stiff, ((count >= _STIFF_AFTER) & is_far) | has_failed)
+
+    def _stop_if_trapped(self) -> Node:
+        """A state that is caught at a pole of its slope would use up every step. A fast change rejects few."""
+        count = self.loop.carry(0)
+        updated = select(self.share < _CRAWLING_STEP, select(self.accepted, count, count + 1), 0)
+        self.loop.update(count, updated)
+        self.loop.condition &= count < _MOST_STUMBLES
+        return updated >= _MOST_STUMBLES
 
     def _squared_norm(self, values: Vector) -> Node:
         return add_up((frozen(value) * weight) ** 2 for value, weight in zip(values, self.weights, strict=True))
