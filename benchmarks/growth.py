@@ -27,9 +27,9 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
     "no-groups": ("`fit`, no groups: 200 rows", lambda n: ("fit", inputs.no_groups(n), SEED)),
     "parameters": ("`fit`, 4 arms in 100 rows", lambda n: ("fit", inputs.many_parameters(n), SEED)),
     "crossed": ("`fit`, crossed groups: 300 rows", lambda n: ("fit", inputs.crossed(n), SEED)),
-    "unequal": ("`fit`, 20 subjects with 1 to 200 levels", lambda n: ("fit", inputs.unequal(n), SEED)),
+    "unequal": ("`fit`, unequal subjects: 20", lambda n: ("fit", inputs.unequal(n), SEED)),
     "histories": ("`fit`, 16 subjects: 10 doses each", lambda n: ("fit", inputs.long_histories(n), SEED)),
-    "focei": ("FOCEI, the unequal subjects", lambda n: ("fit", inputs.unequal(n), SEED | {"method": "focei"})),
+    "focei": ("FOCEI, unequal subjects: 20", lambda n: ("fit", inputs.unequal(n), SEED | {"method": "focei"})),
     "least-squares": (
         "Least squares: 200 rows",
         lambda n: ("fit", inputs.no_groups(n), SEED | {"method": "least-squares"}),
@@ -61,15 +61,15 @@ ROWS: dict[str, tuple[str, Callable[[int], Job]]] = {
         "`contrast` of its risks",
         lambda n: ("contrast", [inputs.saved(inputs.follow_up, n)], {"compare": "arm=1/0", "time": 2}),
     ),
-    "summary": ("`summary` of the unequal subjects", lambda n: ("summary", [inputs.saved_fit(n)], {})),
-    "simulate": ("`simulate`, the same", lambda n: ("simulate", [inputs.saved_fit(n)], SEED | {"replicates": 20})),
-    "predict": ("`predict`, the same", lambda n: ("predict", [inputs.saved_fit(n)], SEED)),
-    "check": ("`check`, the same", lambda n: ("check", [inputs.saved_fit(n)], SEED)),
-    "compare": ("`compare`, the same", lambda n: ("compare", [inputs.saved_fit(n), inputs.saved_copy(n)], SEED)),
-    "table": ("`table`, the same", lambda n: ("table", [inputs.saved_fit(n), inputs.saved_copy(n)], {})),
-    "report": ("The report, the same", lambda n: ("summary", [inputs.saved_fit(n)], {"report": "report.html"})),
-    "exposure": ("`exposure`, the same", lambda n: ("exposure", [inputs.saved_fit(n)], {"dose": 100})),
-    "regimens": ("`regimens`, the same", lambda n: ("regimens", [inputs.saved_fit(n)], SEED | REGIMENS)),
+    "summary": ("`summary` of the 20 unequal subjects", lambda n: ("summary", [inputs.saved_fit(n)], {})),
+    "simulate": ("`simulate` of them", lambda n: ("simulate", [inputs.saved_fit(n)], SEED | {"replicates": 20})),
+    "predict": ("`predict` of them", lambda n: ("predict", [inputs.saved_fit(n)], SEED)),
+    "check": ("`check` of them", lambda n: ("check", [inputs.saved_fit(n)], SEED)),
+    "compare": ("`compare` of them", lambda n: ("compare", [inputs.saved_fit(n), inputs.saved_copy(n)], SEED)),
+    "table": ("`table` of them", lambda n: ("table", [inputs.saved_fit(n), inputs.saved_copy(n)], {})),
+    "report": ("Their report", lambda n: ("summary", [inputs.saved_fit(n)], {"report": "report.html"})),
+    "exposure": ("`exposure` of them", lambda n: ("exposure", [inputs.saved_fit(n)], {"dose": 100})),
+    "regimens": ("`regimens` of them", lambda n: ("regimens", [inputs.saved_fit(n)], SEED | REGIMENS)),
     "dose": ("`dose` after 10 doses", lambda n: ("dose", [inputs.saved_fit(1), inputs.long_patient(n)], REGIMENS)),
     "study": (
         "`study` by FOCEI: 2 replicates",
@@ -143,4 +143,4 @@ def lines(names: list[str]) -> Iterator[list[str]]:
 if __name__ == "__main__":
     chosen = timing.parse(ROWS, __doc__).rows
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        timing.print_table(["Work", "As named", "10 times", "100 times"], lines(chosen))
+        timing.print_table(["Work", "At that size", "10 times", "100 times"], lines(chosen))
