@@ -83,6 +83,16 @@ def test_a_point_fits_bootstrap(cluster, name, method):
     same_here_and_there(cluster, run)
 
 
+def test_a_search_and_its_bootstrap(cluster):
+    def run(where):
+        space = {"route": "infusion", "compartments": "1", "elimination": "linear", "error": "lognormal"}
+        options = {"candidates": "WT,CRCL", "bootstrap": 2, "seed": 1, "threads": 1, "cluster": where}
+        found = clinfit.build(EXAMPLES / "infusions.csv", **space, **options).to_dict()
+        return [found[key] for key in ("best", "candidates", "bootstrap")]
+
+    same_here_and_there(cluster, run)
+
+
 def test_a_networks_bootstrap(cluster):
     rng = np.random.default_rng(1)
     a = rng.random(60) < 0.5
