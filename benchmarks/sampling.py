@@ -27,7 +27,7 @@ README_MODEL = """
 ONE_FIT = """
 import json, sys, clinfit
 fit = clinfit.fit(sys.argv[1], sys.argv[2], seed=1, threads=1, max_draws=1000)
-print(json.dumps({"cpu": fit.cpu_seconds, "gradients": int(fit.diagnostics["gradients"])}))
+print(json.dumps({"cpu": fit.cpu_seconds, "draws": fit.diagnostics["chains"] * fit.diagnostics["draws"]}))
 """
 
 
@@ -82,17 +82,17 @@ def sample_two_thousand() -> Peer:
 
 
 def costs(subjects: int) -> tuple[float, float, float]:
-    """A gradient's microseconds, with the sampler's work on it; peak megabytes; and seconds to compile."""
+    """A draw's microseconds, whether by a trajectory or a sweep; peak megabytes; and seconds to compile."""
     study = studies.unequal_rows(subjects)
     with files(model=f"{study.model}\nstart sigma = {nearly(0.15)}", table=study.table) as paths:
         done = timing.command([sys.executable, "-c", ONE_FIT, paths["model"], paths["table"]], timing.ONE_THREAD)
     fit = timing.last_json(done)
-    return 1e6 * fit["cpu"]["sampling"] / fit["gradients"], done.megabytes, fit["cpu"]["compile"]
+    return 1e6 * fit["cpu"]["sampling"] / fit["draws"], done.megabytes, fit["cpu"]["compile"]
 
 
 def scaling(_: Peer) -> Outcome:
     costs(20)  # fills Numba's cache
-    labels = "gradient {:.0f} to {:.0f} µs", "memory {:.0f} to {:.0f} MB", "compile {:.2f} to {:.2f} s"
+    labels = "draw {:.0f} to {:.0f} µs", "memory {:.0f} to {:.0f} MB", "compile {:.2f} to {:.2f} s"
     figures = zip(labels, costs(200), costs(2000), strict=True)
     return Outcome("; ".join(f"{label.format(few, many)} ({many / few:.1f}x)" for label, few, many in figures), "")
 
