@@ -20,6 +20,7 @@ from clinfit.engine.density.subjects import ModeSearch
 from clinfit.engine.inference.focei import method as focei
 from clinfit.engine.inference.focei.approximations import compile_focei
 from clinfit.engine.model.reading.binding import ModelOptions
+from clinfit.population.build.findings import without_effect
 from clinfit.population.build.fitting import GIVEN_UP, RAN_OUT, CandidateFitter, Task, Trial
 from clinfit.population.build.options import BuildOptions
 from clinfit.population.build.relations import Covariate, CovariateRelation, with_relations
@@ -450,6 +451,12 @@ def test_a_covariate_that_no_candidate_could_fit_is_not_passed_off_as_rejected(m
     )
     found = clinfit.build(DATA, base=BASE, candidates="WT", parameters="CL", seed=1, threads=1)
     assert "could not be tested: bad" in found.to_dict()["warnings"][0]
+
+
+def test_only_a_covariate_that_was_judged_is_said_to_have_no_effect():
+    options = {"route": "bolus", "candidates": CANDIDATES, "parameters": "V", "forbid": "V~WT"}
+    found = search_with(lambda text: 0, lambda text: "bad" if "SEX" in text else None, **options)
+    assert without_effect(found) == ["NOISE"]
 
 
 def test_a_resample_keeps_apart_the_visits_of_a_subject_drawn_twice():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from clinfit.population.build.fitting import GIVEN_UP
 from clinfit.population.build.search import NEARLY_AS_GOOD, Candidate, ModelSearch
 from clinfit.support.documents import optional
 
@@ -113,11 +114,11 @@ def rivals(search: ModelSearch) -> list[FoundModel]:
 
 
 def without_effect(search: ModelSearch) -> list[str]:
-    """But for any whose every fit failed, since nothing is known of those."""
-    tried = [(r.column, each.trial.objective) for each in search.tried.values() for r in each.design.relations]
-    unfitted = {column for column, _ in tried} - {column for column, objective in tried if objective is not None}
+    """Nothing is known of a covariate that was forbidden, or whose every fit had a fault."""
+    tried = [(r.column, each.trial.fault) for each in search.tried.values() for r in each.design.relations]
+    unjudged = {column for column, _ in tried} - {column for column, fault in tried if fault in (None, GIVEN_UP)}
     are_in = {relation.column for relation in search.present.design.relations}
-    return [name for name in search.space.covariate_names if name not in are_in | unfitted]
+    return [name for name in search.space.covariate_names if name in search.screened_columns - are_in - unjudged]
 
 
 def records(search: ModelSearch) -> list[CandidateRecord]:

@@ -109,7 +109,8 @@ class BuiltModel(Result):
             return ""
         labels = {name: str(self.fit.fitted.labels.of(name)) for pair in pairs for name in pair}
         meanings = [f" `{name}` is {words}." for name, words in labels.items() if words != name]
-        return "`{0}~{1}` is an effect of `{1}` on `{0}`.".format(*pairs[0]) + "".join(meanings)
+        key = "In a candidate's change, `{0}~{1}` is an effect of `{1}` on `{0}`.".format(*pairs[0])
+        return key + "".join(meanings)
 
     def _add_rivals(self, section: Section) -> None:
         best = self._findings.best

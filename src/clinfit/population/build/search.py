@@ -50,6 +50,7 @@ class ModelSearch:
         self.space, self.forward_p, self.run, self.covariates = space, forward_p, run, space.covariates()
         self.tried: dict[CandidateModel, Candidate] = {}
         self.path: list[Candidate] = []
+        self.screened_columns: set[str] = set()  # the covariates that some parameter was allowed to have
         self._fitted_p: dict[str, float] = {}  # of each relation, when it was last fitted
         # A covariate may enter while it raises the criterion by this much.
         self._forward_slack = float(chdtri(1, backward_p) - chdtri(1, forward_p))
@@ -301,6 +302,7 @@ class ModelSearch:
                 ]
                 if not forms or forms[0].pair in taken:
                     continue
+                self.screened_columns.add(column)
                 p, form = covariate.screen(effects) if effects else (1.0, "")
                 relation = next((each for each in forms if each.form == form), forms[0])
                 is_hidden = covariate.changes or column in are_in or not effects
